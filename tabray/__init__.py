@@ -1,0 +1,1 @@
+"""Does an embedding network beat CatBoost on this table, and with which settings?"""

@@ -1,0 +1,1 @@
+"""Embedding rows and their optimiser, behind pull and push."""

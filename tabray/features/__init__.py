@@ -1,0 +1,1 @@
+"""Encoders: from a table's cells to the packed arrays a network takes."""

@@ -1,0 +1,1 @@
+"""Saved predictors: the network, CatBoost and their blend."""

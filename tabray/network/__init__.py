@@ -1,0 +1,1 @@
+"""The dense half of the model: number layers, trunk and heads."""

@@ -1,0 +1,1 @@
+"""Losses, metrics, calibration, blending and the paired verdict."""

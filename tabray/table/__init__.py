@@ -1,0 +1,1 @@
+"""Reading users' tables: files, column kinds, the id rule and splits."""

@@ -1,0 +1,37 @@
+"""Stable 64-bit hashing. Saved models depend on these values, so they can never change."""
+
+import zlib
+
+import numpy as np
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def mix(values: np.ndarray) -> np.ndarray:
+    """Scramble 64-bit integers one to one, with SplitMix64's constants."""
+    mixed = values.astype(np.uint64) + _GOLDEN
+    mixed ^= mixed >> np.uint64(30)
+    mixed *= np.uint64(0xBF58476D1CE4E5B9)
+    mixed ^= mixed >> np.uint64(27)
+    mixed *= np.uint64(0x94D049BB133111EB)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
+
+
+def draw(keys: np.ndarray, seed: int, purpose: str) -> np.ndarray:
+    """A random uint64 for each key, independent across seeds and purposes."""
+    salt = mix(mix(np.array([seed])) ^ np.uint64(zlib.crc32(purpose.encode())))
+    return mix(mix(keys) ^ salt)
+
+
+def uniform(keys: np.ndarray, seed: int, purpose: str) -> np.ndarray:
+    """`draw`, as a float in [0, 1)."""
+    return (draw(keys, seed, purpose) >> np.uint64(11)) * 2.0**-53
+
+
+def combine(hashes: np.ndarray) -> np.ndarray:
+    """One hash for each row of an [n, k] matrix of hashes. A single column is left as it is."""
+    combined = hashes[:, 0]
+    for position in range(1, hashes.shape[1]):
+        combined = mix(combined) ^ hashes[:, position]
+    return combined
