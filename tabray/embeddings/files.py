@@ -1,0 +1,107 @@
+"""A matrix on disk: one safetensors file per shard, with row r in file `r % n_shards`.
+
+The format is a length, a JSON header and the raw values. It is written and mapped here because
+the safetensors library wants each tensor whole and contiguous in host memory.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from tabray.embeddings.store import TableShape
+from tabray.errors import InputError
+
+_FLOAT = np.dtype("<f4")
+_ALIGNMENT = 64
+_REMEDY = "Copy the folder again, or train again."
+
+
+def shard_shape(shape: TableShape, index: int, n_shards: int) -> TableShape:
+    """The part of a matrix that one shard holds."""
+    return TableShape(len(range(index, shape.n_rows, n_shards)), shape.d)
+
+
+def shard_path(folder: Path, name: str, index: int, n_shards: int) -> Path:
+    return folder / f"{name}-{index:05}-of-{n_shards:05}.safetensors"
+
+
+def write_shard(path: Path, shape: TableShape, chunks: Iterable[np.ndarray]) -> None:
+    """Write consecutive runs of rows as one tensor, named "rows"."""
+    header = json.dumps(_header(shape)).encode()
+    header += b" " * (-(8 + len(header)) % _ALIGNMENT)
+    with path.open("wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        for chunk in chunks:
+            file.write(np.ascontiguousarray(chunk, _FLOAT).data)
+
+
+class SavedMatrix:
+    """The mapped files of one matrix, however many shards wrote them."""
+
+    def __init__(self, folder: Path, name: str, shape: TableShape) -> None:
+        n_shards = _count_shards(folder, name)
+        self._d = shape.d
+        self._shards = [
+            _map(shard_path(folder, name, index, n_shards), shard_shape(shape, index, n_shards))
+            for index in range(n_shards)
+        ]
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Global rows [...] -> a copy of their values [..., d]."""
+        if len(self._shards) == 1:
+            return self._shards[0].take(rows, axis=0)
+        places, owners = np.divmod(rows, len(self._shards))
+        values = np.empty((*rows.shape, self._d), np.float32)
+        for index, shard in enumerate(self._shards):
+            owned = owners == index
+            values[owned] = shard.take(places[owned], axis=0)
+        return values
+
+
+def _header(shape: TableShape) -> dict[str, object]:
+    n_rows, d = int(shape.n_rows), int(shape.d)
+    n_bytes = n_rows * d * _FLOAT.itemsize
+    return {"rows": {"dtype": "F32", "shape": [n_rows, d], "data_offsets": [0, n_bytes]}}
+
+
+def _count_shards(folder: Path, name: str) -> int:
+    pattern = f"{name}-*-of-*.safetensors"
+    matches = (re.search(r"-of-(0*[1-9]\d*)$", path.stem) for path in folder.glob(pattern))
+    counts = sorted({int(match[1]) for match in matches if match})
+    if not counts:
+        raise InputError(f"{folder / pattern} is missing. {_REMEDY}")
+    if len(counts) > 1:
+        raise InputError(
+            f"{folder / pattern} mixes saves by {counts[0]} and by {counts[1]} shards. "
+            "Remove the files of the older one."
+        )
+    return counts[0]
+
+
+def _map(path: Path, shape: TableShape) -> np.ndarray:
+    try:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            length = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(min(length, 1 << 16)))
+        found = header["rows"]["shape"]
+    except FileNotFoundError:
+        raise InputError(f"{path} is missing. {_REMEDY}") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is cut short or is not an embedding file. {_REMEDY}") from None
+    if header != _header(shape):
+        raise InputError(
+            f"{path} holds a tensor of shape {found}, where float32 [{shape.n_rows}, {shape.d}] "
+            f"is expected: it belongs to another model. {_REMEDY}"
+        )
+    expected = 8 + length + shape.n_rows * shape.d * _FLOAT.itemsize
+    if size != expected:
+        raise InputError(f"{path} has {size:,} bytes instead of {expected:,}. {_REMEDY}")
+    # A plain array, since indexing a memmap goes through Python.
+    data = np.asarray(np.memmap(path, mode="r"))[8 + length :]
+    return data.view(_FLOAT).reshape(shape.n_rows, shape.d)
