@@ -1,0 +1,76 @@
+"""The id rule: the one way a cell becomes a key, for every model, in training and prediction."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabray.table.cells import Cells, plain
+from tabray.table.hashing import mix
+
+NULL_HASH = np.uint64(0)
+
+_SPELT = pa.array(["", "True", "TRUE", "False", "FALSE"])
+_MEANT = pa.array([None, "true", "true", "false", "false"])
+
+
+def id_keys(column: Cells) -> pa.Array:
+    """Each cell as text, such that 2, 2.0, "2", " 2" and "2.0" agree. Null if empty or NaN.
+
+    Text is never read as a number, so "01234", "1e5" and 20-digit ids stay what they are.
+    """
+    cells = plain(column)
+    if pa.types.is_floating(cells.type):
+        return _float_keys(cells)
+    text = cells.cast(pa.string())
+    if pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type):
+        return text
+    if pa.types.is_temporal(cells.type):
+        # The same instant has more or fewer zeros in each of Arrow's units.
+        text = pc.replace_substring_regex(text, r"( 00:00:00(\.0+)?|\.0+)$", "")
+    text = pc.utf8_trim_whitespace(text)
+    if pc.any(pc.match_substring(text, ".0")).as_py():  # compiling a regex is slow for one row
+        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+    spelling = pc.index_in(text, _SPELT)
+    if spelling.null_count == len(text):
+        return text
+    return pc.if_else(spelling.is_valid(), _MEANT.take(spelling), text)
+
+
+def id_hashes(column: Cells) -> np.ndarray:
+    """A uint64 hash of each cell's key. Saved models depend on these values."""
+    encoded = plain(column).dictionary_encode(null_encoding="encode")
+    return _hash_keys(id_keys(encoded.dictionary))[encoded.indices.to_numpy()]
+
+
+def _float_keys(cells: pa.Array) -> pa.Array:
+    values = cells.to_numpy(zero_copy_only=False)
+    whole = (np.abs(values) < 2.0**63) & (values == np.floor(values))
+    integers = pa.array(np.where(whole, values, 0).astype(np.int64), mask=~whole)
+    others = pa.array(values, mask=whole | np.isnan(values))
+    return pc.coalesce(integers.cast(pa.string()), others.cast(pa.string()))
+
+
+def _hash_keys(keys: pa.Array) -> np.ndarray:
+    """Mix each 8-byte word with its position, sum a key's words, and mix in its length."""
+    hashes = np.full(len(keys), NULL_HASH)
+    present = keys.drop_null()
+    if not len(present):
+        return hashes
+    _, offset_buffer, data = present.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, len(present) + 1, 4 * present.offset)
+    lengths = np.diff(offsets)
+    n_words = (lengths + 7) // 8
+    first_word = np.cumsum(n_words) - n_words
+    position = np.arange(n_words.sum()) - np.repeat(first_word, n_words)
+
+    # A view with a word starting at every byte, padded so that the last one can be read.
+    padded = np.concatenate([np.frombuffer(data, np.uint8), np.zeros(8, np.uint8)])
+    word_at: np.ndarray = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
+    words = word_at[np.repeat(offsets[:-1], n_words) + 8 * position]
+    next_keys_bits = (-lengths % 8 * 8).astype(np.uint64)
+    words[first_word + n_words - 1] &= ~np.uint64(0) >> next_keys_bits
+
+    sums = np.add.reduceat(mix(words ^ mix(position)), first_word)
+    mixed = mix(sums + lengths.astype(np.uint64))
+    hashes[keys.is_valid().to_numpy(zero_copy_only=False)] = np.maximum(mixed, NULL_HASH + 1)
+    return hashes

@@ -1,0 +1,185 @@
+"""Guessing from a sample what each column is, and what task each target sets."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabray.errors import InputError, suggestion
+from tabray.table.cells import Cells, is_missing, is_number, plain
+from tabray.table.csv import UNTYPED, CsvOptions
+from tabray.table.ids import id_keys
+from tabray.table.integers import why_ids
+from tabray.table.numbers import find_decimal, parse_numbers, possible_marks
+from tabray.table.options import TableOptions, Task
+from tabray.table.schema import Column, Schema, Target, sorted_classes
+from tabray.table.times import DAY_FIRST, MONTH_FIRST, find_date_format, is_time, parse_times
+
+_ALWAYS_CLASSES = 7  # so many whole numbers are classes; a rating from 1 to 10 is not
+_BALANCED_CLASSES = 20  # so many are classes if they are about equally frequent, like digits
+
+
+def infer_schema(sample: pa.Table, options: TableOptions, csv: CsvOptions) -> Schema:
+    """Give each column of a sample of training rows a kind, or a reason to be dropped."""
+    if not sample.num_rows:
+        raise InputError("The table has no rows to train on. Check the path and the split.")
+    names = sample.column_names
+    for name in options.named:
+        if name not in names:
+            raise InputError(f'The table has no column "{name}".{suggestion(name, names)}')
+    usual = csv.decimal or _usual_decimal(sample)
+    targets = tuple(
+        _target(sample.field(name), plain(sample[name]), options.task, csv, usual)
+        for name in dict.fromkeys(options.target)
+    )
+    columns, dropped = [], dict.fromkeys(options.ignore, "--ignore")
+    for name in names:
+        if name in options.target or name in dropped:
+            continue
+        cells = plain(sample[name])
+        if not _is_supported(cells.type):
+            dropped[name] = f"its type, {cells.type}, is not supported"
+        elif id_keys(cells).null_count == len(cells):
+            dropped[name] = "empty in every row"
+        else:
+            column = _column(cells, name, options, csv, usual)
+            if column.kind != "categorical" and len(np.unique(column.read(cells))) == 1:
+                dropped[name] = "the same in every row"
+            else:
+                columns.append(column)
+    return Schema(tuple(columns), targets, dropped)
+
+
+def time_column(cells: Cells, name: str, csv: CsvOptions) -> Column:
+    """How to read the --time column: as times, or as numbers such as a day number."""
+    cells = plain(cells)
+    column = None
+    if _is_supported(cells.type) and not pa.types.is_time(cells.type):
+        column = _as_times(cells, name, csv) or _as_numbers(cells, name, csv, None)
+    if column is None:
+        example = cells[0]
+        if pa.types.is_string(cells.type):
+            readings = [parse_times(cells, csv.date_format or f) for f in (DAY_FIRST, MONTH_FIRST)]
+            example = min(readings, key=lambda parsed: np.isnan(parsed.values).sum()).unreadable
+        raise InputError(
+            f'--time needs dates or numbers, but column "{name}" has the value "{example}". '
+            "Correct it, describe it with --date-format, or name another column."
+        )
+    if np.isnan(column.read(cells)).all():
+        raise InputError(f'--time column "{name}" is empty in every row. Name another column.')
+    return replace(column, reason="--time")
+
+
+def _is_supported(dtype: pa.DataType) -> bool:
+    others = (pa.string(), pa.bool_(), pa.null())
+    return is_number(dtype) or pa.types.is_temporal(dtype) or dtype in others
+
+
+def _usual_decimal(sample: pa.Table) -> str | None:
+    """The decimal mark of the columns that show theirs, to settle those that don't."""
+    marks = {possible_marks(cells) for cells in sample[:1000].columns} & {".", ","}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _column(
+    cells: pa.Array, name: str, options: TableOptions, csv: CsvOptions, usual: str | None
+) -> Column:
+    if name == options.time:
+        return time_column(cells, name, csv)
+    if name in options.categorical:
+        return Column(name, "categorical", "--categorical")
+    if name in options.numeric:
+        return Column(name, "numeric", "--numeric", csv.decimal or find_decimal(cells, name, usual))
+    if pa.types.is_boolean(cells.type) or pa.types.is_time(cells.type):
+        cells = id_keys(cells)  # as they would be in a CSV file
+    if pa.types.is_string(cells.type) and pc.all(is_missing(cells)).as_py():
+        return Column(name, "categorical", "text")
+    if column := _as_times(cells, name, csv):
+        return column
+    if column := _as_numbers(cells, name, csv, usual):
+        reason = why_ids(name, cells, column.read(cells))
+        return Column(name, "categorical", reason) if reason else column
+    stray = _stray_text(cells, usual)
+    return Column(name, "categorical", f'numbers, but also "{stray:.40}"' if stray else "text")
+
+
+def _as_times(cells: pa.Array, name: str, csv: CsvOptions) -> Column | None:
+    if is_time(cells.type):
+        return Column(name, "time", "dates", date_format=csv.date_format)
+    first = cells.drop_null()[:50]  # rules out most columns cheaply
+    if parse_times(first, csv.date_format or DAY_FIRST).unreadable is not None and (
+        parse_times(first, csv.date_format or MONTH_FIRST).unreadable is not None
+    ):
+        return None
+    date_format = csv.date_format or find_date_format(cells, name)
+    values, unreadable = parse_times(cells, date_format)
+    if unreadable is not None or np.isnan(values).all():
+        return None
+    return Column(name, "time", "dates", date_format=date_format)
+
+
+def _as_numbers(cells: pa.Array, name: str, csv: CsvOptions, usual: str | None) -> Column | None:
+    marks = possible_marks(cells)
+    if not marks or (csv.decimal or "") not in marks:
+        return None
+    return Column(name, "numeric", "numbers", csv.decimal or find_decimal(cells, name, usual))
+
+
+def _stray_text(cells: pa.Array, decimal: str | None) -> str | None:
+    """The cell that spoils a column in which nearly all distinct values are numbers."""
+    values, unreadable = parse_numbers(cells.unique()[:10_000], decimal or ".")
+    return unreadable if len(values) > _BALANCED_CLASSES and np.isnan(values).mean() < 0.2 else None
+
+
+def _target(
+    field: pa.Field, cells: pa.Array, task: Task | None, csv: CsvOptions, usual: str | None
+) -> Target:
+    name = field.name
+    if not _is_supported(cells.type) or is_time(cells.type):
+        raise InputError(f'Target "{name}" has the type {cells.type}. Use numbers or labels.')
+    distinct = cells.unique()
+    keys = id_keys(distinct).to_pylist()
+    classes = sorted_classes(keys)
+    if not classes:
+        raise InputError(f'Target "{name}" is empty in every training row. Check --target.')
+    declared, reason = task is not None, "--task"
+    if task is None:
+        task, reason = _guess_task(cells, name, len(classes), csv, usual)
+    if task == "regression":
+        decimal = csv.decimal or find_decimal(cells, name, usual)
+        target = Target(name, task, reason, declared=declared, decimal=decimal)
+        if parse_numbers(cells, decimal or ".").unreadable is not None:
+            raise InputError(
+                f'Target "{name}" should hold numbers, but has the value '
+                f'"{parse_numbers(cells, decimal or ".").unreadable:.80}". '
+                "Correct or empty that cell, or pass --task multiclass."
+            )
+        return target
+    target = Target(name, task, reason, classes, declared)
+    if not pa.types.is_string(cells.type) or field.metadata == UNTYPED:
+        return target
+    pairs = zip(keys, distinct.to_pylist(), strict=True)
+    spellings = {key: label for key, label in pairs if key in classes and key != label}
+    return replace(target, text_labels=True, spellings=tuple(sorted(spellings.items())))
+
+
+def _guess_task(
+    cells: pa.Array, name: str, n_classes: int, csv: CsvOptions, usual: str | None
+) -> tuple[Task, str]:
+    if n_classes <= 2:
+        return "binary", "two values"
+    column = _as_numbers(cells, name, csv, usual)
+    if column is None:
+        if _stray_text(cells, usual):
+            return "regression", "numbers"  # so that the stray cell is reported
+        return "multiclass", f"{n_classes} labels"
+    values = column.read(cells)
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if (distinct != np.floor(distinct)).any():
+        return "regression", "numbers with fractions"
+    if len(distinct) <= _ALWAYS_CLASSES:
+        return "multiclass", f"only {len(distinct)} whole numbers"
+    if len(distinct) <= _BALANCED_CLASSES and counts.min() >= max(counts.max() / 2, 5):
+        return "multiclass", f"{len(distinct)} whole numbers, about equally frequent"
+    return "regression", "whole numbers on a scale"

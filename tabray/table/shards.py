@@ -1,0 +1,149 @@
+"""One file or in-memory table, described from its header alone and cut into parts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tabray.table.csv import UNTYPED, CsvOptions, open_csv
+from tabray.table.files import File, reading
+
+BATCH_ROWS = 65_536
+BATCH_BYTES = 64 << 20
+PART_ROWS = 500_000
+_COMPRESSION_RATIO = 5  # a guess, for sizes
+
+
+class Part(Protocol):
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """The rows, with at least these columns, in the shard's own names and types."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    schema: pa.Schema
+    parts: tuple[tuple[Part, int | None], ...]  # each with its number of rows; none if no rows
+    n_bytes: int
+    partition: tuple[tuple[str, str | None], ...] = ()
+    fits_float: frozenset[str] = frozenset()  # integer columns known to be within ±2**53
+    is_csv: bool = False
+
+
+@dataclass(frozen=True)
+class RowGroups:
+    file: File
+    indices: tuple[int, ...]
+    row_bytes: int
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        n_rows = max(1, min(BATCH_ROWS, BATCH_BYTES // max(self.row_bytes, 1)))
+        with self.file.filesystem.open_input_file(self.file.path) as stream:
+            parquet = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 18)
+            yield from parquet.iter_batches(n_rows, self.indices, columns, use_threads=False)
+
+
+@dataclass(frozen=True)
+class Slice:
+    table: pa.Table
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        for start in range(0, self.table.num_rows, BATCH_ROWS):
+            yield from self.table.select(columns)[start : start + BATCH_ROWS].to_batches()
+
+    def __reduce__(self) -> tuple[type["Slice"], tuple[pa.Table]]:
+        # Pickling a slice as it is would send the whole table with it.
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, self.table.schema) as writer:
+            writer.write_table(self.table)
+        return Slice, (pa.ipc.open_stream(sink.getvalue()).read_all(),)
+
+
+def memory_shard(data: pa.Table | pd.DataFrame, names: Sequence[str] | None) -> Shard:
+    """`names`, if given, lists the only columns of a DataFrame that are worth converting."""
+    if isinstance(data, pd.DataFrame):
+        wanted = {name.strip().casefold() for name in names or ()}
+        columns = [
+            (str(name), cells)
+            for name, cells in data.items()
+            if not wanted or wanted.intersection([str(name).strip().casefold()])
+        ]
+        if len(columns) < len(wanted):  # all are needed, to suggest the one that was meant
+            return memory_shard(data, None)
+        data = pa.table([_to_arrow(cells) for _, cells in columns], [name for name, _ in columns])
+    slices = [data[start : start + PART_ROWS] for start in range(0, data.num_rows, PART_ROWS)]
+    parts = tuple((Slice(rows), rows.num_rows) for rows in slices)
+    return Shard("The table", data.schema, parts, data.nbytes)
+
+
+def file_shards(files: Sequence[File], csv: CsvOptions, wanted: Sequence[str]) -> Iterator[Shard]:
+    dialect = None
+    for file in files:
+        if not file.size:
+            continue
+        with reading(file.name):
+            if file.is_parquet():
+                yield _parquet_shard(file)
+            elif text := open_csv(file, csv, wanted, dialect):
+                dialect = text.dialect
+                fields = [pa.field(name, pa.string(), metadata=UNTYPED) for name in text.names]
+                is_packed = file.path.endswith((".gz", ".bz2", ".zst", ".lz4", ".zip"))
+                n_bytes = 2 * file.size * (_COMPRESSION_RATIO if is_packed else 1)
+                parts = () if text.is_empty else ((text, None),)
+                yield Shard(
+                    file.name, pa.schema(fields), parts, n_bytes, file.partition, is_csv=True
+                )
+
+
+def _to_arrow(cells: pd.Series) -> pa.Array:
+    try:
+        if not isinstance(cells.dtype, pd.PeriodDtype | pd.IntervalDtype | pd.SparseDtype):
+            array = pa.array(cells, from_pandas=True)
+            # Arrow would read Python's UUIDs, and the like, as opaque bytes.
+            if not isinstance(array.type, pa.BaseExtensionType):
+                return array
+    except (pa.ArrowException, OverflowError, TypeError):
+        pass  # mixed types or huge integers, which text holds without loss
+    return pa.array(cells.astype(object).map(str), pa.string(), mask=cells.isna().to_numpy(bool))
+
+
+def _parquet_shard(file: File) -> Shard:
+    with file.filesystem.open_input_file(file.path) as stream:
+        parquet = pq.ParquetFile(stream)
+        metadata, schema = parquet.metadata, parquet.schema_arrow
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    # Dictionary encoding makes the recorded size far less than the size in memory.
+    n_bytes = sum(group.total_byte_size + 8 * len(schema) * group.num_rows for group in groups)
+    runs: list[list[int]] = []
+    sizes: list[int] = []
+    for index, group in enumerate(groups):
+        if not group.num_rows:
+            continue
+        if not runs or sizes[-1] + group.num_rows > PART_ROWS:
+            runs.append([])
+            sizes.append(0)
+        runs[-1].append(index)
+        sizes[-1] += group.num_rows
+    parts = tuple(
+        (RowGroups(file, tuple(run), n_bytes // metadata.num_rows), size)
+        for run, size in zip(runs, sizes, strict=True)
+    )
+    fits_float = frozenset(
+        column.path
+        for index, column in enumerate(map(metadata.schema.column, range(metadata.num_columns)))
+        if column.physical_type == "INT64"
+        and all(_fits_float(group.column(index).statistics) for group in groups)
+    )
+    fields = [field for field in schema if not field.name.startswith("__index_level_")]
+    return Shard(file.name, pa.schema(fields), parts, n_bytes, file.partition, fits_float)
+
+
+def _fits_float(statistics: pq.Statistics | None) -> bool:
+    if statistics is None or not statistics.has_min_max:
+        return statistics is not None and not statistics.num_values
+    return bool(max(abs(statistics.min_raw), abs(statistics.max_raw)) <= 2**53) and (
+        statistics.min_raw <= statistics.max_raw  # not so for a uint64 beyond 2**63
+    )

@@ -1,0 +1,220 @@
+"""Opening a table: many shards under one schema, in pieces that workers read on their own."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from tabray.errors import InputError, suggestion
+from tabray.table.cells import plain_type
+from tabray.table.csv import UNTYPED, CsvOptions
+from tabray.table.files import find_files, reading
+from tabray.table.ids import id_keys
+from tabray.table.shards import BATCH_BYTES, BATCH_ROWS, Part, Shard, file_shards, memory_shard
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A CSV file, a run of Parquet row groups or a slice of a table in memory."""
+
+    name: str
+    n_rows: int | None  # None when only reading can tell
+    schema: pa.Schema
+    part: Part
+    own_names: dict[str, str]  # the table's name for a column -> the shard's
+    partition: dict[str, str | None]  # by the shard's names
+
+    def count(self) -> int:
+        if self.n_rows is not None:
+            return self.n_rows
+        return sum(batch.num_rows for batch in self.read([]))
+
+    def read(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """Stream the rows in order, in the table's names and types. No batch is empty."""
+        schema = self.schema
+        if columns is not None:
+            schema = pa.schema([schema.field(name) for name in dict.fromkeys(columns)])
+        names = [self.own_names[name] for name in schema.names]
+        with reading(self.name):
+            for batch in self.part.batches([name for name in names if name not in self.partition]):
+                n_bytes = max(batch.nbytes, 1)
+                step = max(1, min(BATCH_ROWS, BATCH_BYTES * batch.num_rows // n_bytes))
+                for start in range(0, batch.num_rows, step):
+                    yield self._conform(batch.slice(start, step), names, schema)
+
+    def _conform(self, batch: pa.RecordBatch, names: list[str], schema: pa.Schema) -> pa.Table:
+        if not names:
+            return pa.Table.from_batches([batch.select([])])
+        arrays = [
+            pa.repeat(pa.scalar(self.partition[name], pa.string()), batch.num_rows)
+            if name in self.partition
+            else _cast(batch[name], dtype)
+            for name, dtype in zip(names, schema.types, strict=True)
+        ]
+        return pa.Table.from_arrays(arrays, schema=schema)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    schema: pa.Schema
+    pieces: tuple[Piece, ...]  # none if there are no rows
+    n_bytes: int  # a rough size in memory
+
+
+def open_table(
+    data: str | Path | pa.Table | pd.DataFrame,
+    required: Sequence[str],
+    *,
+    ignore: Sequence[str] = (),
+    only_required: bool = False,
+    csv: CsvOptions = CsvOptions(),  # noqa: B008 (it is frozen)
+) -> Table:
+    """Describe a file, folder, glob, URI or in-memory table from its headers alone."""
+    required = list(dict.fromkeys(required))
+    if isinstance(data, pa.Table | pd.DataFrame):
+        shards = [memory_shard(data, required if only_required else None)]
+        name = "the table"
+    elif isinstance(data, str | Path) and str(data):
+        name = str(data)
+        shards = list(file_shards(find_files(name), csv, required))
+        if not shards:
+            raise InputError(f"{name} is empty: it has no header and no rows. Check the path.")
+    else:
+        raise InputError(f"The data is {data!r:.60}. Give a path, a DataFrame or an Arrow table.")
+    ignore = () if only_required else ignore
+    _check_ignored(name, shards, ignore)
+    # A shard without rows has no say, as writers often give it no columns or the wrong types.
+    shards = [shard for shard in shards if shard.parts] or shards[:1]
+    own_names = [_own_names(shard, required, ignore, only_required) for shard in shards]
+    _check_same_columns(shards, own_names)
+    schema = pa.schema(
+        _unify(column, [(shard, own[column]) for shard, own in zip(shards, own_names, strict=True)])
+        for column in own_names[0]
+    )
+    pieces = tuple(
+        Piece(shard.name, n_rows, schema, part, own, _partition(shard))
+        for shard, own in zip(shards, own_names, strict=True)
+        for part, n_rows in shard.parts
+    )
+    return Table(name, schema, pieces, sum(shard.n_bytes for shard in shards))
+
+
+def _partition(shard: Shard) -> dict[str, str | None]:
+    """The columns that come from folder names. A column inside the file wins."""
+    return {name: value for name, value in shard.partition if name not in shard.schema.names}
+
+
+def _names(shard: Shard) -> list[str]:
+    return [*shard.schema.names, *_partition(shard)]
+
+
+def _lookup(wanted: Sequence[str], names: Sequence[str]) -> dict[str, list[str]]:
+    """For each wanted name itself if it is there, else the names that differ in case or padding."""
+    exact, taken = set(names), set(wanted)
+    similar: dict[str, list[str]] = {}
+    for name in names:
+        if name not in taken:
+            similar.setdefault(name.strip().casefold(), []).append(name)
+    return {
+        name: [name] if name in exact else similar.get(name.strip().casefold(), [])
+        for name in wanted
+    }
+
+
+def _check_ignored(table: str, shards: list[Shard], ignore: Sequence[str]) -> None:
+    # A misspelt --ignore would silently leave a leaking column in.
+    names = list({name for shard in shards for name in _names(shard)})
+    for name, matches in _lookup(ignore, names).items():
+        if not matches:
+            raise InputError(
+                f'--ignore names "{name}", but {table} has no such column.{suggestion(name, names)}'
+            )
+
+
+def _own_names(
+    shard: Shard, required: Sequence[str], ignore: Sequence[str], only_required: bool
+) -> dict[str, str]:
+    names = _names(shard)
+    renamed: dict[str, str] = {}
+    for name, matches in _lookup(required, names).items():
+        if not matches:
+            raise _missing(shard, name)
+        if len(set(matches)) > 1 or matches[0] in renamed:
+            raise InputError(
+                f'In {shard.name}, "{name}" and "{matches[0]}" differ only in case or padding '
+                "from another column's name. Spell the name exactly."
+            )
+        renamed[matches[0]] = name
+    ignored = {match for matches in _lookup(ignore, names).values() for match in matches}
+    kept = [n for n in names if n in renamed or not (only_required or n in ignored)]
+    for name, count in Counter(kept).items():
+        if count > 1:
+            raise InputError(
+                f'{shard.name} has {count} columns named "{name}". Give each its own name.'
+                + (" If the file has no header, pass --no-header." if shard.is_csv else "")
+            )
+    return {renamed.get(name, name): name for name in (renamed if only_required else kept)}
+
+
+def _missing(shard: Shard, name: str) -> InputError:
+    names = _names(shard)
+    listed = ", ".join(f'"{known:.40}"' for known in names[:12]) + ", …" * (len(names) > 12)
+    advice = suggestion(name, names) or f" It has {listed or 'none'}."
+    if shard.is_csv and not suggestion(name, names):
+        advice += " If it has no header, pass --names, or --no-header for column1, column2, …"
+    return InputError(f'{shard.name} has no column "{name}".{advice}')
+
+
+def _check_same_columns(shards: list[Shard], own_names: list[dict[str, str]]) -> None:
+    owner: dict[str, str] = {}
+    for shard, own in zip(shards, own_names, strict=True):
+        owner = dict.fromkeys(own, shard.name) | owner
+    for shard, own in zip(shards, own_names, strict=True):
+        for name in owner:
+            if name not in own:
+                raise InputError(
+                    f'{shard.name} has no column "{name}", which {owner[name]} has.\n'
+                    f"Add it, or leave it out with --ignore {name}."
+                )
+
+
+def _unify(name: str, sources: list[tuple[Shard, str]]) -> pa.Field:
+    """A field that holds the column of every shard without loss; text if nothing else does."""
+    types, is_typed_text, has_long_integers = set(), False, False
+    for shard, own in sources:
+        if shard.schema.get_field_index(own) < 0:
+            types.add(pa.string())  # from a folder's name
+            continue
+        dtype = plain_type(shard.schema.field(own).type)
+        types.add(dtype)
+        is_typed_text |= dtype == pa.string() and not shard.is_csv
+        is_long = dtype in (pa.int64(), pa.uint64()) or pa.types.is_decimal(dtype)
+        has_long_integers |= is_long and own not in shard.fits_float
+    types = types - {pa.null()} or types
+    dtype = next(iter(types))
+    if len(types) > 1:
+        try:
+            schemas = [pa.schema({name: one}) for one in sorted(types, key=str)]
+            dtype = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        except pa.ArrowException:
+            dtype = pa.string()
+        if has_long_integers and (pa.types.is_floating(dtype) or pa.uint64() in types):
+            dtype = pa.string()
+        elif pa.types.is_floating(dtype):
+            dtype = pa.float64()
+    is_untyped = dtype == pa.string() and not is_typed_text
+    return pa.field(name, dtype, metadata=UNTYPED if is_untyped else None)
+
+
+def _cast(cells: pa.Array, dtype: pa.DataType) -> pa.Array:
+    if cells.type == dtype:
+        return cells
+    if cells.null_count == len(cells):
+        return pa.nulls(len(cells), dtype)
+    if dtype == pa.string() and pa.types.is_floating(plain_type(cells.type)):
+        return id_keys(cells)  # a plain cast would write a long id as 1e+15
+    return cells.cast(dtype)
