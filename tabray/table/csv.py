@@ -1,15 +1,12 @@
 """CSV files: DuckDB finds the dialect, and Arrow streams every column as text."""
 
 import codecs
-import csv
 import io
-import tempfile
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,13 +15,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tabray.errors import InputError
+from tabray.table.dialect import MAX_ROW_BYTES, Dialect, Row, sniff
 from tabray.table.files import File
 
 # Marks a field that is text only because its file has no types.
 UNTYPED = {b"tabray": b"untyped"}
 
 _HEAD_LINES = 200
-_BLOCK_BYTES = 4 << 20  # also the longest row
+_PADDED_BATCH_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -67,29 +65,6 @@ class CsvOptions:
 
 
 @dataclass(frozen=True)
-class Dialect:
-    delimiter: str = ","
-    quote: str = '"'
-    escape: str | None = None
-
-    def rows(self, lines: Iterable[str]) -> Iterator[tuple[int, int, list[str]]]:
-        """Each row that is not empty, with the number of lines before it and up to its end."""
-        reader = csv.reader(
-            lines,
-            delimiter=self.delimiter,
-            quotechar=self.quote,
-            escapechar=self.escape,
-            skipinitialspace=self.delimiter != " ",
-        )
-        start = 0
-        with suppress(csv.Error):  # a cell beyond the csv module's limit; Arrow has none
-            for cells in reader:
-                if any(stripped := [cell.strip() for cell in cells]):
-                    yield start, reader.line_num, stripped
-                start = reader.line_num
-
-
-@dataclass(frozen=True)
 class CsvFile:
     file: File
     encoding: str
@@ -98,9 +73,20 @@ class CsvFile:
     header: tuple[str, ...]  # as written; empty if there is none
     n_lines_above: int  # of the first data row
     is_empty: bool
+    is_padded: bool  # as in `1, "a, b"`, or aligned with spaces, which Arrow cannot split
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Every column is read whatever `columns` says, as all decide whether a row is empty."""
+        last_cell = None
+        for batch in self._padded_batches() if self.is_padded else self._arrow_batches():
+            batch = _without_rows(batch, [""] * len(self.names))
+            last_cell = batch.columns[-1][-1].as_py() if batch.num_rows else last_cell
+            # Files joined with `cat` repeat their header.
+            yield _without_rows(batch, self.header) if len(self.header) > 1 else batch
+        if last_cell and "\n" in last_cell:
+            self._check_last_quote(last_cell)
+
+    def _arrow_batches(self) -> Iterator[pa.RecordBatch]:
         ragged = []
 
         def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
@@ -109,51 +95,68 @@ class CsvFile:
             ragged.append(row)
             return "error"
 
+        reading = pyarrow.csv.ReadOptions(
+            use_threads=False,
+            block_size=MAX_ROW_BYTES,
+            skip_rows=self.n_lines_above,
+            column_names=self.names,
+            encoding=self.encoding,
+        )
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self.dialect.delimiter,
+            quote_char=self.dialect.quote,
+            escape_char=self.dialect.escape or False,
+            newlines_in_values=True,
+            invalid_row_handler=on_ragged,
+        )
+        as_text = pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(self.names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+        )
         with _decoding(self.file, self.encoding), self.file.open() as stream:
             try:
-                for batch in pyarrow.csv.open_csv(
-                    stream,
-                    pyarrow.csv.ReadOptions(
-                        use_threads=False,
-                        block_size=_BLOCK_BYTES,
-                        skip_rows=self.n_lines_above,
-                        column_names=self.names,
-                        encoding=self.encoding,
-                    ),
-                    pyarrow.csv.ParseOptions(
-                        delimiter=self.dialect.delimiter,
-                        quote_char=self.dialect.quote,
-                        escape_char=self.dialect.escape or False,
-                        newlines_in_values=True,
-                        invalid_row_handler=on_ragged,
-                    ),
-                    pyarrow.csv.ConvertOptions(
-                        column_types=dict.fromkeys(self.names, pa.string()),
-                        null_values=[""],
-                        strings_can_be_null=True,
-                    ),
-                ):
-                    batch = _without_rows(batch, [""] * len(self.names))
-                    # Files joined with `cat` repeat their header.
-                    yield _without_rows(batch, self.header) if len(self.header) > 1 else batch
+                yield from pyarrow.csv.open_csv(stream, reading, parsing, as_text)
             except pa.ArrowInvalid as error:
                 if ragged:
-                    raise self._ragged(ragged[0]) from None
+                    deque(self._checked_rows(), maxlen=0)  # Arrow counts rows; this finds the line
                 if "invalid UTF8" in str(error):
                     raise UnicodeError from error
+                if "straddl" in str(error):
+                    raise InputError(
+                        f"{self.file.name} has a row of more than {MAX_ROW_BYTES >> 20} MB. "
+                        "Look for a quote that is never closed."
+                    ) from error
                 raise
 
-    def _ragged(self, row: pyarrow.csv.InvalidRow) -> InputError:
-        # Arrow counts rows, which blank lines and quoted line breaks set apart from lines.
+    def _padded_batches(self) -> Iterator[pa.RecordBatch]:
+        rows = self._checked_rows()
+        while chunk := list(islice(rows, _PADDED_BATCH_ROWS)):
+            columns = [[cell or None for cell in cells] for cells in zip(*chunk, strict=True)]
+            yield pa.record_batch([pa.array(c, pa.string()) for c in columns], list(self.names))
+
+    def _checked_rows(self) -> Iterator[list[str]]:
         with _open_text(self.file, self.encoding) as text:
-            rows = self.dialect.rows(islice(text, self.n_lines_above, None))
-            starts = (start for start, _, cells in rows if len(cells) != len(self.names))
-            line = next((self.n_lines_above + start + 1 for start in starts), row.number)
-        return InputError(
-            f"{self.file.name}, line {line}, has {row.actual_columns} cells where "
-            f"{row.expected_columns} are expected: {row.text:.80}\n"
-            "Correct or remove that line, or set --delimiter or --skip-rows."
-        )
+            lines = islice(text, self.n_lines_above, None)
+            for start, _, cells in self.dialect.rows(lines, padded=self.is_padded):
+                if len(cells) != len(self.names):
+                    raise InputError(
+                        f"{self.file.name}, line {self.n_lines_above + start + 1}, has "
+                        f"{len(cells)} cells where {len(self.names)} are expected: "
+                        f"{self.dialect.delimiter.join(cells)!r:.80}. Correct or remove that line, "
+                        "check its quotes, or set --delimiter or --skip-rows."
+                    )
+                yield cells
+
+    def _check_last_quote(self, last_cell: str) -> None:
+        """A quote left open in the last column silently takes in all the rows below it."""
+        with _open_text(self.file, self.encoding) as text:
+            (last_line,) = deque(filter(str.strip, text), maxlen=1)
+        if not last_line.rstrip().endswith(self.dialect.quote):
+            raise InputError(
+                f"{self.file.name} has a quote that is never closed, before {last_cell!r:.60}. "
+                "Close or remove it."
+            )
 
 
 def open_csv(
@@ -175,7 +178,7 @@ def open_csv(
     def best_match(dialect: Dialect) -> int:
         return max((n_wanted(cells) for _, _, cells in dialect.rows(lines)), default=0)
 
-    dialect = likely if likely and best_match(likely) else _sniff(lines, options.delimiter)
+    dialect = likely if likely and best_match(likely) else sniff(lines, options.delimiter)
     if not options.delimiter and not best_match(dialect):
         # Titles and decimal commas can mislead the sniffer; the header settles it.
         dialect = max([dialect, *(replace(dialect, delimiter=d) for d in ",;\t|")], key=best_match)
@@ -185,13 +188,15 @@ def open_csv(
 
     width = Counter(len(cells) for _, _, cells in reversed(rows)).most_common(1)[0][0]
     has_header = options.header if options.header is not None else not options.names
-    if options.header is None and options.names and rows[0][2] == list(options.names):
+    if options.header is None and options.names and rows[0].cells == list(options.names):
         has_header = True
     start, end, cells = rows[0]
     if has_header and options.skip_rows is None:
 
-        def likeness(row: tuple[int, int, list[str]]) -> tuple[int, bool]:
-            return n_wanted(row[2]), len(row[2]) == width and 2 * sum(map(bool, row[2])) >= width
+        def likeness(row: Row) -> tuple[int, bool]:
+            return n_wanted(row.cells), len(row.cells) == width and 2 * sum(
+                map(bool, row.cells)
+            ) >= width
 
         start, end, cells = max(rows, key=likeness)
     if options.names and len(options.names) != len(cells):
@@ -204,33 +209,10 @@ def open_csv(
         for index, cell in enumerate(cells)
     )
     n_above = end if has_header else start
-    is_empty = len(lines) < _HEAD_LINES and rows[-1][1] <= n_above
+    is_empty = len(lines) < _HEAD_LINES and rows[-1].end <= n_above
     header = tuple(cells) if has_header else ()
-    return CsvFile(file, encoding, dialect, names, header, n_skipped + n_above, is_empty)
-
-
-def _sniff(lines: list[str], delimiter: str | None) -> Dialect:
-    import duckdb
-
-    offline: dict = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=offline) as database:
-        # A copy, since DuckDB may not know the file's store, compression or encoding.
-        head = Path(folder, "head.csv")
-        head.write_text("".join(lines), encoding="utf-8")
-        given, arguments = (", delim=?", [str(head), delimiter]) if delimiter else ("", [str(head)])
-        # Strictly it sees one column where a row is ragged.
-        for leniency in ("", ", null_padding=true, strict_mode=false"):
-            query = (
-                "SELECT Delimiter, Quote, Escape, len(Columns) "
-                f"FROM sniff_csv(?, all_varchar=true{given}{leniency})"
-            )
-            with suppress(duckdb.Error):
-                found, quote, escape, n_columns = database.execute(query, arguments).fetchall()[0]
-                if n_columns > 1:
-                    return Dialect(
-                        found[0], "'" if quote == "'" else '"', "\\" if escape == "\\" else None
-                    )
-    return Dialect(delimiter or ",")
+    is_padded = rows != list(dialect.rows(lines, padded=False))
+    return CsvFile(file, encoding, dialect, names, header, n_skipped + n_above, is_empty, is_padded)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Finding the files behind a path, folder, glob or URI."""
 
+import csv
 import re
 import zipfile
 import zlib
@@ -55,7 +56,7 @@ def reading(name: str) -> Iterator[None]:
         yield
     except MemoryError:
         raise
-    except (OSError, pa.ArrowException, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, pa.ArrowException, zipfile.BadZipFile, zlib.error, csv.Error) as error:
         raise InputError(
             f"{name} cannot be read: {str(error).rstrip('.')}. "
             "Check that it is a complete Parquet or CSV file, and that you may read it."

@@ -9,8 +9,8 @@ from tabray.table.hashing import mix
 
 NULL_HASH = np.uint64(0)
 
-_SPELT = pa.array(["", "True", "TRUE", "False", "FALSE"])
-_MEANT = pa.array([None, "true", "true", "false", "false"])
+_SPELT = pa.array(["", "-0", "True", "TRUE", "False", "FALSE"])
+_MEANT = pa.array([None, "0", "true", "true", "false", "false"])
 
 
 def id_keys(column: Cells) -> pa.Array:
@@ -28,8 +28,8 @@ def id_keys(column: Cells) -> pa.Array:
         # The same instant has more or fewer zeros in each of Arrow's units.
         text = pc.replace_substring_regex(text, r"( 00:00:00(\.0+)?|\.0+)$", "")
     text = pc.utf8_trim_whitespace(text)
-    if pc.any(pc.match_substring(text, ".0")).as_py():  # compiling a regex is slow for one row
-        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+    if pc.any(pc.ends_with(text, "0")).as_py():  # compiling a regex is slow for one row
+        text = pc.replace_substring_regex(text, r"^(-?\d+)(\.0+|,0)$", r"\1")
     spelling = pc.index_in(text, _SPELT)
     if spelling.null_count == len(text):
         return text

@@ -60,7 +60,7 @@ def time_column(cells: Cells, name: str, csv: CsvOptions) -> Column:
     if column is None:
         example = cells[0]
         if pa.types.is_string(cells.type):
-            readings = [parse_times(cells, csv.date_format or f) for f in (DAY_FIRST, MONTH_FIRST)]
+            readings = [parse_times(cells, one) for one in _date_formats(csv)]
             example = min(readings, key=lambda parsed: np.isnan(parsed.values).sum()).unreadable
         raise InputError(
             f'--time needs dates or numbers, but column "{name}" has the value "{example}". '
@@ -93,7 +93,7 @@ def _column(
         return Column(name, "numeric", "--numeric", csv.decimal or find_decimal(cells, name, usual))
     if pa.types.is_boolean(cells.type) or pa.types.is_time(cells.type):
         cells = id_keys(cells)  # as they would be in a CSV file
-    if pa.types.is_string(cells.type) and pc.all(is_missing(cells)).as_py():
+    if not _has_values(cells):
         return Column(name, "categorical", "text")
     if column := _as_times(cells, name, csv):
         return column
@@ -104,13 +104,21 @@ def _column(
     return Column(name, "categorical", f'numbers, but also "{stray:.40}"' if stray else "text")
 
 
+def _has_values(cells: pa.Array) -> bool:
+    return not pa.types.is_string(cells.type) or not pc.all(is_missing(cells)).as_py()
+
+
+def _date_formats(csv: CsvOptions) -> tuple[str, ...]:
+    return (csv.date_format,) if csv.date_format else (DAY_FIRST, MONTH_FIRST)
+
+
 def _as_times(cells: pa.Array, name: str, csv: CsvOptions) -> Column | None:
     if is_time(cells.type):
         return Column(name, "time", "dates", date_format=csv.date_format)
     first = cells.drop_null()[:50]  # rules out most columns cheaply
-    if parse_times(first, csv.date_format or DAY_FIRST).unreadable is not None and (
-        parse_times(first, csv.date_format or MONTH_FIRST).unreadable is not None
-    ):
+    if not csv.date_format and parse_numbers(first).unreadable is None and _has_values(first):
+        return None
+    if all(parse_times(first, one).unreadable for one in _date_formats(csv)):
         return None
     date_format = csv.date_format or find_date_format(cells, name)
     values, unreadable = parse_times(cells, date_format)
@@ -148,14 +156,12 @@ def _target(
         task, reason = _guess_task(cells, name, len(classes), csv, usual)
     if task == "regression":
         decimal = csv.decimal or find_decimal(cells, name, usual)
-        target = Target(name, task, reason, declared=declared, decimal=decimal)
-        if parse_numbers(cells, decimal or ".").unreadable is not None:
+        if stray := parse_numbers(cells, decimal or ".").unreadable:
             raise InputError(
-                f'Target "{name}" should hold numbers, but has the value '
-                f'"{parse_numbers(cells, decimal or ".").unreadable:.80}". '
+                f'Target "{name}" should hold numbers, but has the value "{stray:.80}". '
                 "Correct or empty that cell, or pass --task multiclass."
             )
-        return target
+        return Target(name, task, reason, declared=declared, decimal=decimal)
     target = Target(name, task, reason, classes, declared)
     if not pa.types.is_string(cells.type) or field.metadata == UNTYPED:
         return target

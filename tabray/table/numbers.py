@@ -15,7 +15,7 @@ _SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
 _REWRITES = (
     (rf"{_SPACE}?\p{{Sc}}{_SPACE}?|{_SPACE}?%$", ""),
     (r"^\x{2212}(.*)$", r"-\1"),
-    (r"^\((.*)\)$", r"-\1"),  # an accountant's minus
+    (r"^\((.*)\)$|^(.*)-$", r"-\1\2"),  # as accountants write a minus
 )
 
 
@@ -56,7 +56,8 @@ def find_decimal(cells: Cells, name: str, usual: str | None = None) -> str | Non
     if len(marks) == 2 and usual is None:
         raise InputError(
             f'Column "{name}" has values such as "{with_comma[0]}", where the comma may mark '
-            'decimals or thousands. Say which with --decimal "," or --decimal ".".'
+            'decimals or thousands. Say which with --decimal "," or --decimal ".", or pass '
+            f'--categorical "{name}".'
         )
     return marks if len(marks) == 1 else usual
 

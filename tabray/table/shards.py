@@ -1,6 +1,7 @@
 """One file or in-memory table, described from its header alone and cut into parts."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tabray.table.cells import plain_type
 from tabray.table.csv import UNTYPED, CsvOptions, open_csv
 from tabray.table.files import File, reading
 
@@ -99,15 +101,12 @@ def file_shards(files: Sequence[File], csv: CsvOptions, wanted: Sequence[str]) -
 
 
 def _to_arrow(cells: pd.Series) -> pa.Array:
-    try:
-        if not isinstance(cells.dtype, pd.PeriodDtype | pd.IntervalDtype | pd.SparseDtype):
-            array = pa.array(cells, from_pandas=True)
-            # Arrow would read Python's UUIDs, and the like, as opaque bytes.
-            if not isinstance(array.type, pa.BaseExtensionType):
-                return array
-    except (pa.ArrowException, OverflowError, TypeError):
-        pass  # mixed types or huge integers, which text holds without loss
-    return pa.array(cells.astype(object).map(str), pa.string(), mask=cells.isna().to_numpy(bool))
+    """Text stands in for mixed types, huge integers, UUIDs, periods and intervals."""
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        array = pa.array(cells, from_pandas=True)
+        if not isinstance(plain_type(array.type), pa.BaseExtensionType):
+            return array
+    return pa.array(list(map(str, cells)), pa.string(), mask=cells.isna().to_numpy(bool))
 
 
 def _parquet_shard(file: File) -> Shard:
@@ -135,6 +134,7 @@ def _parquet_shard(file: File) -> Shard:
         column.path
         for index, column in enumerate(map(metadata.schema.column, range(metadata.num_columns)))
         if column.physical_type == "INT64"
+        and column.logical_type.type in ("NONE", "INT")
         and all(_fits_float(group.column(index).statistics) for group in groups)
     )
     fields = [field for field in schema if not field.name.startswith("__index_level_")]
@@ -144,6 +144,4 @@ def _parquet_shard(file: File) -> Shard:
 def _fits_float(statistics: pq.Statistics | None) -> bool:
     if statistics is None or not statistics.has_min_max:
         return statistics is not None and not statistics.num_values
-    return bool(max(abs(statistics.min_raw), abs(statistics.max_raw)) <= 2**53) and (
-        statistics.min_raw <= statistics.max_raw  # not so for a uint64 beyond 2**63
-    )
+    return bool(max(-statistics.min, statistics.max) <= 2**53)
