@@ -1,11 +1,21 @@
 """The one error that means "the input is wrong", as opposed to "tabray is"."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
     """A mistake in a path, table or setting. The message says what, where and what to do."""
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Say which file an `InputError` came from."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -13,3 +23,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
     return f' Did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
+
+
+def require_range(settings: object, **ranges: tuple[float, float]) -> None:
+    """Refuse a numeric setting outside its closed range. Other values (rules, None) pass."""
+    for name, (low, high) in ranges.items():
+        value = getattr(settings, name)
+        for number in value if isinstance(value, tuple) else (value,):
+            if isinstance(number, int | float) and not low <= number <= high:
+                raise InputError(f"{name} must be between {low:,} and {high:,}, not {number}.")

@@ -1,0 +1,81 @@
+"""A run of rows as a few packed arrays: the form in which rows are stored and moved."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from tabray.table.split import Part
+
+_MATRIX_TYPES = {"targets": "f8", "numbers": "f4", "hashes": "u8", "places": "i4"}
+
+
+@dataclass(frozen=True)
+class Block:
+    """Holds what any choice of encoders may need, so a search never reads the source again."""
+
+    key: np.ndarray  # uint64 [n]: the row's ordinal in the table
+    part: np.ndarray  # int8 [n]: a `Part`
+    bucket: np.ndarray  # uint8 [n]
+    targets: np.ndarray  # float64 [n, n_targets]: class index or value, NaN if missing
+    numbers: np.ndarray  # float32 [n, n_numbers], NaN if missing
+    hashes: np.ndarray  # uint64 [n, n_ids]
+    # int32 [n, n_keys]: a training row's cell in each tally, any other row's value; -1 if unknown
+    places: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    @property
+    def is_labelled(self) -> np.ndarray:
+        return ~np.isnan(self.targets).all(axis=1)
+
+    def labelled(self, part: Part) -> Self:
+        """The rows of one part that have at least one target."""
+        return self[(self.part == part) & self.is_labelled]
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        if isinstance(rows, slice):
+            return type(self)(*(array[rows] for array in self._arrays()))
+        indices = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return type(self)(*(array.take(indices, axis=0) for array in self._arrays()))
+
+    @classmethod
+    def concatenate(cls, blocks: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*(block._arrays() for block in blocks), strict=True)))
+
+    @classmethod
+    def empty(cls, **widths: int) -> Self:
+        matrices = {name: np.zeros((0, widths.get(name, 0)), t) for name, t in _MATRIX_TYPES.items()}
+        return cls(np.zeros(0, "u8"), np.zeros(0, "i1"), np.zeros(0, "u1"), **matrices)
+
+    def to_arrow(self) -> pa.Table:
+        columns = {}
+        for field, array in zip(fields(self), self._arrays(), strict=True):
+            if array.ndim == 1:
+                columns[field.name] = pa.array(array)
+            elif array.shape[1]:  # Arrow cannot hold lists of no width
+                columns[field.name] = pa.FixedSizeListArray.from_arrays(
+                    pa.array(array.ravel()), array.shape[1]
+                )
+        return pa.table(columns)
+
+    @classmethod
+    def from_arrow(cls, table: pa.Table) -> Self:
+        """Shares the table's memory when it is in one chunk."""
+        table = table.combine_chunks()
+
+        def unpack(name: str) -> np.ndarray:
+            if name not in table.column_names:
+                return np.empty((len(table), 0), _MATRIX_TYPES[name])
+            column = table[name].chunk(0) if len(table) else table[name].combine_chunks()
+            if not pa.types.is_fixed_size_list(column.type):
+                return column.to_numpy()
+            return column.flatten().to_numpy().reshape(len(table), column.type.list_size)
+
+        return cls(*(unpack(field.name) for field in fields(cls)))
+
+    def _arrays(self) -> list[np.ndarray]:
+        return [getattr(self, field.name) for field in fields(self)]

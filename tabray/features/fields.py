@@ -1,0 +1,97 @@
+"""The ids and numbers that both models see: the table's own, and those a timestamp gives."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tabray.features.block import Block
+from tabray.table.hashing import mix
+from tabray.table.ids import NULL_HASH
+from tabray.table.schema import Column, Target
+
+_HOUR, _DAY = 3600.0, 86400.0
+_PERIODS = {"time_of_day": 24.0, "weekday": 7.0, "season": 365.2425}
+# What a time in seconds is turned into.
+ASPECTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "date": lambda seconds: np.floor(seconds / _DAY),
+    "hour": lambda seconds: np.floor(seconds / _HOUR) % 24,
+    "time_of_day": lambda seconds: seconds / _HOUR % 24,
+    "weekday": lambda seconds: (np.floor(seconds / _DAY) + 3) % 7,  # 1970 began on a Thursday
+    "season": lambda seconds: seconds / _DAY % _PERIODS["season"],
+    "trend": lambda seconds: seconds / _DAY,
+}
+
+
+@dataclass(frozen=True)
+class Field:
+    column: Column
+    aspect: str = ""  # which aspect of a timestamp
+
+    @property
+    def name(self) -> str:
+        return f"{self.column.name}:{self.aspect}" if self.aspect else self.column.name
+
+    @property
+    def period(self) -> float | None:
+        return _PERIODS.get(self.aspect)
+
+
+@dataclass(frozen=True)
+class Fields:
+    ids: tuple[Field, ...]
+    numbers: tuple[Field, ...]
+
+    @classmethod
+    def of(cls, columns: Sequence[Column], time: str | None) -> "Fields":
+        """`time` names the column that the table is split by, whose dates never come again."""
+        ids, numbers = [], []
+        for column in columns:
+            if column.kind == "categorical":
+                ids.append(Field(column))
+            elif column.kind == "numeric":
+                numbers.append(Field(column))
+            else:
+                aspects = ["hour"] if column.name == time else ["date", "hour"]
+                ids += [Field(column, aspect) for aspect in aspects]
+                numbers += [Field(column, aspect) for aspect in (*_PERIODS, "trend")]
+        return cls(tuple(ids), tuple(numbers))
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(dict.fromkeys(field.column for field in self.ids + self.numbers))
+
+    def parse(self, table: pa.Table, targets: Sequence[Target] = ()) -> Block:
+        """Read cells into a block, for training and prediction alike. Keys start from zero."""
+        n_rows = len(table)
+        cells = {column.name: column.read(table[column.name]) for column in self.columns}
+
+        def values(field: Field) -> np.ndarray:
+            read = cells[field.column.name]
+            return ASPECTS[field.aspect](read) if field.aspect else read
+
+        ids = [hash_numbers(values(field)) if field.aspect else values(field) for field in self.ids]
+        return Block(
+            key=np.arange(n_rows, dtype=np.uint64),
+            part=np.zeros(n_rows, np.int8),
+            bucket=np.zeros(n_rows, np.uint8),
+            targets=pack([target.read(table[target.name]) for target in targets], n_rows, "f8"),
+            numbers=pack([values(field) for field in self.numbers], n_rows, "f4"),
+            hashes=pack(ids, n_rows, "u8"),
+            places=pack([], n_rows, "i4"),
+        )
+
+
+def hash_numbers(values: np.ndarray) -> np.ndarray:
+    """Treat each distinct number as an id."""
+    bits = (values.astype(np.float64) + 0.0).view(np.uint64)  # adding zero merges -0.0 with 0.0
+    return np.where(np.isnan(values), NULL_HASH, mix(bits))
+
+
+def pack(columns: Sequence[np.ndarray], n_rows: int, dtype: str) -> np.ndarray:
+    """Vectors [n] and matrices [n, d] side by side; there may be none."""
+    if not columns:
+        return np.empty((n_rows, 0), dtype)
+    # Stacked as rows and transposed once: writing one strided column at a time is much slower.
+    return np.ascontiguousarray(np.vstack([column.T for column in columns], dtype=dtype).T)

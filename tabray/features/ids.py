@@ -1,0 +1,95 @@
+"""Encoders of ids: which embedding rows an id looks up, or which indicator it sets."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from tabray.errors import require_range
+from tabray.features.profile import KeyProfile
+from tabray.features.statistics import StatisticSettings
+from tabray.features.tally import UNSEEN_ROW, Totals, frequencies
+
+MAX_RULE_DIM = 128
+MAX_INDICATORS = 255
+_SIZE_RULES: dict[str, Callable[[int], int]] = {
+    "log2": lambda n_values: math.ceil(math.log2(n_values)),
+    "fourth_root": lambda n_values: round(6 * n_values**0.25),
+    "half": lambda n_values: min(50, max(2, n_values // 2)),
+}
+
+
+@dataclass(frozen=True)
+class IdSettings(StatisticSettings):
+    encoder: Literal["embedding", "hash", "qr", "onehot", "none"] = "embedding"
+    dim: int | Literal["log2", "fourth_root", "half"] = 16
+    buckets: int | None = None  # rows under `hash`; by default as many as the column has values
+    dropout: float = 0.05  # the share of training rows whose id is replaced with "unseen"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range(self, dim=(1, 1024), buckets=(1, 2**40), dropout=(0, 0.99))
+
+    def width(self, n_values: int) -> int:
+        """The embedding's size, or 0 if there is no embedding."""
+        if self.encoder in ("onehot", "none"):
+            return 0
+        if isinstance(self.dim, int):
+            return self.dim
+        return min(MAX_RULE_DIM, max(1, _SIZE_RULES[self.dim](n_values)))
+
+    def table_sizes(self, profile: KeyProfile) -> tuple[int, ...]:
+        """The number of rows in each table that the column looks up."""
+        match self.encoder:
+            case "embedding":
+                return (profile.n_rows + _n_overflow_rows(profile),)
+            case "hash":
+                return (1 + (self.buckets or profile.n_values),)
+            case "qr":
+                return (math.isqrt(profile.n_rows - 1) + 1,) * 2
+        return ()
+
+
+@dataclass(frozen=True)
+class IdEncoder:
+    profile: KeyProfile
+    settings: IdSettings
+    totals: Totals
+    n_targets: int
+
+    def rows(self, hashes: np.ndarray, values: np.ndarray) -> list[np.ndarray]:
+        """A row [n] in each of the column's tables. `values` index the totals, -1 if unknown."""
+        sizes = self.settings.table_sizes(self.profile)
+        if self.settings.encoder == "hash":
+            return [1 + _hashed(hashes, sizes[0] - 1)]
+        rows = self.totals.rows[values].astype(np.int64)
+        if self.settings.encoder == "qr":
+            return list(np.divmod(rows, sizes[0]))
+        if self.profile.capped:
+            overflow = self.profile.n_rows + _hashed(hashes, _n_overflow_rows(self.profile))
+            rows = np.where(values < 0, overflow, rows)
+        return [rows]
+
+    def indicators(self, values: np.ndarray) -> np.ndarray:
+        """One-hot [n, d] over the most frequent values, with one column for all others."""
+        columns = self._indicator_columns
+        return columns[values][:, None] == np.arange(columns.max() + 1)
+
+    @cached_property
+    def _indicator_columns(self) -> np.ndarray:
+        counts = frequencies(self.totals.sums, self.n_targets)
+        too_rare = np.sort(counts)[-MAX_INDICATORS - 1 :][0]
+        kept = (counts > too_rare) & (self.totals.rows != UNSEEN_ROW)
+        return np.where(kept, np.cumsum(kept), UNSEEN_ROW)
+
+
+def _n_overflow_rows(profile: KeyProfile) -> int:
+    """Ids beyond the vocabulary's cap share these rows by hash."""
+    return max(1, profile.n_values // 4) if profile.capped else 0
+
+
+def _hashed(hashes: np.ndarray, n_rows: int) -> np.ndarray:
+    return (hashes % np.uint64(n_rows)).astype(np.int64)

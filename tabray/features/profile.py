@@ -1,0 +1,51 @@
+"""What is known of the training rows. Small enough for the driver, and saved with the model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tabray.features.fields import Fields
+from tabray.features.keys import Key
+from tabray.features.labels import Label
+from tabray.features.numbers import Distribution
+from tabray.features.tally import Tally, frequencies
+
+
+@dataclass(frozen=True)
+class KeyProfile:
+    key: Key
+    n_values: int
+    n_rows: int  # embedding rows, with the one for rare and unseen values
+    most_frequent: int  # training rows of the most frequent value
+    typical_log_count: float  # the mean over training rows of log(1 + their value's count)
+    capped: bool
+
+    @classmethod
+    def of(cls, key: Key, tally: Tally, n_targets: int) -> "KeyProfile":
+        counts = frequencies(tally.totals.sums, n_targets).astype(np.float64)
+        return cls(
+            key=key,
+            n_values=len(tally.totals.hashes),
+            n_rows=int(tally.totals.rows.max()) + 1,
+            most_frequent=int(counts.max()),
+            typical_log_count=float(np.average(np.log1p(counts), weights=counts)),
+            capped=tally.cells.capped,
+        )
+
+
+@dataclass(frozen=True)
+class Profile:
+    n_rows: int
+    time: str | None  # the column that the table is split and ordered by
+    fields: Fields
+    labels: tuple[Label, ...]
+    distributions: tuple[Distribution, ...]  # one for each of `fields.numbers`
+    keys: tuple[KeyProfile, ...]  # one for each of `fields.ids`, then the combinations, best first
+
+    @property
+    def ids(self) -> dict[str, KeyProfile]:
+        return {field.name: key for field, key in zip(self.fields.ids, self.keys, strict=False)}
+
+    @property
+    def combinations(self) -> tuple[KeyProfile, ...]:
+        return self.keys[len(self.fields.ids) :]

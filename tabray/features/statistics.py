@@ -1,0 +1,174 @@
+"""Target statistics: what a training row may know of its value's targets without leaking its own.
+
+An estimate is a matrix shaped like a tally's sums: each target's count, then each channel's
+smoothed mean. Rows that are not trained on always get the estimate over all training rows.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tabray.errors import require_range
+from tabray.features.labels import Label
+from tabray.features.tally import Tally
+from tabray.table.split import N_BUCKETS
+
+Statistic = Literal[
+    "ordered", "analytic", "kfold", "holdout", "loo", "noisy_loo", "greedy", "beta", "count", "none"
+]
+N_HOLDOUT_BUCKETS = N_BUCKETS // 4
+
+
+@dataclass(frozen=True)
+class StatisticSettings:
+    statistic: Statistic = "kfold"
+    permutations: int = 4
+    folds: int = 8
+    prior_weight: float = 2.0
+
+    def __post_init__(self) -> None:
+        require_range(self, permutations=(1, 64), folds=(2, N_BUCKETS), prior_weight=(0.001, 1e6))
+
+
+@dataclass(frozen=True)
+class Prior:
+    means: np.ndarray  # [n_channels]
+    targets: np.ndarray  # [n_channels]: the target each channel belongs to
+    is_share: np.ndarray  # [n_channels]: a class's share, as opposed to a value's mean
+    weight: float
+
+    @classmethod
+    def of(cls, labels: Sequence[Label], weight: float) -> "Prior":
+        channels = [
+            (mean, target, label.task != "regression")
+            for target, label in enumerate(labels)
+            for mean in [label.shares[index] for index in label.statistic_classes] or [0.0]
+        ]
+        means, targets, is_share = zip(*channels, strict=True)
+        return cls(np.array(means, np.float32), np.array(targets), np.array(is_share), weight)
+
+    @property
+    def n_targets(self) -> int:
+        return int(self.targets[-1]) + 1
+
+    def estimate(self, sums: np.ndarray) -> np.ndarray:
+        estimate = sums.copy()
+        for channel, (mean, target) in enumerate(zip(self.means, self.targets, strict=True)):
+            column = estimate[:, self.n_targets + channel]
+            column += self.weight * mean
+            column /= sums[:, target] + self.weight
+        return estimate
+
+
+# Statistics that are the same for every row of a cell: [n_cells, n_targets + n_channels].
+
+
+def ordered(tally: Tally, prior: Prior, orders: Sequence[np.ndarray]) -> np.ndarray:
+    """The estimate from earlier buckets, averaged over several orders of the buckets."""
+    members = _cells_by_group(tally.buckets, N_BUCKETS)
+    buckets = [(cells, tally.values[cells], tally.cells.sums.take(cells, 0)) for cells in members]
+    mean, earlier = np.zeros_like(tally.cells.sums), np.empty_like(tally.cells.sums)
+    for order in orders:
+        running = np.zeros_like(tally.totals.sums)
+        for cells, values, sums in (buckets[bucket] for bucket in order):
+            before = running.take(values, axis=0)
+            _put_rows(earlier, cells, before)
+            _put_rows(running, values, before + sums)
+        mean += prior.estimate(earlier)
+    return mean / np.float32(len(orders))
+
+
+def out_of_fold(tally: Tally, prior: Prior, fold_of_bucket: np.ndarray) -> np.ndarray:
+    """The estimate from the buckets of the other folds."""
+    others = np.empty_like(tally.cells.sums)
+    folds = fold_of_bucket.astype(np.uint8)[tally.buckets]
+    for cells in _cells_by_group(folds, int(fold_of_bucket.max()) + 1):
+        values = tally.values[cells]
+        own_fold = _sum_by_value(values, tally.cells.sums.take(cells, axis=0))
+        _put_rows(others, cells, tally.totals.sums.take(values, axis=0) - own_fold)
+    return prior.estimate(others)
+
+
+def holdout(tally: Tally, prior: Prior) -> np.ndarray:
+    """The estimate from the first buckets, whose rows are then not trained on."""
+    set_aside = tally.cells.sums * (tally.buckets < N_HOLDOUT_BUCKETS)[:, None]
+    return prior.estimate(_sum_by_value(tally.values[:-1], set_aside))
+
+
+def cell_estimates(
+    tally: Tally, prior: Prior, settings: StatisticSettings, by_time: bool, rng: np.random.Generator
+) -> np.ndarray | None:
+    """One epoch's draw of a statistic that is made of buckets; None for the others."""
+    match settings.statistic:
+        case "ordered" if by_time:
+            return ordered(tally, prior, [np.arange(N_BUCKETS)])
+        case "ordered":
+            orders = [rng.permutation(N_BUCKETS) for _ in range(settings.permutations)]
+            return ordered(tally, prior, orders)
+        case "kfold" | "beta":
+            return out_of_fold(tally, prior, rng.permutation(N_BUCKETS) % settings.folds)
+        case "holdout":
+            return holdout(tally, prior)
+    return None
+
+
+# Statistics made from a value's totals and the row's own evidence: [n, n_targets + n_channels].
+
+
+def greedy(totals: np.ndarray, own: np.ndarray, prior: Prior, noise: np.ndarray) -> np.ndarray:
+    return prior.estimate(totals)
+
+
+def loo(totals: np.ndarray, own: np.ndarray, prior: Prior, noise: np.ndarray) -> np.ndarray:
+    return prior.estimate(totals - own)
+
+
+def noisy_loo(totals: np.ndarray, own: np.ndarray, prior: Prior, noise: np.ndarray) -> np.ndarray:
+    counts, n_others, mean = _mean_of_others(totals - own, prior)
+    spread = np.where(n_others > 0, np.maximum(0.05, 1 / np.maximum(n_others, 1)), 0)
+    return np.hstack([counts, mean + spread * noise], dtype=np.float32)
+
+
+def analytic(totals: np.ndarray, own: np.ndarray, prior: Prior, noise: np.ndarray) -> np.ndarray:
+    """The limit of `ordered` over all orders of the rows."""
+    from scipy.special import digamma
+
+    counts, n_others, mean = _mean_of_others(totals - own, prior)
+    n_rows, weight = n_others.astype(np.float64) + 1, prior.weight
+    pull = weight * (digamma(n_rows + weight) - digamma(weight)) / n_rows
+    return np.hstack([counts, mean + (prior.means - mean) * pull], dtype=np.float32)
+
+
+ROW_STATISTICS: dict[str, Callable[[np.ndarray, np.ndarray, Prior, np.ndarray], np.ndarray]] = {
+    "greedy": greedy,
+    "count": greedy,
+    "loo": loo,
+    "noisy_loo": noisy_loo,
+    "analytic": analytic,
+}
+
+
+def _mean_of_others(others: np.ndarray, prior: Prior) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Counts by target, counts by channel, and unsmoothed means: the prior's if there are none."""
+    counts, sums = others[:, : prior.n_targets], others[:, prior.n_targets :]
+    n_others = counts[:, prior.targets]
+    return counts, n_others, np.where(n_others > 0, sums / np.maximum(n_others, 1), prior.means)
+
+
+def _cells_by_group(groups: np.ndarray, n_groups: int) -> list[np.ndarray]:
+    ends = np.cumsum(np.bincount(groups, minlength=n_groups))
+    return np.split(np.argsort(groups, kind="stable"), ends[:-1])
+
+
+def _sum_by_value(values: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """For each row of `sums`, the total of the rows that have its value."""
+    columns = [np.bincount(values, column)[values] for column in sums.T]
+    return np.stack(columns, axis=1, dtype=np.float32)
+
+
+def _put_rows(matrix: np.ndarray, indices: np.ndarray, rows: np.ndarray) -> None:
+    """`matrix[indices] = rows`, several times faster: each row moves as one opaque item."""
+    row = np.dtype((np.void, matrix.shape[1] * matrix.itemsize))
+    matrix.view(row)[:, 0][indices] = rows.view(row)[:, 0]

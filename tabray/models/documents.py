@@ -1,0 +1,43 @@
+"""A saved model's files: dataclasses as versioned JSON, and arrays as safetensors."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+from safetensors import SafetensorError
+
+from tabray.errors import InputError
+
+FORMAT = 1
+
+T = TypeVar("T")
+
+
+def write_document(path: Path, document: Any) -> None:
+    path.write_text(json.dumps({"format": FORMAT, **asdict(document)}, allow_nan=False))
+
+
+def read_document(path: Path, kind: type[T]) -> T:
+    with reading(path):
+        content = json.loads(path.read_bytes())
+        if content["format"] != FORMAT:
+            raise InputError(
+                f"{path} has format {content['format']}, and this tabray reads {FORMAT}. Upgrade it."
+            )
+        return TypeAdapter(kind).validate_python(content)
+
+
+@contextmanager
+def reading(path: Path, *library_errors: type[Exception]) -> Iterator[None]:
+    """Name the file if it turns out to be missing, cut short or something else."""
+    damage = (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError)
+    try:
+        yield
+    except InputError:
+        raise
+    except (*damage, *library_errors) as error:
+        raise InputError(f"{path} is missing or damaged. Copy the model again.") from error

@@ -1,0 +1,29 @@
+"""The models in a folder, each loaded when it is first asked for."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tabray.features.block import Block
+from tabray.features.profile import Profile
+from tabray.models.catboost_model import CatBoostModel
+from tabray.models.documents import read_document
+from tabray.models.network_model import NetworkModel
+
+PROFILE_FILE = "profile.json"
+
+
+class Members:
+    def __init__(self, folder: Path) -> None:
+        self.profile = read_document(folder / PROFILE_FILE, Profile)
+        self._folder = folder
+        self._loaded: dict[str, NetworkModel | CatBoostModel] = {}
+
+    def load(self, name: str) -> NetworkModel | CatBoostModel:
+        if name not in self._loaded:
+            kind = NetworkModel if name == "network" else CatBoostModel
+            self._loaded[name] = kind(self._folder / kind.FOLDER, self.profile)
+        return self._loaded[name]
+
+    def scores(self, name: str, block: Block) -> list[np.ndarray]:
+        return self.load(name).scores(block)

@@ -1,0 +1,72 @@
+"""The saved network. Its embeddings and statistics stay in their files, which are mapped."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.numpy import save_file
+from safetensors.torch import load_file
+
+from tabray.embeddings.mapped import MappedRows
+from tabray.features.block import Block
+from tabray.features.encoder import Encoder, place_new_rows
+from tabray.features.profile import Profile
+from tabray.features.rows import Handle
+from tabray.features.tally import Tally, Totals
+from tabray.models.documents import read_document, reading, write_document
+from tabray.network.network import Network
+from tabray.training.batches import SCORING_ROWS, Batch
+from tabray.training.checkpoints import NETWORK_FILE
+from tabray.training.loop import table_shapes
+from tabray.training.recipe import Recipe
+
+_RECIPE_FILE, _TOTALS_FILE = "recipe.json", "totals.safetensors"
+
+
+def save_network(
+    folder: Path, recipe: Recipe, tallies: Sequence[Handle[Tally]], checkpoint: Path
+) -> None:
+    """The weights are moved out of `checkpoint`, not copied."""
+    folder.mkdir(parents=True, exist_ok=True)
+    write_document(folder / _RECIPE_FILE, recipe)
+    arrays = {
+        f"{index}.{name}": array
+        for index, tally in enumerate(tallies)
+        for name, array in vars(tally.get().totals).items()
+    }
+    save_file(arrays, folder / _TOTALS_FILE)
+    for file in [checkpoint / NETWORK_FILE, *checkpoint.glob("embeddings-*")]:
+        file.rename(folder / file.name)
+
+
+class NetworkModel:
+    FOLDER = "network"
+
+    def __init__(self, folder: Path, profile: Profile) -> None:
+        recipe = read_document(folder / _RECIPE_FILE, Recipe)
+        self._profile = profile
+        with reading(folder / _TOTALS_FILE):
+            arrays = load_file(folder / _TOTALS_FILE)
+            self._totals = [
+                Totals(*(arrays[f"{index}.{field.name}"].numpy() for field in fields(Totals)))
+                for index in range(len(profile.keys))
+            ]
+        self._encoder = Encoder(profile, recipe.encodings, self._totals)
+        shape = self._encoder.shape
+        self._rows = MappedRows(folder, table_shapes(shape.tables))
+        self._network = Network(shape, profile.labels, recipe.network, seed=0).eval()
+        with reading(folder / NETWORK_FILE):
+            self._network.load_state_dict(load_file(folder / NETWORK_FILE))
+
+    @torch.inference_mode()
+    def scores(self, block: Block) -> list[np.ndarray]:
+        """Raw scores [n, n_outputs] for each target. In float32, so batching does not matter."""
+        placed = place_new_rows(block, self._profile, self._totals)
+        parts = []
+        for start in range(0, max(1, len(block)), SCORING_ROWS):
+            inputs = self._encoder.transform(placed[start : start + SCORING_ROWS])
+            batch = Batch.of(inputs, torch.device("cpu"))
+            parts.append(self._network(self._rows.pull(batch.ids), batch.widened, batch.dense))
+        return [torch.cat(scores, dim=1).mean(dim=0).numpy() for scores in zip(*parts, strict=True)]

@@ -1,0 +1,71 @@
+"""Layers that widen each number into a small vector. All map [n, n_numbers] to [n, n_numbers * d]."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+_N_FREQUENCIES = 16
+
+
+class _NumberLayer(nn.Module):
+    """A basis of `d_basis` functions of each number, then that number's own linear map."""
+
+    def __init__(self, n_numbers: int, d_basis: int, d: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(n_numbers, d_basis, d) / math.sqrt(d_basis))
+
+    def basis(self, values: Tensor) -> Tensor:
+        """[n_numbers, n, 1] to [n_numbers, n, d_basis]."""
+        raise NotImplementedError
+
+    def forward(self, values: Tensor) -> Tensor:
+        basis = self.basis(values.T.contiguous().unsqueeze(2))
+        return torch.bmm(basis, self.weight).transpose(0, 1).flatten(1)
+
+
+class PiecewiseLinear(_NumberLayer):
+    """Takes bin positions: ones left of the value's bin, the share travelled inside it, zeros."""
+
+    starts: Tensor
+    centres: Tensor
+
+    def __init__(self, n_bins: Sequence[int], d: int) -> None:
+        super().__init__(len(n_bins), max(1, *n_bins), d)
+        starts = torch.arange(self.weight.shape[1], dtype=torch.float32)
+        counts = torch.tensor(n_bins).view(-1, 1, 1)
+        self.register_buffer("starts", starts, persistent=False)
+        self.register_buffer("centres", 0.5 * (starts < counts), persistent=False)
+
+    def basis(self, values: Tensor) -> Tensor:
+        return (values - self.starts).clamp_(0, 1).sub_(self.centres)
+
+
+class Bins(_NumberLayer):
+    """Takes bin positions: a vector for each bin."""
+
+    starts: Tensor
+
+    def __init__(self, n_bins: Sequence[int], d: int) -> None:
+        super().__init__(len(n_bins), max(n_bins) + 1, d)  # the greatest value has its own
+        self.register_buffer("starts", torch.arange(self.weight.shape[1]), persistent=False)
+
+    def basis(self, values: Tensor) -> Tensor:
+        return (values.floor() == self.starts).to(values.dtype)
+
+
+class Periodic(_NumberLayer):
+    """Takes standardised values: sines and cosines at learned frequencies."""
+
+    def __init__(self, n_bins: Sequence[int], d: int) -> None:
+        super().__init__(len(n_bins), 2 * _N_FREQUENCIES, d)
+        scales = torch.logspace(-1.5, 0.5, _N_FREQUENCIES)
+        self.frequencies = nn.Parameter(torch.randn(len(n_bins), 1, _N_FREQUENCIES) * scales)
+
+    def basis(self, values: Tensor) -> Tensor:
+        angles = 2 * math.pi * values * self.frequencies
+        return torch.cat([angles.sin(), angles.cos()], dim=2)
+
+
+NUMBER_LAYERS = {"ple": PiecewiseLinear, "bins": Bins, "periodic": Periodic}

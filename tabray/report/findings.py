@@ -1,0 +1,62 @@
+"""What tabray made of a table, in words."""
+
+from dataclasses import dataclass
+
+from tabray.features.profile import Profile
+from tabray.table.schema import Target
+
+_MANY_ROWS, _MANY_VALUES = 500_000, 100
+
+
+@dataclass(frozen=True)
+class Findings:
+    profile: Profile
+    targets: tuple[Target, ...]
+    n_rows: tuple[int, ...]  # by `Part`
+    n_unlabelled: tuple[int, ...]  # by target
+    dropped: dict[str, str]
+
+
+def describe_table(findings: Findings) -> str:
+    profile = findings.profile
+    train, valid, test = findings.n_rows
+    rows = [["column", "kind", "values", "why"]]
+    for target, n_unlabelled in zip(findings.targets, findings.n_unlabelled, strict=True):
+        note = f"; {n_unlabelled:,} rows without a usable label left out" if n_unlabelled else ""
+        n_classes = str(len(target.classes) or "")
+        rows.append([target.name, f"{target.task} target", n_classes, target.reason + note])
+    gaps = {
+        field.column.name: distribution.n_missing
+        for field, distribution in zip(profile.fields.numbers, profile.distributions, strict=True)
+    }
+    ids = profile.ids
+    for column in profile.fields.columns:
+        note = f"; {gaps[column.name]:,} missing" if gaps.get(column.name) else ""
+        n_values = ""
+        if key := ids.get(column.name):
+            n_values = f"{key.n_values:,}"
+            note += "; rarer ids are hashed" if key.capped else ""
+        rows.append([column.name, column.kind, n_values, column.reason + note])
+    rows += [[name, "dropped", "", reason] for name, reason in findings.dropped.items()]
+    return f"{train:,} training, {valid:,} validation and {test:,} test rows\n{tabulate(rows)}"
+
+
+def describe_signs(findings: Findings) -> str:
+    """The five things that favour a network. With none of them, trees usually win."""
+    profile = findings.profile
+    large = [name for name, key in profile.ids.items() if key.n_values > _MANY_VALUES]
+    listed = ", ".join(large[:6]) + ", ..." * (len(large) > 6)
+    signs = [
+        (f"over {_MANY_ROWS:,} rows", profile.n_rows > _MANY_ROWS, f"{profile.n_rows:,} to train on"),
+        (f"ids with over {_MANY_VALUES} values", bool(large), listed),
+        ("text, pictures or history", False, "no such column is in use"),
+        ("several targets", len(profile.labels) > 1, ""),
+        ("drift over time", profile.time is not None, "judged by whether --time is given"),
+    ]
+    rows = [[sign, "yes" if holds else "no", note] for sign, holds, note in signs]
+    return tabulate([["sign for a network", "here", ""], *rows])
+
+
+def tabulate(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,116 @@
+"""Settings by name: the one vocabulary of `--set`, job files and search spaces."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import fields
+from functools import cache
+from typing import Any, TypeVar, get_args
+
+from pydantic import TypeAdapter, ValidationError
+
+from tabray.errors import InputError, suggestion
+from tabray.features.combinations import CombinationSettings
+from tabray.features.fields import ASPECTS
+from tabray.features.ids import IdSettings
+from tabray.features.numbers import NumberEncoding, NumberSettings
+from tabray.features.profile import Profile
+from tabray.models.catboost_model import CatBoostSettings
+from tabray.network.network import NetworkSettings
+from tabray.training.recipe import Path, TrainingSettings
+
+T = TypeVar("T")
+
+SECTIONS: dict[str, type] = {
+    "categorical": IdSettings,
+    "numeric": NumberSettings,
+    "combinations": CombinationSettings,
+    "network": NetworkSettings,
+    "training": TrainingSettings,
+    "catboost": CatBoostSettings,
+}
+_adapter = cache(TypeAdapter)
+
+
+def parse_path(key: str) -> Path:
+    """`columns.a.b.dim` is the `dim` of the column `a.b`: a setting's own name has no dots."""
+    section, _, rest = key.partition(".")
+    if section == "columns" and "." in rest:
+        return (section, *rest.rsplit(".", 1))
+    if section in SECTIONS and rest:
+        return section, rest
+    if section == "columns" or section in SECTIONS:
+        example = "columns.NAME.dim" if section == "columns" else f"{section}.NAME"
+        raise InputError(f'"{key}" names no setting. Write it as {example}.')
+    raise InputError(f'"{key}" is not a setting.{suggestion(section, [*SECTIONS, "columns"])}')
+
+
+def flatten(
+    document: Mapping[str, Any], is_value: Callable[[Any], bool] = lambda _: False, prefix: str = ""
+) -> Iterator[tuple[str, Any]]:
+    """Nested keys as dotted ones, so that a file may use either."""
+    for key, value in document.items():
+        if isinstance(value, Mapping) and not is_value(value):
+            yield from flatten(value, is_value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def validated(settings: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+    """Build a dataclass of settings from what a person typed."""
+    known = [field.name for field in fields(settings)]  # type: ignore[arg-type]
+    for key in values:
+        if key not in known:
+            advice = suggestion(key, known) or f" There are: {', '.join(known)}."
+            raise InputError(f'"{prefix}{key}" is not a setting.{advice}')
+    try:
+        return _adapter(settings).validate_python(values)
+    except ValidationError as error:
+        problems = error.errors()
+        if isinstance(own := problems[0].get("ctx", {}).get("error"), InputError):
+            raise InputError(f"{prefix}{own}") from None
+        key = str(problems[0]["loc"][0])
+        needs = " or ".join(
+            problem["msg"].removeprefix("Input should be ").split(", unable")[0]
+            for problem in problems
+            if problem["loc"][0] == key
+        )
+        raise InputError(f"{prefix}{key} is {values.get(key)!r:.80}, but must be {needs}.") from None
+
+
+def check_choice(path: Path, value: Any, kind: str | None = None) -> Any:
+    """The value in its setting's type. A column of unknown `kind` may have either's settings."""
+    prefix, key = ".".join(path[:-1]) + ".", path[-1]
+    if path[0] == "columns" and kind is None:
+        is_numeric = key == "bins" or (key == "encoder" and value in get_args(NumberEncoding))
+        kind = "numeric" if is_numeric else "categorical"
+    section = kind if kind and path[0] == "columns" else path[0]
+    return getattr(validated(SECTIONS[section], {key: value}, prefix), key)
+
+
+def check_column_names(paths: Collection[Path], columns: Collection[str]) -> None:
+    for path in paths:
+        if path[0] == "columns" and path[1] not in columns:
+            column, _, aspect = path[1].rpartition(":")
+            if column not in columns or aspect not in ASPECTS:
+                raise InputError(
+                    f'{".".join(path)} names the column "{path[1]}", which is not among the '
+                    f"table's features.{suggestion(path[1], columns)}"
+                )
+
+
+def check_against_kind(path: Path, value: Any, profile: Profile) -> None:
+    """The check that has to wait until the kinds are inferred."""
+    if path[0] != "columns":
+        return
+    everything = profile.fields.ids + profile.fields.numbers
+    if aspects := [f.name for f in everything if f.aspect and f.column.name == path[1]]:
+        raise InputError(f'"{path[1]}" holds times. Set one of {", ".join(aspects)} instead.')
+    if kind := field_kinds(profile).get(path[1]):
+        try:
+            check_choice(path, value, kind)
+        except InputError as error:
+            raise InputError(f'{error} The column "{path[1]}" is {kind}.') from None
+
+
+def field_kinds(profile: Profile) -> dict[str, str]:
+    numbers = {field.name: "numeric" for field in profile.fields.numbers}
+    return dict.fromkeys(profile.ids, "categorical") | numbers

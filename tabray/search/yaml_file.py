@@ -1,0 +1,66 @@
+"""Reading job and search-space files."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tabray.errors import InputError
+
+FORMAT = 1
+MAX_BYTES = 2 << 20
+MAX_DEPTH = 8
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """Every scalar stays text until its setting is known: a column may be called `no` or `010`."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MB. Check the path.")
+        _check_structure(path, content)
+        document = yaml.load(content, _Loader) or {}
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(document, dict):
+        raise InputError(f'{path} must hold lines of "key: value".')
+    if (version := document.pop("format", str(FORMAT))) != str(FORMAT):
+        raise InputError(f"{path} has format {version}, and this tabray reads {FORMAT}. Upgrade it.")
+    return document
+
+
+def write_yaml(path: Path, document: dict[str, Any]) -> None:
+    text = yaml.safe_dump(
+        {"format": FORMAT, **document}, sort_keys=False, allow_unicode=True, default_flow_style=None
+    )
+    path.write_text(text, encoding="utf-8")
+
+
+def _check_structure(path: Path, content: bytes) -> None:
+    depth = 0
+    for event in yaml.parse(content, yaml.BaseLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise InputError(f"{path} is nested more than {MAX_DEPTH} deep. Flatten it.")
+        if isinstance(event, yaml.AliasEvent):
+            raise InputError(f"{path} uses the alias *{event.anchor}. Write the value out.")
+
+
+class _Loader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        seen = set()
+        for key, value in node.value:
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(None, None, f'"{key.value}" is given twice', key.start_mark)
+            seen.add(key.value)
+            if isinstance(value, yaml.ScalarNode) and not value.style and value.value in _NULLS:
+                mapping[key.value] = None
+        return mapping
+
+
+_NULLS = ("", "~", "null")

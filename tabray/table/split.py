@@ -1,0 +1,73 @@
+"""Which rows train, validate and test, and which bucket each training row falls in."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from tabray.table.hashing import draw, uniform
+
+N_BUCKETS = 32
+VALID_SHARE, TEST_SHARE = 0.1, 0.2
+# More held-out rows than this barely narrow the interval, and are better spent on training.
+MAX_VALID_ROWS, MAX_TEST_ROWS = 500_000, 1_000_000
+
+
+class Part(IntEnum):
+    TRAIN = 0
+    VALID = 1
+    TEST = 2
+
+
+@dataclass(frozen=True)
+class Split:
+    """Cuts rows by position: their time if the table is split by time, else a hash of their key."""
+
+    seed: int
+    valid_from: float
+    test_from: float
+    bucket_borders: tuple[float, ...] = ()
+
+    @classmethod
+    def from_sample(
+        cls,
+        keys: np.ndarray,
+        times: np.ndarray | None,
+        seed: int,
+        n_rows: int,
+        held_out: set[Part],
+    ) -> "Split":
+        """Place the borders on a uniform sample of a table of `n_rows`."""
+        positions = np.sort(_positions(keys, times, seed))
+        borders = [np.inf]
+        for part, share, most in (
+            (Part.TEST, TEST_SHARE, MAX_TEST_ROWS),
+            (Part.VALID, VALID_SHARE, MAX_VALID_ROWS),
+        ):
+            border = borders[-1]
+            if part in held_out and len(positions):
+                n_held = max(1, round(len(keys) * min(share, most / n_rows)))
+                border = positions[max(0, len(positions) - n_held)]
+                positions = positions[positions < border]
+            borders.append(float(border))
+        if times is None or not len(positions):
+            return cls(seed, borders[2], borders[1])
+        starts = positions[np.arange(1, N_BUCKETS) * len(positions) // N_BUCKETS]
+        return cls(seed, borders[2], borders[1], tuple(starts.tolist()))
+
+    def parts(self, keys: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+        positions = _positions(keys, times, self.seed)
+        return np.searchsorted([self.valid_from, self.test_from], positions, "right").astype("i1")
+
+    def buckets(self, keys: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+        """Folds and orders of target statistics are made of buckets, so they need no sort."""
+        if times is None:
+            return (draw(keys, self.seed, "bucket") % np.uint64(N_BUCKETS)).astype("u1")
+        positions = _positions(keys, times, self.seed)
+        return np.searchsorted(self.bucket_borders, positions, "right").astype("u1")
+
+
+def _positions(keys: np.ndarray, times: np.ndarray | None, seed: int) -> np.ndarray:
+    if times is None:
+        return uniform(keys, seed, "split")
+    return np.nan_to_num(times, nan=np.finfo(np.float64).min)  # no time counts as the earliest

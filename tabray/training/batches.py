@@ -1,0 +1,114 @@
+"""Encoded batches on the worker's device."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import count, pairwise
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabray.features.encoder import Encoder, Inputs
+from tabray.features.rows import Rows
+from tabray.features.tally import Tally
+from tabray.table.hashing import draw
+from tabray.training.order import Order
+from tabray.training.workers import Workers
+
+_CHUNK_BYTES = 8 << 20  # rows are encoded this many at a time: few calls, yet still in the cache
+SCORING_ROWS = 4096
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Batch:
+    ids: list[Tensor]
+    widened: Tensor
+    dense: Tensor
+    targets: Tensor
+    draws: Tensor | None = None  # picks each training row's dropout masks
+
+    @classmethod
+    def of(cls, inputs: Inputs, device: torch.device, draws: np.ndarray | None = None) -> "Batch":
+        def move(array: np.ndarray) -> Tensor:
+            tensor = torch.from_numpy(array)
+            return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+        return cls(
+            [move(ids) for ids in inputs.ids],
+            move(inputs.widened),
+            move(inputs.dense),
+            move(inputs.targets),
+            None if draws is None else move(draws),
+        )
+
+    def __getitem__(self, rows: slice) -> "Batch":
+        return Batch(
+            [ids[rows] for ids in self.ids],
+            self.widened[rows],
+            self.dense[rows],
+            self.targets[rows],
+            None if self.draws is None else self.draws[rows],
+        )
+
+
+def row_bytes(rows: Rows) -> int:
+    """From the shapes alone, so that it does not depend on how the table was cut."""
+    block = rows.block(0, 1)
+    return sum(array.nbytes for array in vars(block).values())
+
+
+def training_batches(
+    rows: Rows,
+    order: Order,
+    encoder: Encoder,
+    tallies: Sequence[Tally],
+    workers: Workers,
+    first_step: int,
+) -> Iterator[tuple[Batch, int]]:
+    """This worker's part of each global batch, with that batch's size, epoch after epoch."""
+    per_chunk = max(1, _CHUNK_BYTES * workers.count // (row_bytes(rows) * order.batch_size))
+
+    def chunks() -> Iterator[tuple[Batch, np.ndarray, np.ndarray]]:
+        first_epoch, skipped = divmod(first_step, order.steps_per_epoch)
+        for epoch in count(first_epoch):
+            seed = int(np.random.default_rng([order.seed, epoch]).integers(2**62))
+            transform = encoder.for_training(tallies, seed)
+            for window in order.windows(rows, epoch, skipped, workers.rank, workers.count):
+                for first in range(0, len(window.global_sizes), per_chunk):
+                    cuts = window.cuts[first : first + per_chunk + 1]
+                    block = window.block[window.order[cuts[0] : cuts[-1]]]
+                    draws = (draw(block.key, seed, "dropout") >> np.uint64(33)).astype(np.int64)
+                    chunk = Batch.of(transform(block), workers.device, draws)
+                    yield chunk, cuts - cuts[0], window.global_sizes[first : first + per_chunk]
+                del window  # before the next one is gathered
+            skipped = 0
+
+    # On a CPU the cores are busy training, and a thread would only take turns with them.
+    ready = _one_ahead(chunks(), workers.device) if workers.device.type == "cuda" else chunks()
+    for chunk, cuts, sizes in ready:
+        for (start, stop), size in zip(pairwise(cuts.tolist()), sizes.tolist(), strict=True):
+            yield chunk[start:stop], size
+
+
+def scoring_batches(rows: Rows, encoder: Encoder, workers: Workers) -> Iterator[Batch]:
+    """Each row exactly once over all workers, and as many batches, maybe empty, on each."""
+    share = -(-len(rows) // workers.count)
+    start, stop = (min(len(rows), rank * share) for rank in (workers.rank, workers.rank + 1))
+    for offset in range(0, share, SCORING_ROWS):
+        first = min(stop, start + offset)
+        block = rows.block(first, min(stop, first + SCORING_ROWS))
+        yield Batch.of(encoder.transform(block), workers.device)
+
+
+def _one_ahead(items: Iterator[T], device: torch.device) -> Iterator[T]:
+    """Prepare the next item of an endless iterator while this one is used."""
+    with ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=(device,)) as pool:
+        upcoming = pool.submit(items.__next__)
+        while True:
+            item = upcoming.result()
+            upcoming = pool.submit(items.__next__)
+            yield item

@@ -1,0 +1,139 @@
+"""A network with its embeddings and optimisers: one step of training, or one of scoring."""
+
+import copy
+import math
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adamw import adamw
+
+from tabray.embeddings.store import Store, Update
+from tabray.features.labels import Label
+from tabray.network.loss import row_losses
+from tabray.network.network import Network
+from tabray.scoring.losses import loss_from_mean
+from tabray.training.batches import Batch
+from tabray.training.recipe import TrainingSettings
+from tabray.training.workers import Workers
+
+_WARM_UP = 0.03  # the share of the steps over which the learning rates rise
+
+
+class Learner:
+    """The dense weights are views of one vector, so each optimiser operation is a single call."""
+
+    def __init__(
+        self,
+        network: Network,
+        store: Store,
+        labels: Sequence[Label],
+        settings: TrainingSettings,
+        steps_per_epoch: int,
+        workers: Workers,
+    ) -> None:
+        self.store = store
+        self.n_steps = math.ceil(settings.epochs * steps_per_epoch)
+        self._labels, self._settings, self._workers = labels, settings, workers
+        self._steps_per_epoch = steps_per_epoch
+        self._network = network.to(workers.device).train()
+        self._averaged = copy.deepcopy(network).eval()
+        self._parameters = list(network.parameters())
+        weights = _as_one_vector(network)
+        self._state = {
+            "weights": weights,
+            "averaged": _as_one_vector(self._averaged),
+            "first_moments": torch.zeros_like(weights),
+            "second_moments": torch.zeros_like(weights),
+            "step": weights.new_zeros(()),
+        }
+        automatic = settings.precision == "auto" and workers.has_fast_bfloat16
+        self._bfloat16 = automatic or settings.precision == "bfloat16"
+
+    def step(self, batch: Batch, global_size: int, step: int) -> None:
+        settings, state = self._settings, self._state
+        embeddings = [rows.requires_grad_() for rows in self.store.pull(batch.ids)]
+        with self._autocast():
+            scores = self._network(embeddings, batch.widened, batch.dense, batch.draws)
+        # Each member answers for its own prediction, which keeps the members apart.
+        loss = self._loss_sums(scores, batch).sum() / (global_size * len(scores[0]))
+        gradients = torch.autograd.grad(loss, [*embeddings, *self._parameters])
+
+        rate = _schedule(step, self.n_steps)
+        decay = -math.expm1(-rate * settings.embedding_decay / self._steps_per_epoch)
+        update = Update(rate * settings.embedding_learning_rate, min(decay, 0.5))
+        self.store.push(batch.ids, gradients[: len(embeddings)], update)
+
+        gradient = self._workers.sum(torch.cat([g.flatten() for g in gradients[len(embeddings) :]]))
+        gradient *= (settings.clip_norm / (gradient.norm() + 1e-12)).clamp_(max=1)
+        adamw(
+            [state["weights"]],
+            [gradient],
+            [state["first_moments"]],
+            [state["second_moments"]],
+            [],
+            [state["step"]],
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.99,
+            lr=rate * settings.learning_rate,
+            weight_decay=settings.weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
+        # The window grows with the run at first, so early evaluations are not held back.
+        window = max(1.0, min(settings.averaging * self.n_steps, step / 4))
+        state["averaged"].lerp_(state["weights"], 1 / window)
+
+    @torch.no_grad()
+    def evaluate(self, batches: Iterable[Batch]) -> tuple[float, int]:
+        """The loss over every worker's batches, and their rows.
+
+        With several targets it is the geometric mean of their losses, which no unit dominates.
+        """
+        n_targets, network = len(self._labels), self.averaged_network()
+        sums = torch.zeros(3, n_targets, dtype=torch.float64, device=self._workers.device)
+        for batch in batches:
+            with self._autocast():
+                scores = network(self.store.pull(batch.ids), batch.widened, batch.dense)
+            sums[0] += self._loss_sums([members.mean(dim=0) for members in scores], batch)
+            sums[1] += (~batch.targets.isnan()).sum(dim=0)
+            sums[2] += len(batch.targets)
+        totals, counts, rows = self._workers.sum(sums).tolist()
+        losses = [
+            loss_from_mean(label, total / count)
+            for label, total, count in zip(self._labels, totals, counts, strict=True)
+        ]
+        return math.prod(loss ** (1 / n_targets) for loss in losses), int(rows[0])
+
+    def averaged_network(self) -> Network:
+        for name, running in self._running_statistics().items():
+            self._averaged.get_buffer(name).copy_(running)
+        return self._averaged
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors that training resumes from, embeddings aside."""
+        return self._state | self._running_statistics()
+
+    def _running_statistics(self) -> dict[str, Tensor]:
+        return {n: b for n, b in self._network.named_buffers() if ".running_" in n}
+
+    def _loss_sums(self, scores: Sequence[Tensor], batch: Batch) -> Tensor:
+        targets = zip(self._labels, scores, batch.targets.T, strict=True)
+        return torch.stack([row_losses(label.task, raw, y).sum() for label, raw, y in targets])
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self._workers.device.type, torch.bfloat16, enabled=self._bfloat16)
+
+
+def _schedule(step: int, n_steps: int) -> float:
+    """A short warm-up, then half a cosine."""
+    warm_up = min(1.0, (step + 1) / (_WARM_UP * n_steps))
+    return warm_up * (1 + math.cos(math.pi * step / n_steps)) / 2
+
+
+def _as_one_vector(network: nn.Module) -> Tensor:
+    vector = nn.utils.parameters_to_vector(network.parameters()).detach()
+    nn.utils.vector_to_parameters(vector, network.parameters())
+    return vector

@@ -1,0 +1,82 @@
+"""Every setting of one network, and how a user's choices are laid over the defaults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from tabray.errors import require_range
+from tabray.features.encoder import Encodings
+from tabray.network.network import NetworkSettings
+
+Path = tuple[str, ...]
+# Settings by path: ("network", "width"), ("categorical", "dim") or ("columns", "tailnum", "dim").
+Choices = Mapping[Path, Any]
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    epochs: float = 8.0
+    batch_size: int = 1024  # over all workers
+    learning_rate: float = 0.003
+    weight_decay: float = 0.01
+    embedding_learning_rate: float = 0.03
+    embedding_decay: float = 1.0  # at the full learning rate, an epoch shrinks rows by exp(-this)
+    clip_norm: float = 1.0
+    averaging: float = 0.1  # the share of the run that the dense weights are averaged over
+    evaluations: int = 12
+    patience: int = 4  # evaluations without a better loss
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+    def __post_init__(self) -> None:
+        require_range(
+            self,
+            epochs=(0.001, 10_000),
+            batch_size=(1, 2**22),
+            learning_rate=(0, 10),
+            weight_decay=(0, 10),
+            embedding_learning_rate=(0, 10),
+            embedding_decay=(0, 1000),
+            clip_norm=(0.001, 1e9),
+            averaging=(0, 1),
+            evaluations=(1, 10_000),
+            patience=(1, 10_000),
+        )
+
+
+@dataclass(frozen=True)
+class Recipe:
+    encodings: Encodings
+    network: NetworkSettings = field(default_factory=NetworkSettings)
+    training: TrainingSettings = field(default_factory=TrainingSettings)
+
+    def with_choices(self, choices: Choices) -> "Recipe":
+        """A column's own setting wins over its kind's."""
+        sections: dict[Path, dict[str, Any]] = {}
+        for path, value in choices.items():
+            sections.setdefault(path[:-1], {})[path[-1]] = value
+
+        def changed(settings: Any, *paths: Path) -> Any:
+            chosen = {key: value for path in paths for key, value in sections.get(path, {}).items()}
+            return replace(settings, **chosen)
+
+        def columns(kind: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: changed(s, (kind,), ("columns", name)) for name, s in defaults.items()}
+
+        encodings = Encodings(
+            columns("categorical", self.encodings.ids),
+            columns("numeric", self.encodings.numbers),
+            changed(self.encodings.combinations, ("combinations",)),
+        )
+        network, training = changed(self.network, ("network",)), changed(self.training, ("training",))
+        return Recipe(encodings, network, training)
+
+    def as_choices(self) -> dict[Path, Any]:
+        """Every setting, spelled out."""
+        sections: dict[Path, Any] = {
+            ("network",): self.network,
+            ("training",): self.training,
+            ("combinations",): self.encodings.combinations,
+            **{("columns", name): s for name, s in self.encodings.ids.items()},
+            **{("columns", name): s for name, s in self.encodings.numbers.items()},
+        }
+        return {(*path, key): v for path, s in sections.items() for key, v in vars(s).items()}

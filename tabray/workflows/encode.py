@@ -1,0 +1,35 @@
+"""The network's share of the preparation, done once for any number of trials."""
+
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from tabray.features.block import Block
+from tabray.features.combinations import choose_combinations
+from tabray.features.encoder import place_new_rows, place_training_rows
+from tabray.table.split import Part
+from tabray.training.loop import TrainingData
+from tabray.workflows.engine import Engine
+from tabray.workflows.survey import Survey
+from tabray.workflows.tallies import gather_tallies
+
+
+def encode(surveyed: Survey, n_combinations: int, max_ids: int, engine: Engine) -> TrainingData:
+    profile = surveyed.findings.profile
+    engine.say("Choosing combinations of columns")
+    choose = partial(choose_combinations, surveyed.sample, profile, n_combinations)
+    keys = engine.run([choose])[0].get()
+    gathered = gather_tallies(surveyed.rows, keys, profile.labels, max_ids, engine)
+    profile = replace(profile, keys=(*profile.keys, *(key for key, _ in gathered)))
+    tallies = (*surveyed.tallies, *(handle for _, handle in gathered))
+
+    def place(part: Part, table: pa.Table) -> pa.Table:
+        block, known = Block.from_arrow(table).labelled(part), [handle.get() for handle in tallies]
+        if part == Part.TRAIN:
+            return place_training_rows(block, profile, known).to_arrow()
+        return place_new_rows(block, profile, [tally.totals for tally in known]).to_arrow()
+
+    engine.say(f"Encoding, with {len(keys)} combinations")
+    train, valid = (engine.map(surveyed.rows, partial(place, p)) for p in (Part.TRAIN, Part.VALID))
+    return TrainingData(profile, tallies, train, valid)

@@ -1,0 +1,87 @@
+"""Where the work runs. Workflows are written once, for this process or for Ray."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol, TypeVar
+
+import pyarrow as pa
+
+from tabray.features.block import Block
+from tabray.features.rows import Handle, Held, Rows
+from tabray.report.progress import training_reporter
+from tabray.training.loop import TrainingJob, train
+from tabray.training.workers import Workers
+
+T = TypeVar("T")
+
+
+class Engine(Protocol):
+    """Every call returns once its work is done. What it is given must be picklable."""
+
+    @property
+    def say(self) -> Callable[[str], None]:
+        """Shows a line of progress, from any process."""
+
+    @property
+    def node_cpus(self) -> int:
+        """The most CPUs that one task can have."""
+
+    def read(self, readers: Sequence[Callable[[], Iterator[pa.Table]]]) -> Rows:
+        """What the readers yield, in order."""
+
+    def map(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows: ...
+
+    def gather(
+        self,
+        rows: Rows,
+        summarise: Callable[[Block], Sequence[T]],
+        merge: Callable[[Sequence[T]], T],
+        n_partitions: int = 1,
+    ) -> Sequence[Handle[T]]:
+        """Summarise runs of rows into `n_partitions` parts each, and merge each partition."""
+
+    def run(self, tasks: Sequence[Callable[[], T]], cpus: int = 1) -> Sequence[Handle[T]]: ...
+
+    def train(self, job: TrainingJob, n_workers: int) -> None:
+        """The result is in the job's checkpoints."""
+
+    def cpu_seconds(self) -> float:
+        """A clock of the CPU time spent on the work, wherever it ran."""
+
+
+class LocalEngine:
+    """Plain loops in this process."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self.say = say
+        self.node_cpus = available_cpus()
+
+    def read(self, readers: Sequence[Callable[[], Iterator[pa.Table]]]) -> Rows:
+        return Rows.hold(table for reader in readers for table in reader())
+
+    def map(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows:
+        return Rows.hold(transform(table.get()) for table in rows.tables)
+
+    def gather(
+        self,
+        rows: Rows,
+        summarise: Callable[[Block], Sequence[T]],
+        merge: Callable[[Sequence[T]], T],
+        n_partitions: int = 1,
+    ) -> Sequence[Handle[T]]:
+        summaries = [summarise(run.block()) for run in rows.runs()]
+        return [Held(merge(parts)) for parts in zip(*summaries, strict=True)]
+
+    def run(self, tasks: Sequence[Callable[[], T]], cpus: int = 1) -> Sequence[Handle[T]]:
+        return [Held(task()) for task in tasks]
+
+    def train(self, job: TrainingJob, n_workers: int) -> None:
+        train(job, Workers.alone(), training_reporter(self.say))
+
+    def cpu_seconds(self) -> float:
+        return time.process_time()
+
+
+def available_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

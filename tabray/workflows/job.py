@@ -1,0 +1,157 @@
+"""What a command was asked to do: its job file, with the flags laid over it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from tabray.errors import InputError, naming, require_range, suggestion
+from tabray.models.catboost_model import CatBoostSettings
+from tabray.search.choices import SECTIONS, check_choice, flatten, parse_path, validated
+from tabray.search.yaml_file import read_yaml, write_yaml
+from tabray.table.csv import CsvOptions
+from tabray.table.options import TableOptions
+from tabray.training.loop import Placement
+from tabray.training.order import N_LANES
+from tabray.training.recipe import Choices, Recipe
+
+_KINDS = ("categorical", "numeric")
+_LISTS = ("target", "ignore", "names", *_KINDS)
+
+
+@dataclass(frozen=True)
+class Paths:
+    data: str | None = None
+    valid: str | None = None
+    test: str | None = None
+    out: str | None = None
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    seed: int = 0
+    workers: int = 1
+    placement: Placement | None = None
+    engine: Literal["auto", "ray", "local"] = "auto"
+    baseline: bool = True
+    max_ids: int = 20_000_000  # values kept for each column or combination
+    space: str = "default"
+    trials: int | None = None
+    budget: float | None = None
+
+    def __post_init__(self) -> None:
+        require_range(
+            self,
+            seed=(0, 2**31 - 1),
+            workers=(1, N_LANES),
+            max_ids=(1, 60_000_000),  # times 32 buckets, a cell's index must fit 32 bits
+            trials=(1, 100_000),
+            budget=(1, 10**9),
+        )
+        if self.workers > 1 and self.engine == "local":
+            raise InputError("--engine local has one worker. Drop it, or drop --workers.")
+        if self.workers > 1 and self.placement == "local":
+            raise InputError("--placement local is for one worker. Use --placement sharded.")
+
+
+@dataclass(frozen=True)
+class Job:
+    paths: Paths
+    table: TableOptions
+    csv: CsvOptions = field(default_factory=CsvOptions)
+    run: RunOptions = field(default_factory=RunOptions)
+    choices: Choices = field(default_factory=dict)
+
+    @property
+    def catboost(self) -> CatBoostSettings:
+        chosen = {path[1]: value for path, value in self.choices.items() if path[0] == "catboost"}
+        return CatBoostSettings(**chosen)
+
+
+_GROUPS: tuple[type, ...] = (Paths, TableOptions, CsvOptions, RunOptions)
+_GROUP_OF = {field.name: group for group in _GROUPS for field in fields(group)}
+
+
+def make_job(flags: Mapping[str, Any], config: str | None = None, sets: Sequence[str] = ()) -> Job:
+    """Later wins: the job file, then the flags that were given, then each `--set`."""
+    options: dict[str, Any] = {}
+    choices: dict[tuple[str, ...], Any] = {}
+    if config is not None:
+        document = read_yaml(Path(config))
+        with naming(config):
+            _absorb(dict(flatten(document)), options, choices)
+            _groups(options)  # so that the file is named in its own mistakes
+    _absorb({key: value for key, value in flags.items() if value is not None}, options, choices)
+    for assignment in sets:
+        key, equals, value = assignment.rpartition("=")
+        if not equals:
+            raise InputError(f'--set "{assignment}" needs the form KEY=VALUE.')
+        _absorb({key.strip(): value.strip()}, options, choices)
+
+    paths, table, csv, run = _groups(options)
+    if not paths.data:
+        raise InputError("There is no table to read. Give DATA, or `data:` in the job file.")
+    if not table.target:
+        raise InputError("There is nothing to predict. Name a column with --target.")
+    for path, value in choices.items():
+        for kind in _KINDS:
+            if path[0] == "columns" and path[1] in getattr(table, kind):
+                check_choice(path, value, kind)
+    return Job(paths, table, csv, run, choices)
+
+
+def write_job(path: Path, job: Job, recipe: Recipe) -> None:
+    """A job file for `tabray fit` with every setting of the network spelled out."""
+    document: dict[str, Any] = {
+        key: value if "://" in value else str(Path(value).absolute())
+        for key, value in vars(job.paths).items()
+        if value and key != "out"
+    }
+    for key, value in (vars(job.table) | vars(job.csv)).items():
+        if value not in (None, ()) and key not in _KINDS:
+            document[key] = list(value) if isinstance(value, tuple) else value
+    document |= {"seed": job.run.seed, "max_ids": job.run.max_ids}
+    kinds = {("columns", name, "kind"): kind for kind in _KINDS for name in getattr(job.table, kind)}
+    for (*sections, key), value in (kinds | recipe.as_choices()).items():
+        section = document
+        for name in sections:
+            section = section.setdefault(name, {})
+        if value is not None:
+            section[key] = value
+    write_yaml(path, document)
+
+
+def _absorb(
+    entries: Mapping[str, Any], options: dict[str, Any], choices: dict[tuple[str, ...], Any]
+) -> None:
+    earlier = {role: options.get(role, ()) for role in (*_KINDS, "ignore")}
+    roles: dict[str, list[str]] = {role: [] for role in earlier}
+    for key, value in entries.items():
+        option = key.replace("-", "_")
+        if value is None:
+            continue
+        if option in _GROUP_OF:
+            value = [value] if option in _LISTS and isinstance(value, str) else value
+            if option in roles:
+                roles[option] += getattr(validated(TableOptions, {option: value}), option)
+            else:
+                options[option] = value
+        elif "." not in key and key not in (*SECTIONS, "columns"):
+            raise InputError(f'"{key}" is not a setting.{suggestion(key, [*_GROUP_OF, *SECTIONS])}')
+        elif (path := parse_path(key))[0] == "columns" and path[2] == "kind":
+            if value not in _KINDS:
+                raise InputError(f"{key} is {value!r}, but must be categorical or numeric.")
+            roles[value].append(path[1])
+        else:
+            choices[path] = check_choice(path, value)
+    # A flag changes the role of the columns it names, and leaves the file's other columns be.
+    named = {name for names in roles.values() for name in names}
+    for role, names in roles.items():
+        options[role] = [*(name for name in earlier[role] if name not in named), *names]
+
+
+def _groups(options: Mapping[str, Any]) -> list[Any]:
+    return [
+        validated(group, {key: v for key, v in options.items() if _GROUP_OF[key] is group})
+        for group in _GROUPS
+    ]

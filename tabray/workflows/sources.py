@@ -1,0 +1,38 @@
+"""The job's tables, opened and checked from their headers alone, before anything is started."""
+
+from dataclasses import dataclass
+
+from tabray.errors import InputError
+from tabray.search.choices import check_column_names
+from tabray.table.source import Table, open_table
+from tabray.table.split import Part
+from tabray.workflows.job import Job
+
+
+@dataclass(frozen=True)
+class Sources:
+    data: Table
+    held_out: dict[Part, Table]  # the parts that have files of their own
+    features: tuple[str, ...]
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(table.n_bytes for table in (self.data, *self.held_out.values()))
+
+
+def open_sources(job: Job) -> Sources:
+    assert job.paths.data is not None
+    data = open_table(job.paths.data, job.table.named, ignore=job.table.ignore, csv=job.csv)
+    held_out = {
+        part: open_table(path, data.schema.names, only_required=True, csv=job.csv)
+        for part, path in ((Part.VALID, job.paths.valid), (Part.TEST, job.paths.test))
+        if path is not None
+    }
+    for table in (data, *held_out.values()):
+        if not table.pieces:
+            raise InputError(f"{table.name} has no rows. Check the path.")
+    features = tuple(name for name in data.schema.names if name not in job.table.target)
+    if not features:
+        raise InputError(f"{data.name} has no column to learn from besides the target.")
+    check_column_names(job.choices, [*features, *job.table.ignore])
+    return Sources(data, held_out, features)
