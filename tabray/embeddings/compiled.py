@@ -1,10 +1,10 @@
-"""The kernels of `plain`, compiled for the CPU.
+"""Lookup and update on the CPU, compiled by Numba.
 
-A table is far larger than the caches, so the work is waiting for memory. Each kernel makes one
-pass, and asks for rows well before it needs them.
+A table is far larger than the caches, so the work is mostly waiting for memory. The kernels make
+one pass in order of id, which is kind to the page tables, and ask for rows well before using them.
 """
 
-import math
+from functools import partial
 from typing import Any
 
 import numba
@@ -14,61 +14,48 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from torch import Tensor
 
-from tabray.embeddings.plain import MOMENT, STAMP, STEPS
-from tabray.embeddings.store import Update
+from tabray.embeddings.sorting import sort_ids
+from tabray.embeddings.store import TableShape, Update
+from tabray.embeddings.threads import spread
 
-_LINE = 16  # floats in a cache line
+_LINE = 64  # bytes in a cache line
 _AHEAD = 16  # rows between asking for one and using it
 
-# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
-_kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+_kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
-def zeros(n_rows: int, d: int, device: torch.device) -> Tensor:
-    """Unlike torch, numpy asks for huge pages, which spare a TLB miss on every row."""
-    memory = np.zeros(n_rows * d + _LINE, np.float32)
-    start = -memory.ctypes.data // memory.itemsize % _LINE
+class CompiledTable:
+    """The same as `PlainTable`. Results do not depend on the number of threads."""
+
+    def __init__(self, shape: TableShape) -> None:
+        self.weights = _allocate(shape.n_rows, shape.d)
+        self.moments = _allocate(shape.n_rows, 2).zero_()
+        self._last_ids = self._sorted = self._order = np.empty(0, np.int64)
+
+    def gather(self, ids: Tensor, scale: float) -> Tensor:
+        values = _allocate(len(ids), self.weights.shape[1])
+        arrays = (self.weights.numpy(), *self._sort(ids), values.numpy())
+        spread(partial(_gather, *arrays, np.float32(scale)), *values.shape)
+        return values
+
+    def step(self, ids: Tensor, gradients: Tensor, update: Update, scale: float) -> None:
+        arrays = (self.weights.numpy(), self.moments.numpy(), *self._sort(ids))
+        settings = map(np.float32, (update.learning_rate / scale, update.beta2, update.epsilon))
+        spread(partial(_step, *arrays, gradients.contiguous().numpy(), *settings), *gradients.shape)
+
+    def _sort(self, ids: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """A step usually has the ids of the gather before it, and then shares its sort."""
+        if not np.array_equal(ids.numpy(), self._last_ids):
+            self._sorted, self._order = (part.numpy() for part in sort_ids(ids, len(self.weights)))
+            self._last_ids = ids.numpy().copy()
+        return self._sorted, self._order
+
+
+def _allocate(n_rows: int, d: int) -> Tensor:
+    """Memory that starts on a cache line. Unlike torch, numpy asks for huge pages."""
+    memory = np.empty(n_rows * d + _LINE, np.float32)
+    start = -memory.ctypes.data % _LINE // memory.itemsize
     return torch.from_numpy(memory[start : start + n_rows * d].reshape(n_rows, d))
-
-
-def sort(ids: Tensor) -> tuple[Tensor, Tensor]:
-    """With its position in each id's low bits, numpy's vectorised sort does for an argsort."""
-    bits = len(ids).bit_length()
-    packed = ids.numpy() << bits
-    packed |= np.arange(len(ids))
-    packed.sort()
-    return torch.from_numpy(packed >> bits), torch.from_numpy(packed & ((1 << bits) - 1))
-
-
-def gather(weights: Tensor, state: Tensor, log_decay: float, ids: Tensor) -> Tensor:
-    _check_bounds(ids, len(weights))
-    values = torch.empty(len(ids), weights.shape[1], dtype=torch.float32)
-    _gather(weights.numpy(), state.numpy(), log_decay, ids.contiguous().numpy(), values.numpy())
-    return values
-
-
-def step(
-    weights: Tensor, state: Tensor, log_decay: float, ids: Tensor, gradients: Tensor, update: Update
-) -> None:
-    _check_bounds(ids, len(weights))
-    ids, order = sort(ids)
-    _step(
-        weights.numpy(),
-        state.numpy(),
-        log_decay,
-        ids.numpy(),
-        order.numpy(),
-        gradients.contiguous().numpy(),
-        float(update.learning_rate),
-        float(update.beta2),
-        float(update.epsilon),
-    )
-
-
-def _check_bounds(ids: Tensor, n_rows: int) -> None:
-    # Read as unsigned, a negative id is too large as well.
-    if ids.numpy().view(np.uint64).max(initial=0) >= max(n_rows, 1):
-        raise IndexError(f"Rows {ids.min()} to {ids.max()} do not fit a table of {n_rows}.")
 
 
 @intrinsic
@@ -84,64 +71,83 @@ def _prefetch(typing: Any, address: Any) -> Any:
 
 
 @_kernel
-def _prefetch_row(matrix: np.ndarray, row: int) -> None:
-    start = np.intp(matrix.ctypes.data) + row * matrix.strides[0]
-    for offset in range(0, matrix.strides[0], 4 * _LINE):
-        _prefetch(start + offset)
+def _prefetch_row(address: int, row: int, d: int) -> None:
+    """It takes a matrix's address, since passing the array would count references for each row."""
+    for offset in range(0, 4 * d, _LINE):
+        _prefetch(np.intp(address) + 4 * d * row + offset)
+
+
+@numba.njit(cache=True, error_model="numpy", fastmath={"reassoc"})
+def _mean_square(values: np.ndarray) -> np.float32:
+    """Only this sum may be reordered to vectorise it.
+
+    A loop that also writes is compiled twice, in case its arrays overlap, and the rounding would
+    then depend on where they were allocated.
+    """
+    total = np.float32(0)
+    for j in range(len(values)):
+        total += values[j] * values[j]
+    return total / np.float32(len(values))
 
 
 @_kernel
 def _gather(
-    weights: np.ndarray, state: np.ndarray, log_decay: float, ids: np.ndarray, values: np.ndarray
+    weights: np.ndarray,
+    ids: np.ndarray,
+    order: np.ndarray,
+    values: np.ndarray,
+    scale: np.float32,
+    start: int,
+    stop: int,
 ) -> None:
-    for i in range(len(ids)):
-        coming = ids[min(i + _AHEAD, len(ids) - 1)]
-        _prefetch_row(weights, coming)
-        _prefetch_row(state, coming)
-        row = ids[i]
-        scale = np.exp(np.float32(log_decay - state[row, STAMP]))
-        for j in range(weights.shape[1]):
-            values[i, j] = weights[row, j] * scale
+    d = weights.shape[1]
+    weights_at, values_at = weights.ctypes.data, values.ctypes.data
+    for i in range(start, stop):
+        coming = min(i + _AHEAD, stop - 1)
+        _prefetch_row(weights_at, ids[coming], d)
+        _prefetch_row(values_at, order[coming], d)
+        row, position = np.uint64(ids[i]), np.uint64(order[i])
+        for j in range(d):
+            values[position, j] = weights[row, j] * scale
 
 
 @_kernel
 def _step(
     weights: np.ndarray,
-    state: np.ndarray,
-    log_decay: float,
+    moments: np.ndarray,
     ids: np.ndarray,
     order: np.ndarray,
     gradients: np.ndarray,
-    learning_rate: float,
-    beta2: float,
-    epsilon: float,
+    learning_rate: np.float32,
+    beta2: np.float32,
+    epsilon: np.float32,
+    start: int,
+    stop: int,
 ) -> None:
-    """`ids` are sorted, and `gradients[order[i]]` belongs to `ids[i]`."""
-    n, d = len(ids), weights.shape[1]
-    stamp = np.float32(log_decay)
-    learning_rate *= math.exp(stamp - log_decay)
-    log_beta2 = np.log(beta2)
+    # A run of equal ids belongs to the range it starts in, so no two threads write one row.
+    if start > 0:
+        start = int(np.searchsorted(ids, ids[start - 1], side="right"))
+    stop = int(np.searchsorted(ids, ids[stop - 1], side="right"))
+    d = weights.shape[1]
+    share = np.float32(1) - beta2
     total = np.zeros(d, np.float32)
-    for i in range(n):
-        coming = min(i + _AHEAD, n - 1)
-        _prefetch_row(gradients, order[coming])
-        _prefetch_row(weights, ids[coming])
-        _prefetch_row(state, ids[coming])
-        row, source = ids[i], order[i]
+    weights_at, moments_at = weights.ctypes.data, moments.ctypes.data
+    gradients_at = gradients.ctypes.data
+    repeated = False
+    for i in range(start, stop):
+        coming = min(i + _AHEAD, stop - 1)
+        _prefetch_row(gradients_at, order[coming], d)
+        _prefetch_row(weights_at, ids[coming], d)
+        _prefetch_row(moments_at, ids[coming], 2)
+        row, position = np.uint64(ids[i]), np.uint64(order[i])
         for j in range(d):
-            total[j] += gradients[source, j]
-        if i + 1 < n and ids[i + 1] == row:
+            total[j] = gradients[position, j] + (total[j] if repeated else np.float32(0))
+        repeated = i + 1 < stop and ids[i + 1] == ids[i]
+        if repeated:
             continue
 
-        squares = np.float32(0)
+        moments[row, 0] = beta2 * moments[row, 0] + share * _mean_square(total)
+        moments[row, 1] = beta2 * moments[row, 1] + share
+        rate = learning_rate / (np.sqrt(moments[row, 0] / moments[row, 1]) + epsilon)
         for j in range(d):
-            squares += total[j] * total[j]
-        moment = beta2 * state[row, MOMENT] + (1 - beta2) * squares / d
-        steps = state[row, STEPS] + np.float32(1)
-        correction = 1 - math.exp(steps * log_beta2)
-        rate = np.float32(learning_rate / (math.sqrt(moment / correction) + epsilon))
-        scale = np.exp(stamp - state[row, STAMP])
-        for j in range(d):
-            weights[row, j] = weights[row, j] * scale - total[j] * rate
-            total[j] = 0
-        state[row, MOMENT], state[row, STEPS], state[row, STAMP] = moment, steps, stamp
+            weights[row, j] -= total[j] * rate

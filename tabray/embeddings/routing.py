@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from tabray.embeddings.kernels import kernels_for
+from tabray.embeddings.sorting import sort_ids
 from tabray.embeddings.store import TableShape
 
 
@@ -18,27 +18,19 @@ class Route:
 
     def __init__(self, ids: Tensor, shape: TableShape, n_shards: int) -> None:
         self._shape = (*ids.shape, shape.d)
-        ids = ids.flatten()
-        if len(ids) and not 0 <= ids.min() <= ids.max() < shape.n_rows:
-            raise IndexError(f"Rows {ids.min()} to {ids.max()} do not fit {shape.n_rows} rows.")
+        ids, order = sort_ids(ids.flatten(), shape.n_rows)
+        rows, group, sizes = torch.unique_consecutive(ids, return_inverse=True, return_counts=True)
+        self._order, self._starts = order, sizes.cumsum(0) - sizes
 
-        # One sort brings together both a shard's ids and the copies of an id.
-        places = ids // n_shards
-        owners = ids - places * n_shards
-        keys, self._order = kernels_for(ids.device).sort(owners * shape.n_rows + places)
-        keys, group, sizes = torch.unique_consecutive(keys, return_inverse=True, return_counts=True)
-        self._group = torch.empty_like(group).index_copy_(0, self._order, group)
-        self._starts = sizes.cumsum(0) - sizes
-
-        firsts = torch.arange(n_shards + 1, device=ids.device) * shape.n_rows
-        self._counts = torch.searchsorted(keys, firsts).diff().tolist()
-        self.places = [
-            part - index * shape.n_rows for index, part in enumerate(keys.split(self._counts))
-        ]
+        places = rows // n_shards
+        owners, self._by_owner = sort_ids(rows - places * n_shards, n_shards)
+        self._counts = torch.bincount(owners, minlength=n_shards).tolist()
+        self.places = places[self._by_owner].split(self._counts)
+        self._answers = _inverse(self._by_owner)[group[_inverse(order)]]
 
     def assemble(self, rows: Sequence[Tensor]) -> Tensor:
         """Each shard's answer [len(places[s]), d] -> [n, slots, d]."""
-        return torch.cat(list(rows)).index_select(0, self._group).view(self._shape)
+        return torch.cat(list(rows)).index_select(0, self._answers).view(self._shape)
 
     def split(self, gradients: Tensor) -> Sequence[Tensor]:
         """[n, slots, d] -> each shard's [len(places[s]), d], summed over the copies of an id."""
@@ -47,4 +39,9 @@ class Route:
         sums = gradients.detach().flatten(0, -2).float().contiguous()
         if len(sums):
             sums = embedding_bag(self._order, sums, self._starts, mode="sum")
-        return sums.split(self._counts)
+        return sums.index_select(0, self._by_owner).split(self._counts)
+
+
+def _inverse(permutation: Tensor) -> Tensor:
+    positions = torch.arange(len(permutation), device=permutation.device)
+    return torch.empty_like(permutation).scatter_(0, permutation, positions)

@@ -2,27 +2,23 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tabray.embeddings.files import SavedMatrix, shard_path, shard_shape, write_shard
-from tabray.embeddings.kernels import kernels_for
-from tabray.embeddings.plain import STAMP, pending_decay
+from tabray.embeddings.plain import PlainTable
 from tabray.embeddings.store import TableShape, Update
 from tabray.table.hashing import draw, mix
 
+if TYPE_CHECKING:
+    from tabray.embeddings.compiled import CompiledTable
+
 _CHUNK = 1 << 17  # floats made, saved or loaded at a time: few enough to stay in cache
-
-
-@dataclass(frozen=True)
-class _Table:
-    shape: TableShape  # of the whole table, over all shards
-    weights: Tensor
-    state: Tensor
+_MIN_SCALE = 1e-15  # Weights grow as 1 / scale, and float32 ends at 3e38.
 
 
 class Shard:
@@ -30,6 +26,10 @@ class Shard:
 
     `gather` and `update` take one flat tensor of places per table, on the shard's device.
     Row r has place `r // n_shards`.
+
+    Decay is the same for all rows, so it is kept as one number: a row's value is its weights times
+    the product of `1 - decay` so far. That scale is folded into the weights on saving, and before
+    it gets too small, which at a decay of 0.001 is one pass over the tables in 34,000 steps.
     """
 
     def __init__(
@@ -41,79 +41,82 @@ class Shard:
         index: int = 0,
         n_shards: int = 1,
     ) -> None:
-        self._index, self._n_shards = index, n_shards
-        self._kernels = kernels_for(device)
-        self._log_decay = 0.0
-        self._tables: list[_Table] = []
-        for number, shape in enumerate(shapes):
-            n_rows = shard_shape(shape, index, n_shards).n_rows
-            weights = self._kernels.zeros(n_rows, shape.d, device)
-            table = _Table(shape, weights, self._kernels.zeros(n_rows, 3, device))
-            for places in _chunks(weights):
+        self._shapes, self._index, self._n_shards = list(shapes), index, n_shards
+        self._scale = 1.0
+        self._tables = [_new_table(shard_shape(shape, index, n_shards), device) for shape in shapes]
+        for number, table in enumerate(self._tables):
+            for places in _chunks(table.weights):
                 keys = draw(self._global_rows(places), seed, f"embedding table {number}")
-                weights[places] = torch.from_numpy(_first_values(keys, shape.d, init_scale))
-            self._tables.append(table)
+                _assign(table.weights[places], _first_values(keys, shapes[number].d, init_scale))
 
     def gather(self, places: Sequence[Tensor]) -> list[Tensor]:
         """[n] -> [n, d]."""
         return [
-            self._kernels.gather(table.weights, table.state, self._log_decay, wanted)
+            table.gather(wanted, self._scale)
             for table, wanted in zip(self._tables, places, strict=True)
         ]
 
     def update(self, places: Sequence[Tensor], gradients: Sequence[Tensor], update: Update) -> None:
         """One step. Every shard must take every step, even with no rows, so that it decays."""
-        self._log_decay += math.log1p(-update.decay)
-        for table, touched, gradient in zip(self._tables, places, gradients, strict=True):
-            if gradient.shape != (len(touched), table.shape.d):
+        for shape, touched, gradient in zip(self._shapes, places, gradients, strict=True):
+            if gradient.shape != (len(touched), shape.d):
                 raise ValueError(
-                    f"{len(touched)} ids of width {table.shape.d} came with gradients of shape "
+                    f"{len(touched)} ids of width {shape.d} came with gradients of shape "
                     f"{list(gradient.shape)}."
                 )
+        self._scale *= 1 - update.decay
+        if self._scale < _MIN_SCALE:
+            self._settle_decay()
+        for table, touched, gradient in zip(self._tables, places, gradients, strict=True):
             if len(touched):
-                self._kernels.step(
-                    table.weights, table.state, self._log_decay, touched, gradient, update
-                )
+                table.step(touched, gradient, update, self._scale)
 
     def save(self, folder: Path) -> None:
         self._settle_decay()
-        for number, table in enumerate(self._tables):
-            self._write(folder, f"embeddings-{number}", table.weights)
-            self._write(folder, f"moments-{number}", table.state[:, :STAMP])
+        for name, matrix, _ in self._matrices(with_moments=True):
+            write_shard(
+                shard_path(folder, name, self._index, self._n_shards),
+                TableShape(*matrix.shape),
+                (matrix[places].cpu().numpy() for places in _chunks(matrix)),
+            )
 
     def load(self, folder: Path) -> None:
-        has_moments = any(folder.glob("moments-*.safetensors"))
+        with_moments = any(folder.glob("moments-*.safetensors"))
         # Open every file first, so that a bad one leaves the shard as it was.
-        copies = []
-        for number, table in enumerate(self._tables):
-            copies.append((SavedMatrix(folder, f"embeddings-{number}", table.shape), table.weights))
-            if has_moments:
-                saved = SavedMatrix(folder, f"moments-{number}", TableShape(table.shape.n_rows, 2))
-                copies.append((saved, table.state[:, :STAMP]))
-        self._log_decay = 0.0
+        copies = [
+            (SavedMatrix(folder, name, shape), matrix)
+            for name, matrix, shape in self._matrices(with_moments)
+        ]
+        self._scale = 1.0
         for table in self._tables:
-            table.state.zero_()
+            table.moments.zero_()
         for saved, matrix in copies:
             for places in _chunks(matrix):
-                matrix[places] = torch.from_numpy(saved.take(self._global_rows(places)))
+                _assign(matrix[places], saved.take(self._global_rows(places)))
 
     def _settle_decay(self) -> None:
-        """Apply pending decay in place, so that a run goes on exactly as one resumed from here."""
-        for table in self._tables:
-            for places in _chunks(table.state):
-                table.weights[places].mul_(pending_decay(table.state[places], self._log_decay))
-            table.state[:, STAMP].zero_()
-        self._log_decay = 0.0
+        if self._scale != 1:
+            for table in self._tables:
+                table.weights.mul_(self._scale)
+        self._scale = 1.0
 
-    def _write(self, folder: Path, name: str, matrix: Tensor) -> None:
-        write_shard(
-            shard_path(folder, name, self._index, self._n_shards),
-            TableShape(*matrix.shape),
-            (matrix[places].cpu().numpy() for places in _chunks(matrix)),
-        )
+    def _matrices(self, with_moments: bool) -> Iterator[tuple[str, Tensor, TableShape]]:
+        """Each one's name on disk, this shard's part of it, and its shape over all shards."""
+        for number, (table, shape) in enumerate(zip(self._tables, self._shapes, strict=True)):
+            yield f"embeddings-{number}", table.weights, shape
+            if with_moments:
+                yield f"moments-{number}", table.moments, TableShape(shape.n_rows, 2)
 
     def _global_rows(self, places: slice) -> np.ndarray:
         return np.arange(places.start, places.stop) * self._n_shards + self._index
+
+
+def _new_table(shape: TableShape, device: torch.device) -> "PlainTable | CompiledTable":
+    if device.type != "cpu":
+        return PlainTable(shape, device)
+    from tabray.embeddings.compiled import CompiledTable  # A GPU never needs Numba.
+
+    return CompiledTable(shape)
 
 
 def _chunks(matrix: Tensor) -> Iterator[slice]:
@@ -121,6 +124,13 @@ def _chunks(matrix: Tensor) -> Iterator[slice]:
     size = max(1, _CHUNK // d)
     for start in range(0, n_rows, size):
         yield slice(start, min(start + size, n_rows))
+
+
+def _assign(chunk: Tensor, values: np.ndarray) -> None:
+    if chunk.is_cpu:
+        chunk.numpy()[:] = values  # torch would wake all its threads for each small chunk.
+    else:
+        chunk.copy_(torch.from_numpy(values))
 
 
 def _first_values(keys: np.ndarray, d: int, scale: float) -> np.ndarray:

@@ -21,8 +21,8 @@ class Update:
     """One step of row-wise Adam.
 
     There is no first moment. A row keeps one second moment, the running mean of its squared
-    gradient, and counts its own steps for the bias correction. Before the gradient step, every
-    row of every table, in the batch or not, is multiplied by `1 - decay`.
+    gradient, and a bias correction for its own number of steps. Before the gradient step,
+    every row of every table, in the batch or not, is multiplied by `1 - decay`.
     """
 
     learning_rate: float
