@@ -5,20 +5,18 @@ one pass in order of id, which is kind to the page tables, and ask for rows well
 """
 
 from functools import partial
-from typing import Any
 
 import numba
 import numpy as np
 import torch
-from llvmlite import ir
-from numba.extending import intrinsic
 from torch import Tensor
 
+from tabray.embeddings.instructions import LINE, fence, prefetch, stream
 from tabray.embeddings.sorting import sort_ids
 from tabray.embeddings.store import TableShape, Update
 from tabray.embeddings.threads import spread
 
-_LINE = 64  # bytes in a cache line
+_CACHE = 1 << 24  # bytes of result beyond which it would be evicted before its use
 _AHEAD = 16  # rows between asking for one and using it
 
 _kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -35,7 +33,8 @@ class CompiledTable:
     def gather(self, ids: Tensor, scale: float) -> Tensor:
         values = _allocate(len(ids), self.weights.shape[1])
         arrays = (self.weights.numpy(), *self._sort(ids), values.numpy())
-        spread(partial(_gather, *arrays, np.float32(scale)), *values.shape)
+        streamed = values.nbytes > _CACHE and values[0].nbytes % LINE == 0
+        spread(partial(_gather, *arrays, np.float32(scale), streamed), *values.shape)
         return values
 
     def step(self, ids: Tensor, gradients: Tensor, update: Update, scale: float) -> None:
@@ -53,28 +52,16 @@ class CompiledTable:
 
 def _allocate(n_rows: int, d: int) -> Tensor:
     """Memory that starts on a cache line. Unlike torch, numpy asks for huge pages."""
-    memory = np.empty(n_rows * d + _LINE, np.float32)
-    start = -memory.ctypes.data % _LINE // memory.itemsize
+    memory = np.empty(n_rows * d + LINE, np.float32)
+    start = -memory.ctypes.data % LINE // memory.itemsize
     return torch.from_numpy(memory[start : start + n_rows * d].reshape(n_rows, d))
-
-
-@intrinsic
-def _prefetch(typing: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, flag = ir.PointerType(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
-        prefetch = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        # For reading, into every cache level, as data.
-        builder.call(prefetch, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
-
-    return numba.void(numba.intp), generate
 
 
 @_kernel
 def _prefetch_row(address: int, row: int, d: int) -> None:
     """It takes a matrix's address, since passing the array would count references for each row."""
-    for offset in range(0, 4 * d, _LINE):
-        _prefetch(np.intp(address) + 4 * d * row + offset)
+    for offset in range(0, 4 * d, LINE):
+        prefetch(np.intp(address) + 4 * d * row + offset)
 
 
 @numba.njit(cache=True, error_model="numpy", fastmath={"reassoc"})
@@ -97,6 +84,7 @@ def _gather(
     order: np.ndarray,
     values: np.ndarray,
     scale: np.float32,
+    streamed: bool,
     start: int,
     stop: int,
 ) -> None:
@@ -105,10 +93,17 @@ def _gather(
     for i in range(start, stop):
         coming = min(i + _AHEAD, stop - 1)
         _prefetch_row(weights_at, ids[coming], d)
-        _prefetch_row(values_at, order[coming], d)
-        row, position = np.uint64(ids[i]), np.uint64(order[i])
-        for j in range(d):
-            values[position, j] = weights[row, j] * scale
+        if streamed:  # An ordinary write would first read the line that it replaces.
+            target = np.intp(values_at) + 4 * d * order[i]
+            source = np.intp(weights_at) + 4 * d * ids[i]
+            for offset in range(0, 4 * d, LINE):
+                stream(target + offset, source + offset, scale)
+        else:
+            _prefetch_row(values_at, order[coming], d)
+            row, position = np.uint64(ids[i]), np.uint64(order[i])
+            for j in range(d):
+                values[position, j] = weights[row, j] * scale
+    fence()
 
 
 @_kernel

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tabray.embeddings import threads
+from tabray.embeddings import compiled, threads
 from tabray.embeddings.compiled import CompiledTable
 from tabray.embeddings.local import LocalStore
 from tabray.embeddings.plain import PlainTable
@@ -44,9 +44,10 @@ def test_decay_too_small_for_float32_still_adds_up():
     torch.testing.assert_close(last, first * (1 - 1e-4), rtol=1e-6, atol=0)
 
 
-@pytest.mark.parametrize("d", [1, 16, 37, 130])
+@pytest.mark.parametrize("d", [1, 16, 37, 64, 130])
 def test_compiled_equals_plain_on_any_number_of_threads(d, monkeypatch):
     monkeypatch.setattr(threads, "_MIN_FLOATS", 1)
+    monkeypatch.setattr(compiled, "_CACHE", 0)
     shape = TableShape(500, d)
     results = []
     for n_threads, table in enumerate([PlainTable(shape, CPU), *map(CompiledTable, [shape] * 3)]):
