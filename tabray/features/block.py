@@ -48,7 +48,9 @@ class Block:
 
     @classmethod
     def empty(cls, **widths: int) -> Self:
-        matrices = {name: np.zeros((0, widths.get(name, 0)), t) for name, t in _MATRIX_TYPES.items()}
+        matrices = {
+            name: np.zeros((0, widths.get(name, 0)), t) for name, t in _MATRIX_TYPES.items()
+        }
         return cls(np.zeros(0, "u8"), np.zeros(0, "i1"), np.zeros(0, "u1"), **matrices)
 
     def to_arrow(self) -> pa.Table:

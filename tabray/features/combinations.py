@@ -119,7 +119,9 @@ class _Selection:
         for values, basis in zip(statistic, self._basis, strict=True):
             values -= basis @ values @ basis
         # The share of rows alone in their cell tells how fast cells still grow with rows.
-        growth = np.sum(tally.frequencies(cells.sums, self._prior.n_targets) == 1) / len(cells.codes)
+        growth = np.sum(tally.frequencies(cells.sums, self._prior.n_targets) == 1) / len(
+            cells.codes
+        )
         n_cells = len(cells.codes) * (self._profile.n_rows / len(hashes)) ** growth
         return _Candidate(key, statistic, n_cells)
 

@@ -57,7 +57,9 @@ class StatisticEncoder:
                 mean = _log_odds(mean) - _log_odds(prior.means[channel].clip(_SMALLEST_SHARE))
             columns.append(mean)
             if self.settings.statistic == "beta":
-                columns.append(np.sqrt(variance / (counts[prior.targets[channel]] + prior.weight + 1)))
+                columns.append(
+                    np.sqrt(variance / (counts[prior.targets[channel]] + prior.weight + 1))
+                )
         return columns
 
 

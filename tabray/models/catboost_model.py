@@ -16,7 +16,7 @@ from tabray.features.profile import Profile
 from tabray.features.rows import Rows
 from tabray.models.documents import reading
 from tabray.table.hashing import uniform
-from tabray.training.loop import TrainingData
+from tabray.training.job import TrainingData
 
 _LOSSES = {"binary": "Logloss", "multiclass": "MultiClass", "regression": "RMSE"}
 _PATIENCE = 100
@@ -76,7 +76,9 @@ def fit_catboost(
         allowed = math.inf if settings.max_seconds is None else settings.max_seconds
         watch = _Watch(started + allowed * (index + 1) / len(profile.labels), say, label.scale)
         model = CatBoost({**parameters, "iterations": settings.max_trees})
-        model.fit(train_pool, eval_set=valid_pool, early_stopping_rounds=_PATIENCE, callbacks=[watch])
+        model.fit(
+            train_pool, eval_set=valid_pool, early_stopping_rounds=_PATIENCE, callbacks=[watch]
+        )
         model.save_model(str(folder / f"{index}.cbm"))
 
         limits = []
@@ -105,7 +107,9 @@ class CatBoostModel:
         if not len(block):
             return [np.zeros((0, label.n_outputs)) for label in self._labels]
         pool = _pool(block)
-        return [model.predict(pool, "RawFormulaVal").reshape(len(block), -1) for model in self._models]
+        return [
+            model.predict(pool, "RawFormulaVal").reshape(len(block), -1) for model in self._models
+        ]
 
 
 @dataclass

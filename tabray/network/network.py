@@ -70,7 +70,9 @@ class Network(nn.Module):
             if (found := [i for i, (layer, _) in enumerate(shape.widened) if layer == name])
         }
         order = [position for found in positions.values() for position in found]
-        self.register_buffer("number_order", torch.tensor(order, dtype=torch.long), persistent=False)
+        self.register_buffer(
+            "number_order", torch.tensor(order, dtype=torch.long), persistent=False
+        )
         self.n_numbers = [len(found) for found in positions.values()]
 
         d_in = sum(width * len(table) for width, table in shape.tables.items()) + len(self.pairs)
@@ -96,7 +98,11 @@ class Network(nn.Module):
             )
 
     def forward(
-        self, embeddings: Sequence[Tensor], widened: Tensor, dense: Tensor, draws: Tensor | None = None
+        self,
+        embeddings: Sequence[Tensor],
+        widened: Tensor,
+        dense: Tensor,
+        draws: Tensor | None = None,
     ) -> list[Tensor]:
         """Raw scores [n_members, n, n_outputs] for each target.
 
@@ -111,7 +117,9 @@ class Network(nn.Module):
             inputs += [layer(x) for layer, x in zip(self.number_layers, numbers, strict=True)]
         inputs.append(dense.new_zeros(len(dense), self.d_padding))
         device = dense.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else dense.dtype
+        dtype = (
+            torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else dense.dtype
+        )
         scores = self.trunk(torch.cat([part.to(dtype) for part in inputs], dim=1), draws)
         return list((scores.float() + self.constant).split(self.n_outputs, dim=2))
 

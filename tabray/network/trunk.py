@@ -37,7 +37,9 @@ class KeyedDropout(nn.Module):
         super().__init__()
         masks = (torch.rand(_N_MASKS, d) >= rate) / (1 - rate)
         self.register_buffer("masks", masks, persistent=False)
-        self.register_buffer("offsets", torch.randperm(_N_MASKS)[:n_members, None], persistent=False)
+        self.register_buffer(
+            "offsets", torch.randperm(_N_MASKS)[:n_members, None], persistent=False
+        )
 
     def forward(self, x: Tensor, draws: Tensor) -> Tensor:
         if self.masks.dtype != x.dtype:
@@ -85,7 +87,9 @@ class Trunk(nn.Module):
         self.norms = nn.ModuleList(
             MemberBatchNorm(n_members, d) if norm == "batch" else nn.Identity() for d in widths
         )
-        self.dropouts = nn.ModuleList(KeyedDropout(n_members, d, dropout) for d in widths if dropout)
+        self.dropouts = nn.ModuleList(
+            KeyedDropout(n_members, d, dropout) for d in widths if dropout
+        )
         self.input_dropout = KeyedDropout(n_members, d_in, input_dropout) if input_dropout else None
         self.head = MemberLinear(n_members, sizes[-1], d_out, gain=0.1)
         self.activation = getattr(nn.functional, activation)

@@ -47,7 +47,11 @@ def describe_signs(findings: Findings) -> str:
     large = [name for name, key in profile.ids.items() if key.n_values > _MANY_VALUES]
     listed = ", ".join(large[:6]) + ", ..." * (len(large) > 6)
     signs = [
-        (f"over {_MANY_ROWS:,} rows", profile.n_rows > _MANY_ROWS, f"{profile.n_rows:,} to train on"),
+        (
+            f"over {_MANY_ROWS:,} rows",
+            profile.n_rows > _MANY_ROWS,
+            f"{profile.n_rows:,} to train on",
+        ),
         (f"ids with over {_MANY_VALUES} values", bool(large), listed),
         ("text, pictures or history", False, "no such column is in use"),
         ("several targets", len(profile.labels) > 1, ""),

@@ -1,10 +1,11 @@
 """Progress as plain lines on stderr, which read the same in a terminal and in a job's log."""
 
-import sys
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
-from tabray.training.checkpoints import Evaluation, best_of
+from tabray.training.history import Evaluation, best_of
 
 
 def printable(text: str) -> str:
@@ -12,14 +13,17 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
-def stderr_progress() -> Callable[[str], None]:
+@contextmanager
+def stderr_progress() -> Iterator[Callable[[str], None]]:
     started = time.monotonic()
+    # A copy of the stream, which stays put when Ray's output is sent to a file.
+    with os.fdopen(os.dup(2), "w", errors="backslashreplace") as stream:
 
-    def say(message: str) -> None:
-        minutes, seconds = divmod(round(time.monotonic() - started), 60)
-        print(f"[{minutes:02}:{seconds:02}] {printable(message)}", file=sys.stderr, flush=True)
+        def say(message: str) -> None:
+            minutes, seconds = divmod(round(time.monotonic() - started), 60)
+            print(f"[{minutes:02}:{seconds:02}] {printable(message)}", file=stream, flush=True)
 
-    return say
+        yield say
 
 
 def training_reporter(say: Callable[[str], None]) -> Callable[[Sequence[Evaluation]], None]:

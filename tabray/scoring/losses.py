@@ -30,7 +30,9 @@ def row_losses(label: Label, scores: np.ndarray, targets: np.ndarray) -> np.ndar
 
 def loss_from_mean(label: Label, mean_row_loss: float) -> float:
     """The reported loss: log loss, or RMSE in the target's units."""
-    return float(label.scale * np.sqrt(mean_row_loss) if label.task == "regression" else mean_row_loss)
+    return float(
+        label.scale * np.sqrt(mean_row_loss) if label.task == "regression" else mean_row_loss
+    )
 
 
 def loss(label: Label, scores: np.ndarray, targets: np.ndarray) -> float:

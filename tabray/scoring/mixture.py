@@ -35,7 +35,11 @@ def fit_mixture(label: Label, scores: Mapping[str, np.ndarray], targets: np.ndar
     neutral = np.concatenate([np.full(n_models, 1 / n_models), np.zeros(label.n_outputs)])
 
     def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        mixed = label.constant + parameters[n_models:] + np.tensordot(parameters[:n_models], departures, 1)
+        mixed = (
+            label.constant
+            + parameters[n_models:]
+            + np.tensordot(parameters[:n_models], departures, 1)
+        )
         slopes = _slopes(label, mixed, targets)
         gradient = np.concatenate([np.tensordot(departures, slopes, 2), slopes.sum(axis=0)])
         pull = _PRIOR_ROWS * (parameters - neutral)

@@ -73,7 +73,9 @@ def validated(settings: type[T], values: Mapping[str, Any], prefix: str = "") ->
             for problem in problems
             if problem["loc"][0] == key
         )
-        raise InputError(f"{prefix}{key} is {values.get(key)!r:.80}, but must be {needs}.") from None
+        raise InputError(
+            f"{prefix}{key} is {values.get(key)!r:.80}, but must be {needs}."
+        ) from None
 
 
 def check_choice(path: Path, value: Any, kind: str | None = None) -> Any:

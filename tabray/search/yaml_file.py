@@ -28,7 +28,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError(f'{path} must hold lines of "key: value".')
     if (version := document.pop("format", str(FORMAT))) != str(FORMAT):
-        raise InputError(f"{path} has format {version}, and this tabray reads {FORMAT}. Upgrade it.")
+        raise InputError(
+            f"{path} has format {version}, and this tabray reads {FORMAT}. Upgrade it."
+        )
     return document
 
 
@@ -56,7 +58,9 @@ class _Loader(yaml.BaseLoader):
         seen = set()
         for key, value in node.value:
             if key.value in seen:
-                raise yaml.MarkedYAMLError(None, None, f'"{key.value}" is given twice', key.start_mark)
+                raise yaml.MarkedYAMLError(
+                    None, None, f'"{key.value}" is given twice', key.start_mark
+                )
             seen.add(key.value)
             if isinstance(value, yaml.ScalarNode) and not value.style and value.value in _NULLS:
                 mapping[key.value] = None

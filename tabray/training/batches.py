@@ -35,7 +35,11 @@ class Batch:
     def of(cls, inputs: Inputs, device: torch.device, draws: np.ndarray | None = None) -> "Batch":
         def move(array: np.ndarray) -> Tensor:
             tensor = torch.from_numpy(array)
-            return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+            return (
+                tensor.pin_memory().to(device, non_blocking=True)
+                if device.type == "cuda"
+                else tensor
+            )
 
         return cls(
             [move(ids) for ids in inputs.ids],

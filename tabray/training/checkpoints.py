@@ -6,10 +6,10 @@ kept.
 
 import json
 import shutil
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from tabray.training.history import Evaluation, best_of
 from tabray.training.learner import Learner
 from tabray.training.workers import Workers
 
@@ -17,19 +17,6 @@ NETWORK_FILE = "network.safetensors"
 _STATE_FILE = "optimiser.safetensors"
 _MANIFEST = "manifest.json"
 _FORMAT = 1
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    step: int
-    done: float  # the share of the planned steps
-    loss: float
-    n_rows: int
-    seconds: float  # spent training so far
-
-
-def best_of(history: Sequence[Evaluation]) -> Evaluation:
-    return min(history, key=lambda evaluation: evaluation.loss)
 
 
 @dataclass(frozen=True)
@@ -54,7 +41,9 @@ class Checkpoints:
         if workers.rank == 0:
             save_file(learner.state(), folder / _STATE_FILE)
             weights = learner.averaged_network().state_dict()
-            save_file({name: value.clone() for name, value in weights.items()}, folder / NETWORK_FILE)
+            save_file(
+                {name: value.clone() for name, value in weights.items()}, folder / NETWORK_FILE
+            )
         workers.wait_for_all()
         if workers.rank == 0:
             manifest = {"format": _FORMAT, "history": [asdict(entry) for entry in history]}

@@ -3,8 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal
 
 import torch
 
@@ -13,38 +11,14 @@ from tabray.embeddings.sharded import ShardedStore
 from tabray.embeddings.store import Store, TableShape
 from tabray.errors import InputError
 from tabray.features.encoder import Encoder
-from tabray.features.profile import Profile
-from tabray.features.rows import Handle, Rows
-from tabray.features.tally import Tally
 from tabray.network.network import Network
 from tabray.training.batches import row_bytes, scoring_batches, training_batches
-from tabray.training.checkpoints import Checkpoints, Evaluation, best_of
+from tabray.training.checkpoints import Checkpoints
+from tabray.training.history import Evaluation, is_finished
+from tabray.training.job import TrainingJob
 from tabray.training.learner import Learner
 from tabray.training.order import Order
-from tabray.training.recipe import Recipe
 from tabray.training.workers import Workers
-
-Placement = Literal["local", "sharded"]
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    """Holds no test rows, so nothing that trains or searches can see them."""
-
-    profile: Profile
-    tallies: tuple[Handle[Tally], ...]
-    train: Rows
-    valid: Rows
-
-
-@dataclass(frozen=True)
-class TrainingJob:
-    data: TrainingData
-    recipe: Recipe
-    seed: int = 0
-    placement: Placement = "local"
-    checkpoints: Checkpoints | None = None
-    deadline: float = math.inf  # as `time.time`; the first evaluation after it is the last
 
 
 def table_shapes(tables: dict[int, list[int]]) -> list[TableShape]:
@@ -64,7 +38,8 @@ def train(
     store = _open_store(job, table_shapes(shape.tables), workers)
     learner = Learner(network, store, data.profile.labels, settings, order.steps_per_epoch, workers)
 
-    history = job.checkpoints.resume(learner, workers) if job.checkpoints else []
+    checkpoints = Checkpoints(job.checkpoints) if job.checkpoints else None
+    history = checkpoints.resume(learner, workers) if checkpoints else []
     step = history[-1].step if history else 0
     started = time.monotonic() - (history[-1].seconds if history else 0)
     batches = training_batches(data.train, order, encoder, tallies, workers, step)
@@ -81,19 +56,13 @@ def train(
         history.append(
             Evaluation(step, step / learner.n_steps, loss, n_rows, time.monotonic() - started)
         )
-        if job.checkpoints:
-            job.checkpoints.save(learner, history, workers)
+        if checkpoints:
+            checkpoints.save(learner, history, workers)
         report(history)
         out_of_time = torch.tensor(float(time.time() > job.deadline), device=workers.device)
         if workers.sum(out_of_time):  # clocks differ, and all must stop together
             break
     return history
-
-
-def is_finished(history: Sequence[Evaluation], patience: int) -> bool:
-    if not history:
-        return False
-    return history[-1].done == 1 or len(history) - history.index(best_of(history)) > patience
 
 
 def _open_store(job: TrainingJob, shapes: list[TableShape], workers: Workers) -> Store:

@@ -67,7 +67,10 @@ class Recipe:
             columns("numeric", self.encodings.numbers),
             changed(self.encodings.combinations, ("combinations",)),
         )
-        network, training = changed(self.network, ("network",)), changed(self.training, ("training",))
+        network, training = (
+            changed(self.network, ("network",)),
+            changed(self.training, ("training",)),
+        )
         return Recipe(encodings, network, training)
 
     def as_choices(self) -> dict[Path, Any]:

@@ -9,7 +9,7 @@ from tabray.features.block import Block
 from tabray.features.combinations import choose_combinations
 from tabray.features.encoder import place_new_rows, place_training_rows
 from tabray.table.split import Part
-from tabray.training.loop import TrainingData
+from tabray.training.job import TrainingData
 from tabray.workflows.engine import Engine
 from tabray.workflows.survey import Survey
 from tabray.workflows.tallies import gather_tallies

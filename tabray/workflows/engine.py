@@ -1,16 +1,17 @@
 """Where the work runs. Workflows are written once, for this process or for Ray."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 import pyarrow as pa
 
+from tabray.cluster.machine import available_cpus
 from tabray.features.block import Block
 from tabray.features.rows import Handle, Held, Rows
 from tabray.report.progress import training_reporter
-from tabray.training.loop import TrainingJob, train
+from tabray.training.job import TrainingJob
+from tabray.training.loop import train
 from tabray.training.workers import Workers
 
 T = TypeVar("T")
@@ -81,7 +82,3 @@ class LocalEngine:
 
     def cpu_seconds(self) -> float:
         return time.process_time()
-
-
-def available_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -64,10 +64,14 @@ def ingest(job: Job, sources: Sources, engine: Engine) -> Ingested:
     sample = sample.cast(sources.data.schema)  # gives back the fields' metadata
 
     with naming(sources.data.name):
-        time = time_column(sample[job.table.time], job.table.time, job.csv) if job.table.time else None
+        time = (
+            time_column(sample[job.table.time], job.table.time, job.csv) if job.table.time else None
+        )
         times = time.read(sample[time.name]) if time else None
         to_hold_out = {Part.VALID, Part.TEST} - set(sources.held_out)
-        splitter = _Splitter(Split.from_sample(keys, times, job.run.seed, n_rows, to_hold_out), time)
+        splitter = _Splitter(
+            Split.from_sample(keys, times, job.run.seed, n_rows, to_hold_out), time
+        )
         in_training = splitter.training_rows(sample, keys)
         if not in_training.any():
             lacking = f'distinct times in "{time.name}"' if time else "rows"
@@ -120,7 +124,11 @@ def _sample(seed: int, share: float, batch: pa.Table, keys: np.ndarray, _: Part 
 
 
 def _with_classes(
-    target: Target, origins: Sequence[_Origin], splitter: _Splitter, engine: Engine, sources: Sources
+    target: Target,
+    origins: Sequence[_Origin],
+    splitter: _Splitter,
+    engine: Engine,
+    sources: Sources,
 ) -> Target:
     """Classes come from all training rows, since a sample can miss a rare one."""
     if target.task == "regression":

@@ -11,7 +11,7 @@ from tabray.search.choices import SECTIONS, check_choice, flatten, parse_path, v
 from tabray.search.yaml_file import read_yaml, write_yaml
 from tabray.table.csv import CsvOptions
 from tabray.table.options import TableOptions
-from tabray.training.loop import Placement
+from tabray.training.job import Placement
 from tabray.training.order import N_LANES
 from tabray.training.recipe import Choices, Recipe
 
@@ -111,7 +111,9 @@ def write_job(path: Path, job: Job, recipe: Recipe) -> None:
         if value not in (None, ()) and key not in _KINDS:
             document[key] = list(value) if isinstance(value, tuple) else value
     document |= {"seed": job.run.seed, "max_ids": job.run.max_ids}
-    kinds = {("columns", name, "kind"): kind for kind in _KINDS for name in getattr(job.table, kind)}
+    kinds = {
+        ("columns", name, "kind"): kind for kind in _KINDS for name in getattr(job.table, kind)
+    }
     for (*sections, key), value in (kinds | recipe.as_choices()).items():
         section = document
         for name in sections:

@@ -56,7 +56,9 @@ def survey(job: Job, sources: Sources, engine: Engine) -> Survey:
     kept = Fields(tuple(fields.ids[i] for i in ids), tuple(fields.numbers[i] for i in numbers))
     used = {column.name for column in kept.columns}
     dropped = table.schema.dropped | {
-        field.column.name: flaw for field, flaw in flaws.items() if flaw and field.column.name not in used
+        field.column.name: flaw
+        for field, flaw in flaws.items()
+        if flaw and field.column.name not in used
     }
     if not used:
         reasons = "; ".join(f'"{name}": {reason}' for name, reason in list(dropped.items())[:5])
@@ -64,7 +66,9 @@ def survey(job: Job, sources: Sources, engine: Engine) -> Survey:
 
     def narrow(blocks: pa.Table) -> pa.Table:
         block = Block.from_arrow(blocks)
-        return replace(block, hashes=block.hashes[:, ids], numbers=block.numbers[:, numbers]).to_arrow()
+        return replace(
+            block, hashes=block.hashes[:, ids], numbers=block.numbers[:, numbers]
+        ).to_arrow()
 
     sample = table.sample
     profile = Profile(
@@ -72,7 +76,9 @@ def survey(job: Job, sources: Sources, engine: Engine) -> Survey:
         time=job.table.time,
         fields=kept,
         labels=labels,
-        distributions=tuple(Distribution.of(sample.numbers[:, i], census.missing[i]) for i in numbers),
+        distributions=tuple(
+            Distribution.of(sample.numbers[:, i], census.missing[i]) for i in numbers
+        ),
         keys=tuple(
             replace(gathered[old][0], key=(replace(keys[old][0], position=new),))
             for new, old in enumerate(ids)

@@ -1,0 +1,3 @@
+from tabray.cli import main
+
+main()

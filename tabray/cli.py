@@ -1,0 +1,176 @@
+"""The command line: arguments in, text out. Workflows are imported late, so `--help` is quick."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tabray.errors import InputError
+from tabray.report.progress import printable, stderr_progress
+
+if TYPE_CHECKING:
+    from tabray.workflows.job import Job
+
+app = typer.Typer(
+    help="Does an embedding network beat CatBoost on your table, and with which settings?",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+_DATA_HELP = "A Parquet or CSV file, a folder, a glob or a URI."
+# Flags that several commands share, by panel: name -> (type, placeholder, help).
+_FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
+    "Table": {
+        "target": (list[str], "COL", "The column to predict. Repeats."),
+        "valid": (str, "DATA", "Validation rows. By default 10% of DATA."),
+        "test": (str, "DATA", "Test rows. By default 20% of DATA."),
+        "time": (str, "COL", "Predict the future from the past: split and order by this column."),
+        "task": (str, "TASK", "binary, multiclass or regression. Inferred by default."),
+        "categorical": (list[str], "COL", "Read this column as ids. Repeats."),
+        "numeric": (list[str], "COL", "Read this column as numbers. Repeats."),
+        "ignore": (list[str], "COL", "Leave this column out. Repeats."),
+    },
+    "Run": {
+        "config": (str, "FILE", "A job file, such as a run's best.yaml. Flags win over it."),
+        "set": (list[str], "KEY=VALUE", "Any setting, such as columns.user.dim=32. Repeats."),
+        "seed": (int, "N", "Seeds the split and the models. 0 by default."),
+        "engine": (str, "ENGINE", "auto, ray or local."),
+    },
+    "Training": {
+        "out": (str, "RUN", "A new folder for the run."),
+        "workers": (
+            int,
+            "N",
+            "Processes that train the network, each with a GPU if there are any.",
+        ),
+        "placement": (str, "WHERE", "Where embeddings live: local or sharded."),
+        "baseline": (bool, "", "Train CatBoost too. On by default."),
+    },
+    "Search": {
+        "space": (str, "FILE", "A search-space file, or the name of a ready one."),
+        "trials": (int, "N", "How many trials. 20 by default, or as many as fit --budget."),
+        "budget": (float, "SECONDS", "Wall time for the whole command."),
+    },
+    "CSV": {
+        "delimiter": (str, "C", "The separator. Found by default."),
+        "skip_rows": (int, "N", "Lines to skip above the header."),
+        "header": (bool, "", "Whether there is a header row."),
+        "names": (str, "A,B", "Column names, for a file without a header."),
+        "decimal": (str, "C", "The decimal mark."),
+        "date_format": (str, "F", "Such as %d/%m/%Y."),
+        "encoding": (str, "E", "Such as latin-1. UTF-8 by default."),
+    },
+}
+_Data = Annotated[str | None, typer.Argument(help=_DATA_HELP, show_default=False)]
+
+
+def _command(*panels: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Register a command whose `**flags` are those of `panels`."""
+
+    def register(function: Callable[..., None]) -> Callable[..., None]:
+        *parameters, _ = inspect.signature(function).parameters.values()
+        for panel in panels:
+            for name, (kind, placeholder, text) in _FLAGS[panel].items():
+                option = typer.Option(help=text, metavar=placeholder or None, rich_help_panel=panel)
+                annotation: Any = Annotated[kind | None, option]
+                keyword = inspect.Parameter.KEYWORD_ONLY
+                parameters.append(
+                    inspect.Parameter(name, keyword, default=None, annotation=annotation)
+                )
+        function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        function.__annotations__ = {
+            parameter.name: parameter.annotation for parameter in parameters
+        }
+        return app.command()(function)
+
+    return register
+
+
+@_command("Table", "Run", "CSV")
+def profile(data: _Data = None, **flags: Any) -> None:
+    """Show each column's kind, and the signs that favour a network. Trains nothing."""
+    from tabray.report.findings import describe_signs, describe_table
+    from tabray.workflows.profile import profile
+
+    with stderr_progress() as say:
+        findings = profile(_job(data, flags), say)
+    print(printable(f"{describe_table(findings)}\n\n{describe_signs(findings)}"))
+
+
+@_command("Table", "Training", "Run", "CSV")
+def fit(data: _Data = None, **flags: Any) -> None:
+    """Train one network and CatBoost, compare them, and save the better."""
+    _compare("fit", data, flags)
+
+
+@_command("Table", "Training", "Search", "Run", "CSV")
+def search(data: _Data = None, **flags: Any) -> None:
+    """Search each column's encoding for the best network, and compare it with CatBoost."""
+    _compare("search", data, flags)
+
+
+@_command("CSV")
+def predict(
+    run: Annotated[str, typer.Argument(help="The folder of a finished run.")],
+    data: Annotated[str, typer.Argument(help=_DATA_HELP)],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new .csv or .parquet file.")],
+    model: Annotated[str, typer.Option(help="best, network, catboost or blend.")] = "best",
+    keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Copy this column.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
+    **flags: Any,
+) -> None:
+    """Write one prediction for each row of DATA, in order."""
+    from tabray.search.choices import validated
+    from tabray.table.csv import CsvOptions
+    from tabray.workflows.predict import predict
+
+    with stderr_progress() as say:
+        predict(
+            run, data, out, model, keep or (), validated(CsvOptions, _given(flags)), overwrite, say
+        )
+
+
+def _compare(command: str, data: str | None, flags: dict[str, Any]) -> None:
+    with stderr_progress() as say:
+        from tabray.report.summary import describe_result
+        from tabray.workflows.fit import fit
+        from tabray.workflows.run_folder import RESULT_FILE
+        from tabray.workflows.search import search
+
+        job = _job(data, flags)
+        result = fit(job, say) if command == "fit" else search(job, say)
+    print(printable(describe_result(result, Path(job.paths.out or "") / RESULT_FILE)))
+
+
+def _job(data: str | None, flags: dict[str, Any]) -> "Job":
+    from tabray.workflows.job import make_job
+
+    given = _given({"data": data, **flags})
+    config, sets = given.pop("config", None), given.pop("set", ())
+    return make_job(given, config, sets)
+
+
+def _given(flags: dict[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in flags.items() if value is not None}
+    if "names" in given:
+        given["names"] = [name.strip() for name in given["names"].split(",")]
+    return given
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        print(printable(str(error)), file=sys.stderr)
+        sys.exit(2)
+    except SystemExit as stop:
+        if stop.code != _INTERRUPTED:
+            raise
+        sys.exit("Interrupted.")
+
+
+_INTERRUPTED = 130  # what Typer turns Ctrl-C into

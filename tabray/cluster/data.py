@@ -1,0 +1,93 @@
+"""Reading and transforming rows with Ray Data."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import pyarrow as pa
+import ray
+from ray.data import DataContext, Dataset, Datasource, ReadTask
+from ray.data.block import BlockMetadata
+
+from tabray.cluster.mailbox import Mailbox
+from tabray.features.rows import Rows
+
+# Small, because a training window takes a slice from each of many blocks.
+_BLOCK_BYTES = 8 << 20
+
+T = TypeVar("T")
+Reader = Callable[[], Iterator[pa.Table]]
+
+
+@dataclass(frozen=True)
+class Stored(Generic[T]):
+    """A handle on a value in Ray's object store. Its arrays are mapped, not copied."""
+
+    reference: ray.ObjectRef
+
+    def get(self) -> T:
+        return ray.get(self.reference)
+
+
+def read(readers: Sequence[Reader], mailbox: Mailbox) -> Rows:
+    def metered(reader: Reader) -> Iterator[pa.Table]:
+        with mailbox.metered():
+            yield from reader()
+
+    source = _Readers([partial(metered, reader) for reader in readers])
+    with _context():
+        return _materialise(ray.data.read_datasource(source, override_num_blocks=len(readers)))
+
+
+def transform(rows: Rows, function: Callable[[pa.Table], pa.Table], mailbox: Mailbox) -> Rows:
+    def metered(table: pa.Table) -> pa.Table:
+        with mailbox.metered():
+            return function(table)
+
+    with _context():
+        dataset = ray.data.from_arrow_refs(references(rows))
+        return _materialise(dataset.map_batches(metered, batch_size=None, batch_format="pyarrow"))
+
+
+def references(rows: Rows) -> list[ray.ObjectRef]:
+    return [table.reference for table in rows.tables if isinstance(table, Stored)]
+
+
+class _Readers(Datasource):
+    def __init__(self, readers: Sequence[Reader]) -> None:
+        super().__init__()
+        self._readers = readers
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, *args: Any, **kwargs: Any) -> list[ReadTask]:
+        unknown = BlockMetadata(num_rows=None, size_bytes=None, exec_stats=None)
+        return [ReadTask(reader, unknown) for reader in self._readers]
+
+
+@contextmanager
+def _context() -> Iterator[None]:
+    context = DataContext.get_current().copy()
+    context.execution_options.preserve_order = True
+    context.target_max_block_size = _BLOCK_BYTES
+    context.enable_progress_bars = False
+    with DataContext.current(context):
+        yield
+
+
+def _materialise(dataset: Dataset) -> Rows:
+    """Blocks stay in the object store, which spills to disk. The driver keeps their references."""
+    blocks = [
+        (reference, metadata)
+        for bundle in dataset.materialize().iter_internal_ref_bundles()
+        for reference, metadata in zip(bundle.block_refs, bundle.metadata, strict=True)
+        if metadata.num_rows
+    ]
+    return Rows(
+        tuple(Stored(reference) for reference, _ in blocks),
+        tuple(metadata.num_rows or 0 for _, metadata in blocks),
+        sum(metadata.size_bytes or 0 for _, metadata in blocks),
+    )

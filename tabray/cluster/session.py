@@ -1,0 +1,69 @@
+"""Joins the cluster that the command runs in, or starts a Ray of its own and stops it again."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tabray.cluster.machine import available_cpus, total_memory
+
+# Ray reads these when it is imported or started. A user's own values win.
+_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` rebuilds the environment for each worker
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+}
+_EMBEDDED_SETTINGS = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on loopback only
+    "RAY_worker_niceness": "0",
+}
+_OBJECT_STORE_SHARE = 0.2
+
+
+def is_in_cluster() -> bool:
+    """`ray job submit` sets the address; a caller from Python may have connected already."""
+    ray = sys.modules.get("ray")
+    return bool(os.environ.get("RAY_ADDRESS")) or (ray is not None and ray.is_initialized())
+
+
+@contextmanager
+def ray_session(log: Path) -> Iterator[None]:
+    """Whatever Ray prints goes to `log`."""
+    embedded = not is_in_cluster()
+    with ExitStack() as stack:
+        for name, value in (_SETTINGS | (_EMBEDDED_SETTINGS if embedded else {})).items():
+            if name not in os.environ:
+                os.environ[name] = value
+                stack.callback(os.environ.pop, name)
+        stack.enter_context(_output_to(log))
+        import ray
+
+        if not ray.is_initialized():
+            stack.callback(ray.shutdown)
+            if embedded:
+                cpus, store = available_cpus(), int(total_memory() * _OBJECT_STORE_SHARE)
+                ray.init("local", num_cpus=cpus, object_store_memory=store, include_dashboard=False)
+            else:
+                ray.init()
+        yield
+
+
+@contextmanager
+def _output_to(log: Path) -> Iterator[None]:
+    """By file descriptor, since much of the noise comes from C++ and from child processes."""
+    streams = {1: sys.stdout, 2: sys.stderr}
+    saved = {number: os.dup(number) for number in streams}
+    with log.open("ab") as file:
+        for number, stream in streams.items():
+            stream.flush()
+            os.dup2(file.fileno(), number)
+    try:
+        yield
+    finally:
+        for number, stream in streams.items():
+            stream.flush()
+            os.dup2(saved[number], number)
+            os.close(saved[number])

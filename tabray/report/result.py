@@ -1,0 +1,67 @@
+"""The contents of `result.json`."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tabray.features.keys import key_name
+from tabray.features.profile import Profile
+from tabray.report.findings import Findings
+from tabray.scoring.verdict import Difference, Verdict
+from tabray.table.options import Task
+from tabray.training.recipe import Recipe
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class TargetResult:
+    task: Task
+    metric: str
+    test: dict[str, float]  # each model's loss
+    valid: dict[str, float]  # cross-fitted where the validation rows fitted a mixture
+    metrics: dict[str, dict[str, float]]  # by model, on the test rows
+    difference: Difference | None  # None without a baseline, as is the verdict
+    verdict: Verdict | None
+    shipped: str
+    notes: tuple[str, ...] = ()
+
+
+def result_document(
+    findings: Findings,
+    profile: Profile,
+    recipe: Recipe,
+    targets: dict[str, TargetResult],
+    n_trials: int,
+    cpu_seconds: dict[str, float],
+) -> dict[str, Any]:
+    tables = recipe.encodings.tables(profile)
+    combinations = profile.combinations[: recipe.encodings.combinations.count]
+    return {
+        "format": FORMAT,
+        "rows": dict(zip(("train", "valid", "test"), findings.n_rows, strict=True)),
+        "columns": _columns(profile, recipe),
+        "dropped": findings.dropped,
+        "combinations": [key_name(combination.key) for combination in combinations],
+        "targets": {name: asdict(result) for name, result in targets.items()},
+        "trials": n_trials,
+        "embedding_bytes": sum(4 * width * sum(sizes) for width, sizes in tables.items()),
+        "cpu_seconds": {side: round(seconds, 2) for side, seconds in cpu_seconds.items()},
+    }
+
+
+def _columns(profile: Profile, recipe: Recipe) -> dict[str, dict[str, Any]]:
+    """The table's own columns, then the fields that its timestamps gave."""
+    columns: dict[str, dict[str, Any]] = {c.name: {"kind": c.kind} for c in profile.fields.columns}
+    for name, key in profile.ids.items():
+        settings = recipe.encodings.ids[name]
+        columns[name] = {
+            "kind": "categorical",
+            "cardinality": key.n_values,
+            "dim": settings.width(key.n_values),
+            "encoder": settings.encoder,
+            "statistic": settings.statistic,
+            "permutations": settings.permutations,
+        }
+    for name, number in recipe.encodings.numbers.items():
+        columns[name] = {"kind": "numeric", "encoder": number.encoder}
+    return columns

@@ -1,0 +1,52 @@
+"""Choosing and starting an engine. Ray is imported only once it is chosen."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from tabray.cluster.machine import total_memory
+from tabray.cluster.resources import Resources
+from tabray.cluster.session import is_in_cluster, ray_session
+from tabray.workflows.engine import Engine, LocalEngine
+from tabray.workflows.job import Job
+from tabray.workflows.run_folder import RunFolder
+from tabray.workflows.sources import Sources
+
+if TYPE_CHECKING:
+    from tabray.cluster.engine import RayEngine
+
+# In one process, the parsed rows, their encoding and CatBoost's copy are all in memory at once.
+_MEMORY_PER_TABLE_BYTE = 12
+
+
+def check_workers(job: Job) -> None:
+    """Before anything is started. A cluster is asked once it is joined."""
+    if not is_in_cluster():
+        Resources.of_this_machine().check_workers(job.run.workers)
+
+
+@contextmanager
+def open_engine(
+    job: Job, sources: Sources, folder: RunFolder, say: Callable[[str], None]
+) -> Iterator[Engine]:
+    fits = sources.n_bytes * _MEMORY_PER_TABLE_BYTE < total_memory()
+    is_small_job = job.run.workers == 1 and not is_in_cluster() and fits
+    if job.run.engine == "local" or (job.run.engine == "auto" and is_small_job):
+        yield LocalEngine(say)
+    else:
+        with open_ray_engine(job, folder, say) as engine:
+            yield engine
+
+
+@contextmanager
+def open_ray_engine(
+    job: Job, folder: RunFolder, say: Callable[[str], None]
+) -> Iterator["RayEngine"]:
+    say(f"{'Joining' if is_in_cluster() else 'Starting'} Ray; its output goes to {folder.log}")
+    with ray_session(folder.log):
+        from tabray.cluster.engine import RayEngine
+        from tabray.cluster.mailbox import open_mailbox
+
+        Resources.of_cluster().check_workers(job.run.workers)
+        with open_mailbox(say) as mailbox:
+            yield RayEngine(mailbox, folder.work / "train")

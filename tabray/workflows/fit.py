@@ -1,0 +1,20 @@
+"""`tabray fit`: one network against CatBoost."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tabray.workflows.contest import Contest
+from tabray.workflows.engines import check_workers, open_engine
+from tabray.workflows.job import Job
+from tabray.workflows.run_folder import claim
+from tabray.workflows.sources import open_sources
+
+
+def fit(job: Job, say: Callable[[str], None]) -> dict[str, Any]:
+    sources = open_sources(job)
+    check_workers(job)
+    with claim(job.paths.out) as folder, open_engine(job, sources, folder, say) as engine:
+        contest = Contest(job, sources, folder, engine)
+        contest.train_network(contest.defaults.with_choices(job.choices))
+        contest.train_catboost()
+        return contest.finish()
