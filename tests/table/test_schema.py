@@ -52,9 +52,3 @@ def test_unreadable_cells_name_column_and_value(kind):
         column.read(pa.array(["?", "oops"]))
     with pytest.raises(InputError, match=r'"x".*list'):
         column.read(pa.array([[1]]))
-
-
-def test_flags_at_prediction_override_what_training_saw():
-    schema = Schema((Column("x", "numeric", "", decimal="."),), (), {})
-    (column,) = schema.with_csv(CsvOptions(decimal=",")).columns
-    assert column.read(pa.array(["1,234"])) == [1.234]

@@ -1,0 +1,31 @@
+import signal
+import subprocess
+import sys
+
+import psutil
+
+from tests import tables
+
+
+def test_ctrl_c_stops_the_embedded_ray(tmp_path):
+    data = tables.write_shards(tables.only(tables.shop(), "bought"), tmp_path / "data")
+    arguments = ["search", data, "--target", "bought", "--out", tmp_path / "run"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "tabray", *arguments],
+        stderr=subprocess.PIPE,
+        text=True,
+        # A test runner in the background would pass on its own deafness to Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as command:
+        try:
+            next(line for line in command.stderr if "Counting ids" in line)
+            started = psutil.Process(command.pid).children(recursive=True)
+            assert "raylet" in [process.name() for process in started]
+            command.send_signal(signal.SIGINT)
+            rest = command.communicate(timeout=120)[1]
+        finally:
+            command.kill()
+    assert (command.returncode, rest.splitlines()[-1]) == (1, "Interrupted.")
+    assert "Traceback" not in rest
+    _, left = psutil.wait_procs(started, timeout=30)
+    assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []

@@ -1,0 +1,71 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tabray
+from tabray.workflows.job import make_job
+from tabray.workflows.search import search
+from tests import tables
+
+
+def test_ray_data_encodes_as_one_process_does(engine, shop_data, tmp_path):
+    shards = tables.write_shards(tables.shop(), tmp_path / "data", 7)
+    data = tables.prepare(shards, "bought", "stars", "spent", engine=engine)
+    assert data.profile.keys == shop_data.profile.keys
+    assert data.profile.distributions == shop_data.profile.distributions
+    for ours, theirs in ((data.train, shop_data.train), (data.valid, shop_data.valid)):
+        np.testing.assert_equal(vars(ours.block()), vars(theirs.block()))
+    for ours, theirs in zip(data.tallies, shop_data.tallies, strict=True):
+        np.testing.assert_allclose(ours.get().cells.sums, theirs.get().cells.sums, atol=1e-4)
+
+
+def test_a_bad_cell_met_on_a_worker_is_a_plain_input_error(engine, tmp_path):
+    frame = tables.only(tables.shop(300), "bought")
+    frame.to_csv(tmp_path / "train.csv", index=False)
+    frame.assign(price="cheap").to_csv(tmp_path / "test.csv", index=False)
+    with pytest.raises(tabray.InputError, match=r'^\S+test\.csv: Column "price".*"cheap"'):
+        tables.prepare(
+            str(tmp_path / "train.csv"), "bought", test=str(tmp_path / "test.csv"), engine=engine
+        )
+
+
+def test_ray_train_on_two_workers_gives_one_workers_model(cluster, tmp_path):
+    frame, sets = tables.only(tables.shop(), "stars"), [*tables.QUICK, "training.precision=float32"]
+    tables.fit_frame(frame, tmp_path / "one", "stars", sets=sets)
+    tables.fit_frame(frame, tmp_path / "two", "stars", sets=sets, engine="ray", workers=2)
+    assert list((tmp_path / "two").rglob("embeddings-0-00001-of-00002.safetensors"))
+    one, two = (tabray.load(tmp_path / name / "run").predict(frame) for name in ("one", "two"))
+    pd.testing.assert_frame_equal(one.iloc[:, 1:], two.iloc[:, 1:], atol=1e-3)
+
+
+def test_search_starts_from_the_defaults_and_varies_each_column(cluster, tmp_path):
+    import optuna
+    from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+    (tmp_path / "space.yaml").write_text(
+        "rules: [{match: '????', encoder: [embedding, hash], dim: [2, 4, 8, 16],\n"
+        "         statistic: [ordered], permutations: [1, 2, 4]}]"
+    )
+    flags = {
+        "data": tables.write_shards(tables.only(tables.shop(), "bought"), tmp_path / "data", 2),
+        "target": ["bought"],
+        "out": str(tmp_path / "run"),
+        "space": str(tmp_path / "space.yaml"),
+        "trials": 8,
+    }
+    lines = []
+    result = search(make_job(flags, sets=[*tables.QUICK, "catboost.max_trees=20"]), lines.append)
+    journal = JournalFileBackend(str(tmp_path / "run" / "trials" / "optuna.journal"))
+    study = optuna.load_study(study_name="network", storage=JournalStorage(journal))
+    trials = pd.DataFrame(trial.params for trial in study.trials)
+    assert result["trials"] == len(trials) == 8
+    assert any("the defaults: validation loss" in line for line in lines)
+    for setting in ("dim", "encoder", "permutations"):
+        assert (trials[f"user.{setting}"][1:] != trials[f"item.{setting}"][1:]).any()
+    for name, value in study.best_params.items():
+        column, setting = name.split(".")
+        assert result["columns"][column][setting] == value
+    assert json.loads((tmp_path / "run" / "result.json").read_text())["trials"] == 8
+    assert list((tmp_path / "run" / "trials").rglob("events.out.tfevents.*"))

@@ -1,0 +1,65 @@
+import pytest
+
+from tabray.errors import InputError
+from tabray.search.space import read_space
+from tabray.workflows.job import make_job
+
+
+def job_from(text, tmp_path, flags=None, sets=()):
+    (tmp_path / "job.yaml").write_text(text, encoding="utf-8")
+    return make_job(flags or {}, str(tmp_path / "job.yaml"), sets)
+
+
+def test_flags_win_over_the_file_and_set_over_both(tmp_path):
+    text = "data: a.csv\ntarget: no\nseed: 1\nworkers: 2\nnetwork: {width: 8, depth: 1}\n"
+    job = job_from(text, tmp_path, {"seed": 2, "data": "b.csv"}, ["seed=3", "network.width=16"])
+    assert (job.paths.data, job.table.target, job.run.seed, job.run.workers) == (
+        "b.csv",
+        ("no",),
+        3,
+        2,
+    )
+    assert job.choices == {("network", "width"): 16, ("network", "depth"): 1}
+
+
+@pytest.mark.parametrize("name", ["a.b", "a b", "a/b", "город", "a=b", "network"])
+def test_any_column_name_can_be_set(name):
+    job = make_job({"data": "a.csv", "target": ["y"]}, sets=[f"columns.{name}.dim=4"])
+    assert job.choices == {("columns", name, "dim"): 4}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("tagret: y", 'Did you mean "target"'),
+        ("training: {epoch: 3}", 'Did you mean "epochs"'),
+        ("seed: 1\nseed: 2", "given twice"),
+        ("seed: [1", "not valid YAML"),
+        ("format: 2", "has format 2"),
+        ("- data", "key: value"),
+        ("a: &a [1]\nb: *a", "alias"),
+        ("seed: " + "[" * 100_000, "nested more than"),
+        ("#" * 3_000_000, "larger than"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_mistake_in_a_job_file_names_the_file(tmp_path, text, message):
+    with pytest.raises(InputError, match=rf"(?s)job\.yaml.*{message}"):
+        job_from(text, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("network: {widht: [1]}", 'Did you mean "width"'),
+        ("network: {width: []}", "empty list"),
+        ("network: {width: {low: 9, high: 1}}", "low and then high"),
+        ("network: {dropout: {low: 0, high: 0.5, log: true}}", "above zero"),
+        ("rules: [{kind: categorical, encoder: [ple]}]", "categorical.encoder is 'ple'"),
+        ("format: 1", "nothing to search"),
+    ],
+)
+def test_a_mistake_in_a_space_names_the_file(tmp_path, text, message):
+    (tmp_path / "space.yaml").write_text(text)
+    with pytest.raises(InputError, match=rf"space\.yaml.*{message}"):
+        read_space(str(tmp_path / "space.yaml"))

@@ -1,0 +1,63 @@
+"""Generated tables, and the steps that most tests start with."""
+
+import numpy as np
+import pandas as pd
+
+from tabray.workflows.encode import encode
+from tabray.workflows.engine import LocalEngine
+from tabray.workflows.fit import fit
+from tabray.workflows.job import make_job
+from tabray.workflows.sources import open_sources
+from tabray.workflows.survey import survey
+
+QUICK = ["training.epochs=2", "training.evaluations=2", "combinations.count=2"]
+
+
+def quiet(line):
+    pass
+
+
+def shop(n=3001, seed=0):
+    """Ids, numbers with gaps and a time; one target of each task, all of them learnable."""
+    rng = np.random.default_rng(seed)
+    user, item = rng.integers(60, size=n), rng.zipf(1.5, size=n) % 200
+    price = rng.lognormal(size=n)
+    liking = np.sin(user) + np.cos(3 * item) - np.log(price) / 2
+    return pd.DataFrame(
+        {
+            "user": [f"u{value}" for value in user],
+            "item": [f"i{value}" for value in item],
+            "price": np.where(rng.random(n) < 0.05, np.nan, price),
+            "when": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(2000, size=n), "h"),
+            "bought": np.where(liking + rng.logistic(size=n) / 2 > 0, "yes", "no"),
+            "stars": 10 * (1 + np.digitize(liking + rng.normal(size=n) / 2, [-1, 0.5])),
+            "spent": 1e9 + 1e6 * (liking + rng.normal(size=n) / 2),
+        }
+    )
+
+
+def only(frame, *targets):
+    """`shop` without the other targets."""
+    return frame.drop(
+        columns=[name for name in ("bought", "stars", "spent") if name not in targets]
+    )
+
+
+def write_shards(frame, folder, n_shards=1):
+    folder.mkdir(parents=True)
+    for index, rows in enumerate(np.array_split(np.arange(len(frame)), n_shards)):
+        frame.iloc[rows].to_parquet(folder / f"part-{index:03}.parquet", index=False)
+    return str(folder)
+
+
+def prepare(data, *targets, engine=None, **flags):
+    """The encoded training and validation rows."""
+    job, engine = make_job({"data": data, "target": targets, **flags}), engine or LocalEngine(quiet)
+    return encode(survey(job, open_sources(job), engine), 4, job.run.max_ids, engine)
+
+
+def fit_frame(frame, folder, *targets, sets=(), **flags):
+    """Fit into `folder / "run"`, in this process and without CatBoost unless the flags differ."""
+    flags = {"engine": "local", "baseline": False, "out": str(folder / "run"), **flags}
+    data = write_shards(frame, folder / "data", 3)
+    return fit(make_job({"data": data, "target": targets, **flags}, sets=sets), quiet)

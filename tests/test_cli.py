@@ -1,0 +1,84 @@
+import subprocess
+import sys
+
+import pytest
+
+from tabray.cli import main
+from tabray.workflows import engines
+from tests import tables
+
+
+@pytest.fixture
+def tabray(tmp_path, monkeypatch, capfd):
+    """Runs a command in a folder with shop.csv, and gives its status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(engines, "ray_session", lambda: pytest.fail("Ray was started"))
+    tables.only(tables.shop(400), "bought").to_csv("shop.csv", index=False)
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["tabray", *command.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capfd.readouterr()
+
+    return run
+
+
+def test_help_imports_neither_torch_nor_ray():
+    code = "import sys; sys.modules |= dict(ray=None, torch=None); import tabray.__main__"
+    shown = subprocess.check_output([sys.executable, "-c", code, "search", "--help"], text=True)
+    assert "--budget" in shown
+
+
+def test_profile_gives_kinds_reasons_and_signs(tabray):
+    status, out, _ = tabray("profile shop.csv --target bought")
+    lines = [line.split() for line in out.splitlines()]
+    assert status == 0
+    assert ["user", "categorical", "60", "text"] in lines
+    assert ["when", "time", "dates"] in lines
+    assert ["several", "targets", "no"] in lines
+
+
+def test_fit_prints_the_verdict_and_predict_replaces_nothing_unasked(tabray, tmp_path):
+    status, out, err = tabray("fit shop.csv --target bought --out run --set catboost.max_trees=20")
+    assert status == 0
+    assert "95% interval" in out
+    assert "validation loss" in err
+    assert tabray("fit shop.csv --target bought --out run")[0] == 2
+    before = (tmp_path / "shop.csv").read_bytes()
+    assert tabray("predict run shop.csv --out shop.csv")[0] == 2
+    assert (tmp_path / "shop.csv").read_bytes() == before
+    assert tabray("predict run shop.csv --out new/scores.parquet")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("shops.csv --target bought", 'Did you mean "shop.csv"'),
+        ("shop.csv --target bougth", 'Did you mean "bought"'),
+        ("shop.csv", "--target"),
+        ("shop.csv --target bought --ignore usr", 'Did you mean "user"'),
+        ("shop.csv --target bought --valid absent.csv", "absent.csv does not exist"),
+        ("shop.csv --target bought --set columns.usr.dim=4", 'Did you mean "user"'),
+        ("shop.csv --target bought --set columns.user.dim=wide", "columns.user.dim is 'wide'"),
+        ("shop.csv --target bought --set network.widht=4", 'Did you mean "width"'),
+        ("shop.csv --target bought --set training.epochs=-1", "training.epochs must be between"),
+        ("shop.csv --target bought --config absent.yaml", "absent.yaml"),
+        ("shop.csv --target bought --space defualt", 'Did you mean "default"'),
+        ("shop.csv --target bought --task ranking", "ranking"),
+        ("shop.csv --target bought --workers 100000", "workers must be between"),
+        ("shop.csv --target bought --out .", "holds other files"),
+    ],
+)
+def test_a_mistake_gets_status_2_before_ray_starts(tabray, tmp_path, arguments, message):
+    status, out, err = tabray(f"search --out run {arguments}")
+    assert (status, out) == (2, "")
+    assert message in err
+    assert [path.name for path in tmp_path.iterdir()] == ["shop.csv"]
+
+
+def test_more_workers_than_the_machine_has(tabray, monkeypatch):
+    monkeypatch.setattr(engines.Resources, "of_this_machine", lambda: engines.Resources((2,), (0,)))
+    status, _, err = tabray("fit shop.csv --target bought --out run --workers 3")
+    assert status == 2
+    assert "there are 2" in err

@@ -1,0 +1,72 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tabray.errors import InputError
+from tabray.training.checkpoints import Checkpoints
+from tabray.training.history import Evaluation, is_finished
+from tabray.training.loop import train
+from tabray.training.workers import Workers
+from tests.training.layouts import assert_same_weights, last_weights, train_on_processes
+
+ALONE = Workers(torch.device("cpu"))
+
+
+def run(job, folder, **changes):
+    job = replace(job, checkpoints=folder, **changes)
+    train(job, ALONE, lambda history: None)
+    return job
+
+
+@pytest.fixture(scope="module")
+def alone(shop_job, tmp_path_factory):
+    return run(shop_job, tmp_path_factory.mktemp("alone"))
+
+
+def test_two_sharded_workers_reach_one_workers_weights(alone, tmp_path):
+    sharded = replace(alone, placement="sharded", checkpoints=tmp_path / "checkpoints")
+    train_on_processes(sharded, 2, tmp_path)
+    assert_same_weights(sharded, alone)
+    ours, theirs = (Checkpoints(job.checkpoints).history() for job in (sharded, alone))
+    assert [entry.n_rows for entry in ours] == [len(alone.data.valid)] * 4
+    assert [entry.loss for entry in ours] == pytest.approx([entry.loss for entry in theirs], 1e-4)
+
+
+def test_a_run_resumes_under_another_layout(alone, tmp_path):
+    stopped = run(alone, tmp_path / "checkpoints", deadline=0)
+    assert len(Checkpoints(stopped.checkpoints).history()) == 1
+    train_on_processes(replace(stopped, placement="sharded"), 3, tmp_path)
+    assert len(Checkpoints(stopped.checkpoints).history()) == 2
+    assert_same_weights(run(alone, stopped.checkpoints), alone)
+
+
+def test_a_half_written_checkpoint_does_not_count(alone, tmp_path):
+    run(alone, tmp_path, deadline=0)
+    (tmp_path / "step-000000000099").mkdir()
+    (tmp_path / "step-000000000099" / "network.safetensors").write_bytes(b"cut short")
+    assert_same_weights(run(alone, tmp_path), alone)
+    assert len(list(tmp_path.iterdir())) <= 2  # the latest and the best
+
+
+def test_the_seed_alone_decides_the_weights(alone, tmp_path):
+    torch.manual_seed(99)
+    again, other = run(alone, tmp_path / "again"), run(alone, tmp_path / "other", seed=4)
+    torch.testing.assert_close(last_weights(again), last_weights(alone), rtol=0, atol=0)
+    with pytest.raises(AssertionError):
+        assert_same_weights(other, alone)
+
+
+def test_divergence_is_reported(shop_job, tmp_path):
+    wild = {("training", "learning_rate"): 10, ("training", "weight_decay"): 10}
+    recipe = shop_job.recipe.with_choices({**wild, ("training", "evaluations"): 1})
+    with pytest.raises(InputError, match="diverged"):
+        run(shop_job, tmp_path, recipe=recipe)
+
+
+@pytest.mark.parametrize(
+    ("losses", "finished"), [([3, 2, 1], False), ([1, 2], False), ([1, 2, 3], True)]
+)
+def test_patience_counts_evaluations_since_the_best(losses, finished):
+    history = [Evaluation(step, 0.5, loss, 1, 0.0) for step, loss in enumerate(losses)]
+    assert is_finished(history, patience=2) == finished
