@@ -47,7 +47,8 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
             "N",
             "Processes that train the network, each with a GPU if there are any.",
         ),
-        "placement": (str, "WHERE", "Where embeddings live: local or sharded."),
+        "placement": (str, "WHERE", "Where embeddings live: local, sharded or servers."),
+        "servers": (int, "N", "How many parameter servers. By default, as many as needed."),
         "baseline": (bool, "", "Train CatBoost too. On by default."),
     },
     "Search": {
@@ -121,17 +122,18 @@ def predict(
     model: Annotated[str, typer.Option(help="best, network, catboost or blend.")] = "best",
     keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Copy this column.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
+    engine: Annotated[str, typer.Option(help="auto (Ray in a cluster), ray or local.")] = "auto",
     **flags: Any,
 ) -> None:
     """Write one prediction for each row of DATA, in order."""
     from tabray.search.choices import validated
     from tabray.table.csv import CsvOptions
-    from tabray.workflows.predict import predict
+    from tabray.workflows.predict import Prediction, predict
 
+    csv = validated(CsvOptions, _given(flags))
+    wanted = {"run": run, "model": model, "keep": keep or (), "engine": engine, "csv": csv}
     with stderr_progress() as say:
-        predict(
-            run, data, out, model, keep or (), validated(CsvOptions, _given(flags)), overwrite, say
-        )
+        predict(validated(Prediction, wanted), data, out, overwrite, say)
 
 
 def _compare(command: str, data: str | None, flags: dict[str, Any]) -> None:

@@ -31,6 +31,8 @@ def shop_job(shop_data):
         ("training", "evaluations"): 4,
         ("training", "batch_size"): (len(shop_data.train) - 1) // 10,
         ("training", "precision"): "float32",
+        ("network", "activation"): "silu",  # a ReLU at zero would turn rounding into a jump
+        ("network", "dropout"): 0.1,
         ("columns", "user", "dim"): 5,
         ("columns", "item", "statistic"): "noisy_loo",
     }

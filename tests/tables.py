@@ -56,8 +56,8 @@ def prepare(data, *targets, engine=None, **flags):
     return encode(survey(job, open_sources(job), engine), 4, job.run.max_ids, engine)
 
 
-def fit_frame(frame, folder, *targets, sets=(), **flags):
+def fit_frame(frame, folder, *targets, sets=(), config=None, **flags):
     """Fit into `folder / "run"`, in this process and without CatBoost unless the flags differ."""
     flags = {"engine": "local", "baseline": False, "out": str(folder / "run"), **flags}
     data = write_shards(frame, folder / "data", 3)
-    return fit(make_job({"data": data, "target": targets, **flags}, sets=sets), quiet)
+    return fit(make_job({"data": data, "target": targets, **flags}, config, sets), quiet)

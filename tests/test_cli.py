@@ -78,7 +78,8 @@ def test_a_mistake_gets_status_2_before_ray_starts(tabray, tmp_path, arguments, 
 
 
 def test_more_workers_than_the_machine_has(tabray, monkeypatch):
-    monkeypatch.setattr(engines.Resources, "of_this_machine", lambda: engines.Resources((2,), (0,)))
+    machine = engines.Resources(cpus=(2,), gpus=(0,), memory=(2**30,))
+    monkeypatch.setattr(engines.Resources, "of_this_machine", lambda: machine)
     status, _, err = tabray("fit shop.csv --target bought --out run --workers 3")
     assert status == 2
     assert "there are 2" in err

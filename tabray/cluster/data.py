@@ -36,9 +36,15 @@ def read(readers: Sequence[Reader], mailbox: Mailbox) -> Rows:
         with mailbox.metered():
             yield from reader()
 
-    source = _Readers([partial(metered, reader) for reader in readers])
     with _context():
-        return _materialise(ray.data.read_datasource(source, override_num_blocks=len(readers)))
+        return _materialise(_dataset([partial(metered, reader) for reader in readers]))
+
+
+def stream(readers: Sequence[Reader]) -> Iterator[pa.Table]:
+    """What the readers yield, in order. They run no further ahead than the memory allows."""
+    with _context():
+        for bundle in _dataset(readers).iter_internal_ref_bundles():
+            yield from ray.get(list(bundle.block_refs))
 
 
 def transform(rows: Rows, function: Callable[[pa.Table], pa.Table], mailbox: Mailbox) -> Rows:
@@ -51,7 +57,7 @@ def transform(rows: Rows, function: Callable[[pa.Table], pa.Table], mailbox: Mai
         return _materialise(dataset.map_batches(metered, batch_size=None, batch_format="pyarrow"))
 
 
-def references(rows: Rows) -> list[ray.ObjectRef]:
+def references(rows: Rows) -> list[Any]:
     return [table.reference for table in rows.tables if isinstance(table, Stored)]
 
 
@@ -66,6 +72,10 @@ class _Readers(Datasource):
     def get_read_tasks(self, *args: Any, **kwargs: Any) -> list[ReadTask]:
         unknown = BlockMetadata(num_rows=None, size_bytes=None, exec_stats=None)
         return [ReadTask(reader, unknown) for reader in self._readers]
+
+
+def _dataset(readers: Sequence[Reader]) -> Dataset:
+    return ray.data.read_datasource(_Readers(readers), override_num_blocks=len(readers))
 
 
 @contextmanager

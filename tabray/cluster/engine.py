@@ -1,7 +1,6 @@
 """The engine that runs a workflow on Ray."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,12 +9,13 @@ import ray
 
 from tabray.cluster import data
 from tabray.cluster.data import Reader, Stored
+from tabray.cluster.errors import plain_input_errors
 from tabray.cluster.mailbox import Mailbox
-from tabray.cluster.resources import Resources
-from tabray.errors import InputError
+from tabray.cluster.resources import Resources, gpu_memory
 from tabray.features.block import Block
 from tabray.features.rows import Rows
 from tabray.training.job import TrainingJob
+from tabray.training.plan import Memory
 
 T = TypeVar("T")
 
@@ -61,12 +61,17 @@ class RayEngine:
     def run(self, tasks: Sequence[Callable[[], T]], cpus: int = 1) -> Sequence[Stored[T]]:
         return self._finished([_call.options(num_cpus=cpus).remote(self.mailbox, t) for t in tasks])
 
-    def train(self, job: TrainingJob, n_workers: int) -> None:
+    def train(self, job: TrainingJob) -> None:
         from tabray.cluster.train import train_on_workers  # Ray Train takes a while to import
 
-        share = self.resources.for_each(n_workers)
+        share = self.resources.for_each(job.plan.n_workers)
         with plain_input_errors():
-            train_on_workers(job, n_workers, share, self.mailbox, self._storage)
+            train_on_workers(job, share, self.mailbox, self._storage)
+
+    def memory(self, n_workers: int) -> Memory:
+        on_gpu = _call.options(num_gpus=1).remote
+        gpu = ray.get(on_gpu(self.mailbox, gpu_memory)) if sum(self.resources.gpus) else None
+        return self.resources.memory_for(n_workers, gpu)
 
     def cpu_seconds(self) -> float:
         return self.mailbox.cpu_seconds()
@@ -82,20 +87,3 @@ class RayEngine:
 def _call(mailbox: Mailbox, function: Callable[..., Any], *arguments: Any) -> Any:
     with mailbox.metered():
         return function(*arguments)
-
-
-@contextmanager
-def plain_input_errors() -> Iterator[None]:
-    """Ray wraps a worker's error in its traceback, several times over. Users get the message."""
-    try:
-        yield
-    except Exception as error:
-        pending: list[BaseException | None] = [error]
-        while pending:
-            cause = pending.pop()
-            if type(cause) is InputError:
-                raise InputError(*cause.args) from None
-            if cause is not None:
-                pending += [cause.__cause__, getattr(cause, "cause", None)]
-                pending += getattr(cause, "worker_failures", {}).values()
-        raise

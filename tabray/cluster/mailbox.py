@@ -35,6 +35,9 @@ class Mailbox:
     def say(self, line: str) -> None:
         self.post.add.remote([line], 0.0)
 
+    def charge(self, cpu_seconds: float) -> None:
+        self.post.add.remote([], cpu_seconds)
+
     def cpu_seconds(self) -> float:
         return ray.get(self.post.add.remote([], 0.0))
 
@@ -44,7 +47,7 @@ class Mailbox:
         try:
             yield
         finally:
-            self.post.add.remote([], time.process_time() - started)
+            self.charge(time.process_time() - started)
 
 
 @contextmanager

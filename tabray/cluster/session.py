@@ -30,15 +30,13 @@ def is_in_cluster() -> bool:
 
 
 @contextmanager
-def ray_session(log: Path) -> Iterator[None]:
-    """Whatever Ray prints goes to `log`."""
+def ray_session() -> Iterator[None]:
     embedded = not is_in_cluster()
     with ExitStack() as stack:
         for name, value in (_SETTINGS | (_EMBEDDED_SETTINGS if embedded else {})).items():
             if name not in os.environ:
                 os.environ[name] = value
                 stack.callback(os.environ.pop, name)
-        stack.enter_context(_output_to(log))
         import ray
 
         if not ray.is_initialized():
@@ -52,8 +50,8 @@ def ray_session(log: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _output_to(log: Path) -> Iterator[None]:
-    """By file descriptor, since much of the noise comes from C++ and from child processes."""
+def output_to(log: Path) -> Iterator[None]:
+    """By file descriptor, since much of Ray's noise comes from C++ and from child processes."""
     streams = {1: sys.stdout, 2: sys.stderr}
     saved = {number: os.dup(number) for number in streams}
     with log.open("ab") as file:

@@ -14,14 +14,14 @@ _MAX_RESTARTS = 3
 
 
 def train_on_workers(
-    job: TrainingJob, n_workers: int, share: dict[str, float], mailbox: Mailbox, storage: Path
+    job: TrainingJob, share: dict[str, float], mailbox: Mailbox, storage: Path
 ) -> None:
-    """When a worker is lost, Ray Train starts all again, and the loop resumes by itself."""
+    """When a worker or a server is lost, Ray Train starts all again, and the loop resumes."""
     TorchTrainer(
         _work,
         train_loop_config={"job": job, "mailbox": mailbox, "threads": int(share["CPU"])},
         scaling_config=ScalingConfig(
-            num_workers=n_workers, use_gpu="GPU" in share, resources_per_worker=share
+            num_workers=job.plan.n_workers, use_gpu="GPU" in share, resources_per_worker=share
         ),
         run_config=RunConfig(
             storage_path=str(storage), failure_config=FailureConfig(max_failures=_MAX_RESTARTS)
@@ -32,12 +32,16 @@ def train_on_workers(
 def _work(config: dict[str, Any]) -> None:
     import torch
 
+    from tabray.cluster.servers import open_servers
+    from tabray.training.checkpoints import Checkpoints
     from tabray.training.loop import train
     from tabray.training.workers import Workers
 
-    mailbox: Mailbox = config["mailbox"]
+    job, mailbox = config["job"], config["mailbox"]
     torch.set_num_threads(config["threads"])
     workers = Workers.of_process_group(get_device())
     report = training_reporter(mailbox.say) if workers.rank == 0 else lambda history: None
-    with mailbox.metered():
-        train(config["job"], workers, report)
+    if workers.rank == 0 and (history := Checkpoints(job.checkpoints).history()):
+        mailbox.say(f"  A worker or server was lost. Resuming from {history[-1].done:.0%}")
+    with mailbox.metered(), open_servers(job, workers, mailbox) as servers:
+        train(job, workers, report, servers)

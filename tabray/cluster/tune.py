@@ -115,7 +115,8 @@ def _trial(
 
     torch.set_num_threads(threads)
     with mailbox.metered():
-        train(TrainingJob(data, recipe, seed), Workers.alone(), report)
+        if not train(TrainingJob(data, recipe, seed), Workers.alone(), report):
+            raise FloatingPointError("The trial diverged.")
 
 
 class _Searcher(OptunaSearch):

@@ -7,35 +7,27 @@ import torch
 from torch import Tensor
 
 from tabray.embeddings.shard import Shard
-from tabray.embeddings.store import TableShape, Update
+from tabray.embeddings.store import Ids, TableShape, Update
+from tabray.embeddings.transfer import to_device
 
 
 class LocalStore:
-    """A `Store` of one shard. On a GPU, `pull` and `push` never wait for the device."""
+    """A `Store` of one shard, whose requests are just the ids. It never waits for a GPU."""
 
-    def __init__(
-        self,
-        shapes: Sequence[TableShape],
-        seed: int,
-        device: torch.device,
-        init_scale: float = 0.05,
-    ) -> None:
+    def __init__(self, shapes: Sequence[TableShape], seed: int, device: torch.device) -> None:
         self._device = device
-        self._shard = Shard(shapes, seed, device, init_scale)
+        self._shard = Shard(shapes, seed, device)
 
-    def pull(self, ids: Sequence[Tensor]) -> list[Tensor]:
-        rows = self._shard.gather([table.flatten().to(self._device) for table in ids])
-        return [
-            values.view(*table.shape, values.shape[1]).to(table.device)
-            for table, values in zip(ids, rows, strict=True)
-        ]
+    def plan(self, batches: Sequence[Ids]) -> list[Ids]:
+        return [[to_device(table, self._device) for table in ids] for ids in batches]
 
-    def push(self, ids: Sequence[Tensor], gradients: Sequence[Tensor], update: Update) -> None:
-        self._shard.update(
-            [table.flatten().to(self._device) for table in ids],
-            [table.detach().flatten(0, -2).to(self._device, torch.float32) for table in gradients],
-            update,
-        )
+    def pull(self, request: Ids) -> list[Tensor]:
+        rows = self._shard.gather([table.flatten() for table in request])
+        return [v.view(*ids.shape, v.shape[1]) for ids, v in zip(request, rows, strict=True)]
+
+    def push(self, request: Ids, gradients: Sequence[Tensor], update: Update) -> None:
+        flat = [table.detach().flatten(0, -2).float() for table in gradients]
+        self._shard.update([table.flatten() for table in request], flat, update)
 
     def save(self, folder: Path) -> None:
         self._shard.save(folder)

@@ -1,47 +1,48 @@
 """Which shard to ask for which rows, whatever carries the messages."""
 
-from collections.abc import Sequence
-
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from tabray.embeddings.sorting import sort_ids
 from tabray.embeddings.store import TableShape
+from tabray.embeddings.transfer import to_device
 
 
 class Route:
-    """One table's ids for one batch, de-duplicated and split by the shard that owns them.
+    """One table's ids for one batch, de-duplicated and ordered by the shard that owns them.
 
     `places[s]` is what shard s is asked for. Rows come back, and gradients go out, in that order.
+    It is worked out on the host, so a GPU never has to be asked how many rows there are.
     """
 
-    def __init__(self, ids: Tensor, shape: TableShape, n_shards: int) -> None:
+    def __init__(self, ids: Tensor, shape: TableShape, n_shards: int, device: torch.device) -> None:
         self._shape = (*ids.shape, shape.d)
-        ids, order = sort_ids(ids.flatten(), shape.n_rows)
-        rows, group, sizes = torch.unique_consecutive(ids, return_inverse=True, return_counts=True)
-        self._order, self._starts = order, sizes.cumsum(0) - sizes
-
+        stride = -(-shape.n_rows // n_shards)
+        rows = ids.numpy().ravel()
         places = rows // n_shards
-        owners, self._by_owner = sort_ids(rows - places * n_shards, n_shards)
-        self._counts = torch.bincount(owners, minlength=n_shards).tolist()
-        self.places = places[self._by_owner].split(self._counts)
-        self._answers = _inverse(self._by_owner)[group[_inverse(order)]]
+        by_owner = torch.from_numpy((rows - places * n_shards) * stride + places)
+        keys, order = (part.numpy() for part in sort_ids(by_owner, stride * n_shards))
+        is_first = np.ones(len(keys), bool)
+        np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
+        starts = np.flatnonzero(is_first)
+        cuts = np.searchsorted(keys[starts], np.arange(1, n_shards) * stride)
+        self.places = np.split(places[order[starts]], cuts)
+        self.counts = [len(asked) for asked in self.places]
 
-    def assemble(self, rows: Sequence[Tensor]) -> Tensor:
-        """Each shard's answer [len(places[s]), d] -> [n, slots, d]."""
-        return torch.cat(list(rows)).index_select(0, self._answers).view(self._shape)
+        answers = np.empty_like(order)
+        answers[order] = np.cumsum(is_first) - 1
+        indices = to_device(np.concatenate([answers, order, starts]), device)
+        self._answers, self._order, self._starts = indices.split([len(keys)] * 2 + [len(starts)])
 
-    def split(self, gradients: Tensor) -> Sequence[Tensor]:
-        """[n, slots, d] -> each shard's [len(places[s]), d], summed over the copies of an id."""
+    def assemble(self, rows: Tensor) -> Tensor:
+        """The shards' answers, one after another, as [n, slots, d]."""
+        return rows.index_select(0, self._answers).view(self._shape)
+
+    def sum(self, gradients: Tensor) -> Tensor:
+        """[n, slots, d] to one row for each place, summed over the copies of an id."""
         if gradients.shape != self._shape:
             raise ValueError(f"Gradients have shape {gradients.shape} instead of {self._shape}.")
-        sums = gradients.detach().flatten(0, -2).float().contiguous()
-        if len(sums):
-            sums = embedding_bag(self._order, sums, self._starts, mode="sum")
-        return sums.index_select(0, self._by_owner).split(self._counts)
-
-
-def _inverse(permutation: Tensor) -> Tensor:
-    positions = torch.arange(len(permutation), device=permutation.device)
-    return torch.empty_like(permutation).scatter_(0, permutation, positions)
+        flat = gradients.detach().flatten(0, -2).float().contiguous()
+        return embedding_bag(self._order, flat, self._starts, mode="sum") if len(flat) else flat

@@ -17,6 +17,7 @@ from tabray.table.hashing import draw, mix
 if TYPE_CHECKING:
     from tabray.embeddings.compiled import CompiledTable
 
+FIRST_DEVIATION = 0.05
 _CHUNK = 1 << 17  # floats made, saved or loaded at a time: few enough to stay in cache
 _MIN_SCALE = 1e-15  # Weights grow as 1 / scale, and float32 ends at 3e38.
 
@@ -37,7 +38,6 @@ class Shard:
         shapes: Sequence[TableShape],
         seed: int,
         device: torch.device,
-        init_scale: float,
         index: int = 0,
         n_shards: int = 1,
     ) -> None:
@@ -47,7 +47,7 @@ class Shard:
         for number, table in enumerate(self._tables):
             for places in _chunks(table.weights):
                 keys = draw(self._global_rows(places), seed, f"embedding table {number}")
-                _assign(table.weights[places], _first_values(keys, shapes[number].d, init_scale))
+                _assign(table.weights[places], _first_values(keys, shapes[number].d))
 
     def gather(self, places: Sequence[Tensor]) -> list[Tensor]:
         """[n] -> [n, d]."""
@@ -133,7 +133,7 @@ def _assign(chunk: Tensor, values: np.ndarray) -> None:
         chunk.copy_(torch.from_numpy(values))
 
 
-def _first_values(keys: np.ndarray, d: int, scale: float) -> np.ndarray:
-    """[n] -> [n, d], uniform with standard deviation `scale`. One hash gives four values."""
+def _first_values(keys: np.ndarray, d: int) -> np.ndarray:
+    """[n] -> [n, d], uniform. One hash gives four values."""
     hashes = mix(keys[:, None] + np.arange(math.ceil(d / 4), dtype=np.uint64))
-    return hashes.view(np.int16)[:, :d] * np.float32(scale * math.sqrt(3) / 2**15)
+    return hashes.view(np.int16)[:, :d] * np.float32(FIRST_DEVIATION * math.sqrt(3) / 2**15)

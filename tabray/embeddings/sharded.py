@@ -1,6 +1,5 @@
 """The placement with rows split over the workers, and exchanged by all-to-all."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,101 +10,98 @@ from torch import Tensor
 
 from tabray.embeddings.routing import Route
 from tabray.embeddings.shard import Shard
-from tabray.embeddings.store import TableShape, Update
+from tabray.embeddings.store import Ids, TableShape, Update
+from tabray.embeddings.transfer import to_device
+
+Counts = Sequence[Sequence[int]]  # by table, then by rank
 
 
 @dataclass(frozen=True)
-class _Plan:
-    """Who wants which rows for one batch. The outer lists are by table, the inner ones by rank."""
+class Request:
+    """Who wants which rows for one batch. Each list is by table."""
 
-    ids: list[Tensor]
     routes: list[Route]
-    n_asked: list[list[int]]  # rows that this rank wants from each owner
-    n_served: list[list[int]]  # rows that each rank wants from this one
+    n_served: Counts  # rows that each rank wants from this one
     served: list[Tensor]  # their places, rank after rank
+
+    @property
+    def n_asked(self) -> Counts:
+        return [route.counts for route in self.routes]
 
 
 class ShardedStore:
     """A `Store` on the default process group, with row r on rank `r % world`.
 
-    Every method is collective. A step takes four exchanges, however many tables there are:
-    counts, ids and rows in `pull`, and gradients in `push`. A `push` of other tensors than those
-    just pulled repeats the first two, so all ranks must agree on whether they do that.
+    Every method is collective. Ids are exchanged between the hosts, for many steps at once. So a
+    step takes two exchanges however many tables there are, and never waits for a GPU.
     """
 
-    def __init__(
-        self,
-        shapes: Sequence[TableShape],
-        seed: int,
-        device: torch.device,
-        init_scale: float = 0.05,
-    ) -> None:
+    def __init__(self, shapes: Sequence[TableShape], seed: int, device: torch.device) -> None:
         self._shapes, self._device = list(shapes), device
         self._world = dist.get_world_size()
-        self._shard = Shard(shapes, seed, device, init_scale, dist.get_rank(), self._world)
-        self._pulled: _Plan | None = None
+        self._hosts = None if device.type == "cpu" else dist.new_group(backend="gloo")
+        self._shard = Shard(shapes, seed, device, dist.get_rank(), self._world)
 
-    def pull(self, ids: Sequence[Tensor]) -> list[Tensor]:
-        if not self._shapes:
-            return []
-        plan = self._pulled = self._plan(ids)
-        served = self._shard.gather(plan.served)
-        answers = [rows.split(counts) for rows, counts in zip(served, plan.n_served, strict=True)]
-        return [
-            route.assemble(rows).to(table.device)
-            for route, rows, table in zip(
-                plan.routes, _exchange(answers, plan.n_asked), ids, strict=True
-            )
-        ]
-
-    def push(self, ids: Sequence[Tensor], gradients: Sequence[Tensor], update: Update) -> None:
-        if not self._shapes:
-            return
-        plan, self._pulled = self._pulled, None
-        if plan is None or not all(map(operator.is_, ids, plan.ids)):
-            plan = self._plan(ids)
-        sums = [
-            route.split(table.to(self._device))
-            for route, table in zip(plan.routes, gradients, strict=True)
-        ]
-        received = [torch.cat(parts) for parts in _exchange(sums, plan.n_served)]
-        self._shard.update(plan.served, received, update)
-
-    def save(self, folder: Path) -> None:
-        """Returns once every rank's files are written."""
-        self._shard.save(folder)
-        dist.barrier()
-
-    def load(self, folder: Path) -> None:
-        """Returns once no rank needs the files any more."""
-        self._shard.load(folder)
-        dist.barrier()
-
-    def _plan(self, ids: Sequence[Tensor]) -> _Plan:
+    def plan(self, batches: Sequence[Ids]) -> list[Request]:
         routes = [
-            Route(table.to(self._device), shape, self._world)
+            Route(table, shape, self._world, self._device)
+            for ids in batches
             for table, shape in zip(ids, self._shapes, strict=True)
         ]
-        n_asked = [[len(places) for places in route.places] for route in routes]
-        outgoing = torch.tensor(n_asked, device=self._device).T.contiguous()
+        if not routes:
+            return [Request([], [], []) for _ in batches]
+        n_asked = [route.counts for route in routes]
+        outgoing = torch.tensor(n_asked).T.contiguous()
         incoming = torch.empty_like(outgoing)
-        dist.all_to_all_single(incoming, outgoing)
+        dist.all_to_all_single(incoming, outgoing, group=self._hosts)
         n_served = incoming.T.tolist()
-        served = _exchange([route.places for route in routes], n_served)
-        return _Plan(list(ids), routes, n_asked, n_served, [torch.cat(parts) for parts in served])
+        asked = [torch.cat(list(map(torch.from_numpy, route.places))) for route in routes]
+        served = [
+            to_device(places, self._device)
+            for places in _exchange(asked, n_asked, n_served, self._hosts)
+        ]
+        n_tables = len(self._shapes)
+        steps = (slice(first, first + n_tables) for first in range(0, len(routes), n_tables))
+        return [Request(routes[step], n_served[step], served[step]) for step in steps]
+
+    def pull(self, request: Request) -> list[Tensor]:
+        answers = _exchange(self._shard.gather(request.served), request.n_served, request.n_asked)
+        return list(map(Route.assemble, request.routes, answers))
+
+    def push(self, request: Request, gradients: Sequence[Tensor], update: Update) -> None:
+        sums = list(map(Route.sum, request.routes, gradients))
+        received = _exchange(sums, request.n_asked, request.n_served)
+        self._shard.update(request.served, received, update)
+
+    def save(self, folder: Path) -> None:
+        self._shard.save(folder)
+        dist.barrier(self._hosts)
+
+    def load(self, folder: Path) -> None:
+        self._shard.load(folder)
+        dist.barrier(self._hosts)
 
 
-def _exchange(parts: Sequence[Sequence[Tensor]], counts: list[list[int]]) -> list[list[Tensor]]:
-    """Send `parts[table][rank]` to that rank, and get `counts[table][rank]` rows back from it."""
-    tables, ranks = range(len(parts)), range(len(parts[0]))
-    row_shapes = [table[0].shape[1:] for table in parts]
-    sizes = [[counts[t][rank] * row_shapes[t].numel() for t in tables] for rank in ranks]
-    n_incoming = [sum(message) for message in sizes]
-    n_outgoing = [sum(table[rank].numel() for table in parts) for rank in ranks]
-
-    outgoing = torch.cat([table[rank].flatten() for rank in ranks for table in parts])
-    incoming = outgoing.new_empty(sum(n_incoming))
-    dist.all_to_all_single(incoming, outgoing, n_incoming, n_outgoing)
-
-    pieces = [message.split(sizes[rank]) for rank, message in enumerate(incoming.split(n_incoming))]
-    return [[pieces[rank][t].view(-1, *row_shapes[t]) for rank in ranks] for t in tables]
+def _exchange(
+    tables: Sequence[Tensor], n_sent: Counts, n_received: Counts, group: object = None
+) -> list[Tensor]:
+    """Deal each table's rows out to the ranks, and return what they dealt to this one."""
+    if not tables:
+        return []
+    if len(tables) == 1:  # which needs no packing
+        incoming = tables[0].new_empty(sum(n_received[0]), *tables[0].shape[1:])
+        dist.all_to_all_single(incoming, tables[0], n_received[0], n_sent[0], group)
+        return [incoming]
+    widths = [table.shape[1:].numel() for table in tables]
+    sent, received = (
+        [[n * d for n, d in zip(rank, widths, strict=True)] for rank in zip(*counts, strict=True)]
+        for counts in (n_sent, n_received)
+    )
+    by_table = [table.split(list(counts)) for table, counts in zip(tables, n_sent, strict=True)]
+    outgoing = torch.cat([part.flatten() for rank in zip(*by_table, strict=True) for part in rank])
+    (incoming,) = _exchange([outgoing], [list(map(sum, sent))], [list(map(sum, received))], group)
+    parts = incoming.split([size for rank in received for size in rank])
+    return [
+        torch.cat(parts[index :: len(tables)]).view(-1, *table.shape[1:])
+        for index, table in enumerate(tables)
+    ]

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from torch import Tensor
+
+Ids = Sequence[Tensor]  # for each table, int64 [n, slots]
+Request = TypeVar("Request")
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,11 @@ class TableShape:
 
     n_rows: int
     d: int
+
+    @property
+    def n_bytes(self) -> int:
+        """In training, with the optimiser's two floats a row."""
+        return 4 * self.n_rows * (self.d + 2)
 
 
 @dataclass(frozen=True)
@@ -36,17 +44,23 @@ class Update:
                 raise ValueError(f"{name} must be at least 0 and below 1, not {value}.")
 
 
-class Store(Protocol):
+class Store(Protocol[Request]):
     """Embedding tables with their optimiser. Each list has one entry per table."""
 
-    def pull(self, ids: Sequence[Tensor]) -> list[Tensor]:
-        """int64 [n, slots] -> fresh float32 [n, slots, d] on the ids' device. Never writes."""
+    def plan(self, batches: Sequence[Ids]) -> list[Request]:
+        """Work out from the host's ids what each of the coming batches needs, and from whom."""
 
-    def push(self, ids: Sequence[Tensor], gradients: Sequence[Tensor], update: Update) -> None:
+    def pull(self, request: Request) -> list[Tensor]:
+        """Fresh float32 [n, slots, d] on the worker's device. Never writes."""
+
+    def push(self, request: Request, gradients: Sequence[Tensor], update: Update) -> None:
         """Sum the [n, slots, d] gradients by id, over all workers, and update each row once."""
 
     def save(self, folder: Path) -> None:
-        """Write `embeddings-*.safetensors` and `moments-*.safetensors` into an existing folder."""
+        """Write `embeddings-*.safetensors` and `moments-*.safetensors` into an existing folder.
+
+        Each shard writes its own files, and the call returns once all have.
+        """
 
     def load(self, folder: Path) -> None:
         """Read what any placement saved. With no moments files, the optimiser starts afresh."""

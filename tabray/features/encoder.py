@@ -49,6 +49,7 @@ class InputShape:
     tables: dict[int, list[int]]  # see `Encodings.tables`
     widened: list[tuple[str, int]]  # each widened number's layer and bin count
     d_dense: int
+    d_combinations: int  # the last of the dense inputs
 
 
 class Encoder:
@@ -81,7 +82,13 @@ class Encoder:
         widened = [(e.layer, len(e.borders) - 1) for e in self._numbers.values() if e.layer]
         n_numbers, n_ids = len(self._profile.fields.numbers), len(self._ids)
         no_rows = Block.empty(numbers=n_numbers, hashes=n_ids, places=len(self._totals))
-        return InputShape(self._tables, widened, self.transform(no_rows).dense.shape[1])
+        d_combinations = sum(
+            len(encoder.for_new_rows(self._totals[position], no_rows.places[:, position]))
+            for position, encoder in self._statistics.items()
+            if position >= n_ids
+        )
+        d_dense = self.transform(no_rows).dense.shape[1]
+        return InputShape(self._tables, widened, d_dense, d_combinations)
 
     def transform(self, block: Block) -> Inputs:
         """For rows that are not trained on, placed by `place_new_rows`."""
@@ -124,9 +131,10 @@ class Encoder:
         return transform
 
     def _assemble(
-        self, block: Block, values: list[np.ndarray], dense: list[np.ndarray], seed: int | None
+        self, block: Block, values: list[np.ndarray], statistics: list[np.ndarray], seed: int | None
     ) -> Inputs:
         lookups: dict[int, list[np.ndarray]] = {width: [] for width in self._tables}
+        dense = []
         for position, encoder in enumerate(self._ids):
             if encoder.settings.encoder == "onehot":
                 dense.append(encoder.indicators(values[position]))
@@ -150,7 +158,7 @@ class Encoder:
                 for width, sizes in self._tables.items()
             ],
             widened=pack(widened, n_rows, "f4"),
-            dense=pack(dense, n_rows, "f4"),
+            dense=pack(dense + statistics, n_rows, "f4"),
             targets=pack([label.standardise(values) for label, values in labelled], n_rows, "f4"),
         )
 

@@ -13,6 +13,7 @@ from tabray.features.profile import KeyProfile
 from tabray.features.statistics import StatisticSettings
 from tabray.features.tally import UNSEEN_ROW, Totals, frequencies
 
+IdEncoding = Literal["embedding", "hash", "qr", "onehot", "none"]
 MAX_RULE_DIM = 128
 MAX_INDICATORS = 255
 _SIZE_RULES: dict[str, Callable[[int], int]] = {
@@ -24,9 +25,11 @@ _SIZE_RULES: dict[str, Callable[[int], int]] = {
 
 @dataclass(frozen=True)
 class IdSettings(StatisticSettings):
-    encoder: Literal["embedding", "hash", "qr", "onehot", "none"] = "embedding"
+    encoder: IdEncoding = "embedding"
     dim: int | Literal["log2", "fourth_root", "half"] = 16
-    buckets: int | None = None  # rows under `hash`; by default as many as the column has values
+    # Rows for hashed ids: all under `hash`, else those beyond the cap. By default, as many as
+    # the vocabulary has values.
+    buckets: int | None = None
     dropout: float = 0.05  # the share of training rows whose id is replaced with "unseen"
 
     def __post_init__(self) -> None:
@@ -43,11 +46,12 @@ class IdSettings(StatisticSettings):
 
     def table_sizes(self, profile: KeyProfile) -> tuple[int, ...]:
         """The number of rows in each table that the column looks up."""
+        n_hashed = self.buckets or profile.n_values
         match self.encoder:
             case "embedding":
-                return (profile.n_rows + _n_overflow_rows(profile),)
+                return (profile.n_rows + (n_hashed if profile.capped else 0),)
             case "hash":
-                return (1 + (self.buckets or profile.n_values),)
+                return (1 + n_hashed,)
             case "qr":
                 return (math.isqrt(profile.n_rows - 1) + 1,) * 2
         return ()
@@ -69,7 +73,7 @@ class IdEncoder:
         if self.settings.encoder == "qr":
             return list(np.divmod(rows, sizes[0]))
         if self.profile.capped:
-            overflow = self.profile.n_rows + _hashed(hashes, _n_overflow_rows(self.profile))
+            overflow = self.profile.n_rows + _hashed(hashes, sizes[0] - self.profile.n_rows)
             rows = np.where(values < 0, overflow, rows)
         return [rows]
 
@@ -84,11 +88,6 @@ class IdEncoder:
         too_rare = np.sort(counts)[-MAX_INDICATORS - 1 :][0]
         kept = (counts > too_rare) & (self.totals.rows != UNSEEN_ROW)
         return np.where(kept, np.cumsum(kept), UNSEEN_ROW)
-
-
-def _n_overflow_rows(profile: KeyProfile) -> int:
-    """Ids beyond the vocabulary's cap share these rows by hash."""
-    return max(1, profile.n_values // 4) if profile.capped else 0
 
 
 def _hashed(hashes: np.ndarray, n_rows: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from tabray.errors import InputError
 
 FORMAT = 1
+_DAMAGE = (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError)
 
 T = TypeVar("T")
 
@@ -26,7 +27,7 @@ def read_document(path: Path, kind: type[T]) -> T:
         content = json.loads(path.read_bytes())
         if content["format"] != FORMAT:
             raise InputError(
-                f"{path} has format {content['format']}, and this tabray reads {FORMAT}. Upgrade it."
+                f"{path} has format {content['format']}, but tabray reads {FORMAT}. Upgrade it."
             )
         return TypeAdapter(kind).validate_python(content)
 
@@ -34,10 +35,10 @@ def read_document(path: Path, kind: type[T]) -> T:
 @contextmanager
 def reading(path: Path, *library_errors: type[Exception]) -> Iterator[None]:
     """Name the file if it turns out to be missing, cut short or something else."""
-    damage = (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError)
+    damage: tuple[type[Exception], ...] = (*_DAMAGE, *library_errors)
     try:
         yield
     except InputError:
         raise
-    except (*damage, *library_errors) as error:
+    except damage as error:
         raise InputError(f"{path} is missing or damaged. Copy the model again.") from error

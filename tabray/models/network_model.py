@@ -1,6 +1,6 @@
 """The saved network. Its embeddings and statistics stay in their files, which are mapped."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
 
@@ -11,15 +11,14 @@ from safetensors.torch import load_file
 
 from tabray.embeddings.mapped import MappedRows
 from tabray.features.block import Block
-from tabray.features.encoder import Encoder, place_new_rows
+from tabray.features.encoder import Encoder, Inputs, place_new_rows
 from tabray.features.profile import Profile
 from tabray.features.rows import Handle
 from tabray.features.tally import Tally, Totals
 from tabray.models.documents import read_document, reading, write_document
-from tabray.network.network import Network
+from tabray.network.network import Network, mix
 from tabray.training.batches import SCORING_ROWS, Batch
 from tabray.training.checkpoints import NETWORK_FILE
-from tabray.training.loop import table_shapes
 from tabray.training.recipe import Recipe
 
 _RECIPE_FILE, _TOTALS_FILE = "recipe.json", "totals.safetensors"
@@ -54,19 +53,22 @@ class NetworkModel:
                 for index in range(len(profile.keys))
             ]
         self._encoder = Encoder(profile, recipe.encodings, self._totals)
-        shape = self._encoder.shape
-        self._rows = MappedRows(folder, table_shapes(shape.tables))
-        self._network = Network(shape, profile.labels, recipe.network, seed=0).eval()
+        self._rows = MappedRows(folder, recipe.tables(profile))
+        self._network = Network(self._encoder.shape, profile.labels, recipe.network, seed=0).eval()
         with reading(folder / NETWORK_FILE):
             self._network.load_state_dict(load_file(folder / NETWORK_FILE))
+
+    def encode(self, block: Block) -> Iterator[Inputs]:
+        placed = place_new_rows(block, self._profile, self._totals)
+        for start in range(0, max(1, len(block)), SCORING_ROWS):
+            yield self._encoder.transform(placed[start : start + SCORING_ROWS])
 
     @torch.inference_mode()
     def scores(self, block: Block) -> list[np.ndarray]:
         """Raw scores [n, n_outputs] for each target. In float32, so batching does not matter."""
-        placed = place_new_rows(block, self._profile, self._totals)
         parts = []
-        for start in range(0, max(1, len(block)), SCORING_ROWS):
-            inputs = self._encoder.transform(placed[start : start + SCORING_ROWS])
+        for inputs in self.encode(block):
             batch = Batch.of(inputs, torch.device("cpu"))
             parts.append(self._network(self._rows.pull(batch.ids), batch.widened, batch.dense))
-        return [torch.cat(scores, dim=1).mean(dim=0).numpy() for scores in zip(*parts, strict=True)]
+        by_target = (torch.cat(scores, dim=1) for scores in zip(*parts, strict=True))
+        return [mixed.numpy() for mixed in map(mix, self._network.member_weights, by_target)]

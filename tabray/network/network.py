@@ -1,8 +1,7 @@
-"""The dense model: embeddings, their dot products and the numbers, through a trunk, to each head."""
+"""The dense model: embeddings, their dot products and numbers, through a trunk, to the heads."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import torch
@@ -11,42 +10,28 @@ from torch import Tensor, nn
 from tabray.errors import require_range
 from tabray.features.encoder import InputShape
 from tabray.features.labels import Label
-from tabray.network.number_layers import NUMBER_LAYERS
-from tabray.network.trunk import Trunk
-
-MAX_INTERACTING = 32
+from tabray.network.interactions import Interactions
+from tabray.network.number_layers import NumberLayers
+from tabray.network.trunk import Trunk, TrunkSettings
+from tabray.network.views import member_masks, weightings
 
 
 @dataclass(frozen=True)
-class NetworkSettings:
-    width: int = 128
-    depth: int = 2
-    taper: float = 1.0  # each layer's width over the one before
-    members: int = 4
-    dropout: float = 0.1
-    input_dropout: float = 0.0
-    norm: Literal["none", "batch"] = "none"
+class NetworkSettings(TrunkSettings):
+    members: int = 6
+    views: bool = True  # some members see no embeddings, and some no combinations
     interactions: bool = True
     number_dim: int = 8
-    activation: str = "relu"
 
     def __post_init__(self) -> None:
-        require_range(
-            self,
-            width=(1, 8192),
-            depth=(0, 16),
-            taper=(0.1, 1),
-            members=(1, 64),
-            dropout=(0, 0.9),
-            input_dropout=(0, 0.9),
-            number_dim=(1, 256),
-        )
+        super().__post_init__()
+        require_range(self, members=(1, 64), number_dim=(1, 256))
 
 
 class Network(nn.Module):
-    constant: Tensor
-    pairs: Tensor
-    number_order: Tensor
+    constant: Tensor  # [n_outputs over all targets]: what an untrained network says
+    weightings: Tensor  # [n_weightings, n_members]: the candidates for `member_weights`
+    member_weights: Tensor  # [n_targets, n_members], set by validation
 
     def __init__(
         self, shape: InputShape, labels: Sequence[Label], settings: NetworkSettings, seed: int
@@ -56,46 +41,21 @@ class Network(nn.Module):
         constant = np.concatenate([label.constant for label in labels], dtype=np.float32)
         self.register_buffer("constant", torch.from_numpy(constant), persistent=False)
 
-        # Interactions are between the columns with most rows, where they can tell the most.
         sizes = [size for table in shape.tables.values() for size in table]
-        largest = torch.tensor(sizes).argsort(descending=True, stable=True)[:MAX_INTERACTING]
-        self.register_buffer("interacting", largest.sort().values, persistent=False)
-        n_interacting = len(largest) if settings.interactions else 0
-        first, second = torch.triu_indices(n_interacting, n_interacting, 1)
-        self.register_buffer("pairs", first * n_interacting + second, persistent=False)
+        interacts = settings.interactions and len(sizes) > 1
+        self.interactions = Interactions(sizes) if interacts else None
+        d_embedded = sum(d * len(table) for d, table in shape.tables.items())
+        d_embedded += len(self.interactions.pairs) if self.interactions else 0
+        d_in = d_embedded + len(shape.widened) * settings.number_dim + shape.d_dense
+        optional = [slice(0, d_embedded), slice(d_in - shape.d_combinations, d_in)]
+        masks = member_masks(settings.members, max(1, d_in), optional if settings.views else [])
+        self.register_buffer("weightings", weightings(masks), persistent=False)
+        self.register_buffer("member_weights", self.weightings[0].repeat(len(labels), 1))
 
-        positions = {
-            name: found
-            for name in NUMBER_LAYERS
-            if (found := [i for i, (layer, _) in enumerate(shape.widened) if layer == name])
-        }
-        order = [position for found in positions.values() for position in found]
-        self.register_buffer(
-            "number_order", torch.tensor(order, dtype=torch.long), persistent=False
-        )
-        self.n_numbers = [len(found) for found in positions.values()]
-
-        d_in = sum(width * len(table) for width, table in shape.tables.items()) + len(self.pairs)
-        d_in += len(order) * settings.number_dim + shape.d_dense
-        widths = [max(1, round(settings.width * settings.taper**i)) for i in range(settings.depth)]
-        # Matrix units want whole tiles; the padding also lets a table with no inputs train.
-        self.d_padding = -d_in % 16 if d_in else 16
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.number_layers = nn.ModuleList(
-                NUMBER_LAYERS[name]([shape.widened[i][1] for i in found], settings.number_dim)
-                for name, found in positions.items()
-            )
-            self.trunk = Trunk(
-                d_in + self.d_padding,
-                len(constant),
-                widths,
-                settings.members,
-                settings.dropout,
-                settings.norm,
-                settings.input_dropout,
-                settings.activation,
-            )
+            self.number_layers = NumberLayers(shape.widened, settings.number_dim)
+            self.trunk = Trunk(masks, len(constant), settings)
 
     def forward(
         self,
@@ -109,27 +69,13 @@ class Network(nn.Module):
         `embeddings` holds [n, n_lookups, d] for each fused table. `draws` [n] picks each row's
         dropout masks; without it there is no dropout.
         """
-        inputs = [dense, *(rows.flatten(1) for rows in embeddings)]
-        if len(self.pairs):
-            inputs.append(self._dot_products(embeddings))
-        if self.n_numbers:
-            numbers = widened.index_select(1, self.number_order).split(self.n_numbers, dim=1)
-            inputs += [layer(x) for layer, x in zip(self.number_layers, numbers, strict=True)]
-        inputs.append(dense.new_zeros(len(dense), self.d_padding))
-        device = dense.device.type
-        dtype = (
-            torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else dense.dtype
-        )
-        scores = self.trunk(torch.cat([part.to(dtype) for part in inputs], dim=1), draws)
+        inputs = [rows.flatten(1) for rows in embeddings]
+        if self.interactions:
+            inputs.append(self.interactions(embeddings))
+        scores = self.trunk([*inputs, *self.number_layers(widened), dense], draws)
         return list((scores.float() + self.constant).split(self.n_outputs, dim=2))
 
-    def _dot_products(self, embeddings: Sequence[Tensor]) -> Tensor:
-        """Embeddings of different sizes meet on the dimensions they share."""
-        rows = embeddings[0]
-        if len(embeddings) > 1:
-            d = max(table.shape[2] for table in embeddings)
-            rows = torch.cat([nn.functional.pad(t, (0, d - t.shape[2])) for t in embeddings], dim=1)
-        if rows.shape[1] > MAX_INTERACTING:
-            rows = rows.index_select(1, self.get_buffer("interacting"))
-        with torch.autocast(rows.device.type, enabled=rows.is_cuda and torch.is_autocast_enabled()):
-            return torch.bmm(rows, rows.transpose(1, 2)).flatten(1).index_select(1, self.pairs)
+
+def mix(weights: Tensor, scores: Tensor) -> Tensor:
+    """[..., n_members] and [n_members, n, n_outputs] to [..., n, n_outputs]."""
+    return torch.tensordot(weights, scores, dims=1)

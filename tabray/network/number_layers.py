@@ -1,4 +1,4 @@
-"""Layers that widen each number into a small vector. All map [n, n_numbers] to [n, n_numbers * d]."""
+"""Layers that widen each number into a small vector: [n, n_numbers] to [n, n_numbers * d]."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 _N_FREQUENCIES = 16
+# Under Adam, weights that are stored smaller learn faster. These have far to go.
+_GAIN = 4.0
 
 
 class _NumberLayer(nn.Module):
@@ -14,7 +16,7 @@ class _NumberLayer(nn.Module):
 
     def __init__(self, n_numbers: int, d_basis: int, d: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(n_numbers, d_basis, d) / math.sqrt(d_basis))
+        self.weight = nn.Parameter(torch.randn(n_numbers, d_basis, d) / math.sqrt(d_basis) / _GAIN)
 
     def basis(self, values: Tensor) -> Tensor:
         """[n_numbers, n, 1] to [n_numbers, n, d_basis]."""
@@ -22,7 +24,7 @@ class _NumberLayer(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         basis = self.basis(values.T.contiguous().unsqueeze(2))
-        return torch.bmm(basis, self.weight).transpose(0, 1).flatten(1)
+        return torch.bmm(basis, _GAIN * self.weight).transpose(0, 1).flatten(1)
 
 
 class PiecewiseLinear(_NumberLayer):
@@ -68,4 +70,26 @@ class Periodic(_NumberLayer):
         return torch.cat([angles.sin(), angles.cos()], dim=2)
 
 
-NUMBER_LAYERS = {"ple": PiecewiseLinear, "bins": Bins, "periodic": Periodic}
+_LAYERS = {"ple": PiecewiseLinear, "bins": Bins, "periodic": Periodic}
+
+
+class NumberLayers(nn.Module):
+    """Takes each number's layer and bin count. Numbers of one layer go through it together."""
+
+    order: Tensor
+
+    def __init__(self, numbers: Sequence[tuple[str, int]], d: int) -> None:
+        super().__init__()
+        positions: dict[str, list[int]] = {}
+        for position, (name, _) in enumerate(numbers):
+            positions.setdefault(name, []).append(position)
+        order = [position for group in positions.values() for position in group]
+        self.register_buffer("order", torch.tensor(order, dtype=torch.long), persistent=False)
+        self.sizes = [len(group) for group in positions.values()]
+        self.layers = nn.ModuleList(
+            _LAYERS[name]([numbers[i][1] for i in group], d) for name, group in positions.items()
+        )
+
+    def forward(self, values: Tensor) -> list[Tensor]:
+        groups = values.index_select(1, self.order).split(self.sizes, dim=1)
+        return [layer(group) for layer, group in zip(self.layers, groups, strict=True)]

@@ -2,19 +2,40 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
+from tabray.errors import require_range
+
 _N_MASKS = 1021  # a prime, so that offsets into the pool do not fall into step
+_TILE = 16  # matrix units want whole tiles
+
+
+@dataclass(frozen=True)
+class TrunkSettings:
+    width: int = 128
+    depth: int = 2
+    taper: float = 1.0  # each layer's width over the one before
+    dropout: float = 0.0
+    norm: Literal["none", "batch"] = "none"
+    activation: Literal["relu", "silu"] = "relu"
+
+    def __post_init__(self) -> None:
+        require_range(self, width=(1, 8192), depth=(0, 16), taper=(0.1, 1), dropout=(0, 0.9))
+
+    @property
+    def widths(self) -> list[int]:
+        return [max(1, round(self.width * self.taper**layer)) for layer in range(self.depth)]
 
 
 class MemberLinear(nn.Module):
     """A linear layer for each member: [n_members, n, d_in] to [n_members, n, d_out]."""
 
-    def __init__(self, n_members: int, d_in: int, d_out: int, gain: float = 1.0) -> None:
+    def __init__(self, n_members: int, d_in: int, d_out: int, gain: float) -> None:
         super().__init__()
         bound = gain / math.sqrt(d_in)
         self.weight = nn.Parameter(torch.empty(n_members, d_in, d_out).uniform_(-bound, bound))
@@ -22,6 +43,32 @@ class MemberLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.baddbmm(self.bias, x, self.weight)
+
+
+class InputLinear(nn.Module):
+    """Every member's first layer as one product: parts of [n, d_in] to [n_members, n, d_out]."""
+
+    masks: Tensor
+
+    def __init__(self, masks: Tensor, d_out: int, gain: float) -> None:
+        super().__init__()
+        d_in, n_members = masks.shape
+        # The input is padded with ones, and their weights are the bias.
+        masks = torch.cat(
+            [masks, torch.ones(1, n_members), torch.zeros(-(d_in + 1) % _TILE, n_members)]
+        )
+        self.register_buffer("masks", masks.unsqueeze(2), persistent=False)
+        bounds = gain / self.masks.sum(dim=0).sqrt()
+        self.weight = nn.Parameter(torch.empty(*masks.shape, d_out).uniform_(-1, 1) * bounds)
+
+    def forward(self, parts: Sequence[Tensor]) -> Tensor:
+        d_in, n_members, d_out = self.weight.shape
+        n_rows, device = len(parts[0]), parts[0].device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+        ones = parts[0].new_ones(n_rows, d_in - sum(part.shape[1] for part in parts))
+        x = torch.cat([part.to(dtype) for part in (*parts, ones)], dim=1)
+        joined = x @ (self.weight * self.masks).flatten(1)
+        return joined.view(n_rows, n_members, d_out).transpose(0, 1).contiguous()
 
 
 class KeyedDropout(nn.Module):
@@ -36,10 +83,9 @@ class KeyedDropout(nn.Module):
     def __init__(self, n_members: int, d: int, rate: float) -> None:
         super().__init__()
         masks = (torch.rand(_N_MASKS, d) >= rate) / (1 - rate)
+        offsets = torch.randperm(_N_MASKS)[:n_members, None]
         self.register_buffer("masks", masks, persistent=False)
-        self.register_buffer(
-            "offsets", torch.randperm(_N_MASKS)[:n_members, None], persistent=False
-        )
+        self.register_buffer("offsets", offsets, persistent=False)
 
     def forward(self, x: Tensor, draws: Tensor) -> Tensor:
         if self.masks.dtype != x.dtype:
@@ -67,39 +113,31 @@ class MemberBatchNorm(nn.BatchNorm1d):
 
 
 class Trunk(nn.Module):
-    """[n, d_in] to [n_members, n, d_out]."""
+    """Parts of [n, d_in] to [n_members, n, d_out]. `masks` [d_in, n_members] says who sees what."""
 
-    def __init__(
-        self,
-        d_in: int,
-        d_out: int,
-        widths: Sequence[int],
-        n_members: int,
-        dropout: float,
-        norm: Literal["none", "batch"],
-        input_dropout: float,
-        activation: str,
-    ) -> None:
+    def __init__(self, masks: Tensor, d_out: int, settings: TrunkSettings) -> None:
         super().__init__()
-        self.n_members = n_members
-        sizes = [d_in, *widths]
-        self.layers = nn.ModuleList(MemberLinear(n_members, *pair) for pair in pairwise(sizes))
+        n_members, widths = masks.shape[1], settings.widths
+        sizes, gains = [*widths, d_out], [*[1.0] * len(widths), 0.1]  # scores start near zero
+        self.first = InputLinear(masks, sizes[0], gains[0])
+        self.layers = nn.ModuleList(
+            MemberLinear(n_members, *pair, gain)
+            for pair, gain in zip(pairwise(sizes), gains[1:], strict=True)
+        )
         self.norms = nn.ModuleList(
-            MemberBatchNorm(n_members, d) if norm == "batch" else nn.Identity() for d in widths
+            MemberBatchNorm(n_members, d) if settings.norm == "batch" else nn.Identity()
+            for d in widths
         )
         self.dropouts = nn.ModuleList(
-            KeyedDropout(n_members, d, dropout) for d in widths if dropout
+            KeyedDropout(n_members, d, settings.dropout) for d in widths if settings.dropout
         )
-        self.input_dropout = KeyedDropout(n_members, d_in, input_dropout) if input_dropout else None
-        self.head = MemberLinear(n_members, sizes[-1], d_out, gain=0.1)
-        self.activation = getattr(nn.functional, activation)
+        self.activation = getattr(nn.functional, settings.activation)
 
-    def forward(self, x: Tensor, draws: Tensor | None) -> Tensor:
-        x = x.expand(self.n_members, -1, -1)
-        if draws is not None and self.input_dropout:
-            x = self.input_dropout(x, draws)
-        for depth, (layer, norm) in enumerate(zip(self.layers, self.norms, strict=True)):
-            x = self.activation(norm(layer(x)))
+    def forward(self, parts: Sequence[Tensor], draws: Tensor | None) -> Tensor:
+        x = self.first(parts)
+        for depth, (norm, layer) in enumerate(zip(self.norms, self.layers, strict=True)):
+            x = self.activation(norm(x), inplace=True)
             if draws is not None and self.dropouts:
                 x = self.dropouts[depth](x, draws)
-        return self.head(x)
+            x = layer(x)
+        return x

@@ -34,7 +34,6 @@ def result_document(
     n_trials: int,
     cpu_seconds: dict[str, float],
 ) -> dict[str, Any]:
-    tables = recipe.encodings.tables(profile)
     combinations = profile.combinations[: recipe.encodings.combinations.count]
     return {
         "format": FORMAT,
@@ -44,7 +43,7 @@ def result_document(
         "combinations": [key_name(combination.key) for combination in combinations],
         "targets": {name: asdict(result) for name, result in targets.items()},
         "trials": n_trials,
-        "embedding_bytes": sum(4 * width * sum(sizes) for width, sizes in tables.items()),
+        "embedding_bytes": sum(4 * table.n_rows * table.d for table in recipe.tables(profile)),
         "cpu_seconds": {side: round(seconds, 2) for side, seconds in cpu_seconds.items()},
     }
 

@@ -27,7 +27,7 @@ SECTIONS: dict[str, type] = {
     "training": TrainingSettings,
     "catboost": CatBoostSettings,
 }
-_adapter = cache(TypeAdapter)
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def parse_path(key: str) -> Path:

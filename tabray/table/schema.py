@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from tabray.errors import InputError
 from tabray.table.cells import Cells, floats, is_missing
-from tabray.table.csv import CsvOptions
 from tabray.table.ids import id_hashes, id_keys
 from tabray.table.numbers import find_decimal, parse_numbers
 from tabray.table.options import Kind, Task
@@ -100,19 +99,6 @@ class Schema:
     columns: tuple[Column, ...]
     targets: tuple[Target, ...]
     dropped: dict[str, str]  # name -> reason
-
-    def with_csv(self, csv: CsvOptions) -> "Schema":
-        """For a file written unlike the training data: --decimal and --date-format win."""
-        columns = tuple(
-            replace(
-                column,
-                decimal=csv.decimal or column.decimal,
-                date_format=csv.date_format or column.date_format,
-            )
-            for column in self.columns
-        )
-        targets = tuple(replace(one, decimal=csv.decimal or one.decimal) for one in self.targets)
-        return replace(self, columns=columns, targets=targets)
 
 
 def sorted_classes(keys: Iterable[str | None]) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tabray.embeddings.transfer import to_device
 from tabray.features.encoder import Encoder, Inputs
 from tabray.features.rows import Rows
 from tabray.features.tally import Tally
@@ -25,7 +26,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Batch:
-    ids: list[Tensor]
+    ids: list[Tensor]  # on the host, where they are routed
     widened: Tensor
     dense: Tensor
     targets: Tensor
@@ -33,20 +34,12 @@ class Batch:
 
     @classmethod
     def of(cls, inputs: Inputs, device: torch.device, draws: np.ndarray | None = None) -> "Batch":
-        def move(array: np.ndarray) -> Tensor:
-            tensor = torch.from_numpy(array)
-            return (
-                tensor.pin_memory().to(device, non_blocking=True)
-                if device.type == "cuda"
-                else tensor
-            )
-
         return cls(
-            [move(ids) for ids in inputs.ids],
-            move(inputs.widened),
-            move(inputs.dense),
-            move(inputs.targets),
-            None if draws is None else move(draws),
+            [torch.from_numpy(ids) for ids in inputs.ids],
+            to_device(inputs.widened, device),
+            to_device(inputs.dense, device),
+            to_device(inputs.targets, device),
+            None if draws is None else to_device(draws, device),
         )
 
     def __getitem__(self, rows: slice) -> "Batch":
@@ -72,8 +65,8 @@ def training_batches(
     tallies: Sequence[Tally],
     workers: Workers,
     first_step: int,
-) -> Iterator[tuple[Batch, int]]:
-    """This worker's part of each global batch, with that batch's size, epoch after epoch."""
+) -> Iterator[list[tuple[Batch, int]]]:
+    """This worker's part of each global batch, with that batch's size, a few batches at a time."""
     per_chunk = max(1, _CHUNK_BYTES * workers.count // (row_bytes(rows) * order.batch_size))
 
     def chunks() -> Iterator[tuple[Batch, np.ndarray, np.ndarray]]:
@@ -94,8 +87,8 @@ def training_batches(
     # On a CPU the cores are busy training, and a thread would only take turns with them.
     ready = _one_ahead(chunks(), workers.device) if workers.device.type == "cuda" else chunks()
     for chunk, cuts, sizes in ready:
-        for (start, stop), size in zip(pairwise(cuts.tolist()), sizes.tolist(), strict=True):
-            yield chunk[start:stop], size
+        parts = [chunk[start:stop] for start, stop in pairwise(cuts.tolist())]
+        yield list(zip(parts, sizes.tolist(), strict=True))
 
 
 def scoring_batches(rows: Rows, encoder: Encoder, workers: Workers) -> Iterator[Batch]:

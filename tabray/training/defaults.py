@@ -11,18 +11,33 @@ from tabray.features.statistics import Statistic
 from tabray.network.network import NetworkSettings
 from tabray.training.recipe import Recipe, TrainingSettings
 
+# What all the columns of a kind share, so that a wide table costs no more than it must.
+_EMBEDDING_WIDTH, _NUMBER_WIDTH, _BINS = 2048, 1024, 8192
+_BATCH_FLOATS = 1 << 24
+_MANY_ROWS = 3_000_000  # beyond which there is little variance left for an ensemble to remove
+
 
 def default_recipe(profile: Profile) -> Recipe:
+    n_rows, n_ids, n_numbers = profile.n_rows, len(profile.ids), len(profile.fields.numbers)
+    dim = _share(_EMBEDDING_WIDTH, n_ids, 2, 16)
+    number_dim, bins = _share(_NUMBER_WIDTH, n_numbers, 1, 8), _share(_BINS, n_numbers, 4, 32)
+    row_floats = n_ids * dim + n_numbers * bins + sum(label.n_outputs for label in profile.labels)
+    # Together these make about 1,500 steps, until the table is large enough for a single pass.
+    batch_size = 2 ** round(np.log2(min(2 * np.sqrt(n_rows), _BATCH_FLOATS / row_floats)))
+    epochs = float(np.clip(round(3000 / np.sqrt(n_rows)), 1, 100))
+
     statistic: Statistic = "ordered" if profile.time else "kfold"
-    ids = {name: IdSettings(statistic) for name in profile.ids}
+    ids = {name: IdSettings(statistic, dim=dim) for name in profile.ids}
     numbers = {
-        field.name: NumberSettings("periodic" if field.period else "ple")
+        field.name: NumberSettings("periodic" if field.period else "ple", bins)
         for field in profile.fields.numbers
     }
-    batch_size = int(np.clip(2 ** round(np.log2(2 * np.sqrt(profile.n_rows))), 64, 4096))
-    epochs = float(np.clip(round(3000 / np.sqrt(profile.n_rows)), 1, 100))
     return Recipe(
         Encodings(ids, numbers, CombinationSettings(statistic)),
-        NetworkSettings(),
-        TrainingSettings(epochs=epochs, batch_size=batch_size),
+        NetworkSettings(members=6 if n_rows < _MANY_ROWS else 3, number_dim=number_dim),
+        TrainingSettings(epochs=epochs, batch_size=int(np.clip(batch_size, 64, 4096))),
     )
+
+
+def _share(budget: int, n_columns: int, least: int, most: int) -> int:
+    return int(np.clip(budget // max(1, n_columns), least, most))

@@ -11,6 +11,7 @@ class Evaluation:
     loss: float
     n_rows: int
     seconds: float  # spent training so far
+    data_seconds: float = 0.0  # of those, fetching and encoding batches
 
 
 def best_of(history: Sequence[Evaluation]) -> Evaluation:

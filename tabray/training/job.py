@@ -1,16 +1,15 @@
 """Everything that one run of the training loop is given."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
+from tabray.embeddings.store import TableShape
 from tabray.features.profile import Profile
 from tabray.features.rows import Handle, Rows
 from tabray.features.tally import Tally
+from tabray.training.plan import Plan
 from tabray.training.recipe import Recipe
-
-Placement = Literal["local", "sharded"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,10 @@ class TrainingJob:
     data: TrainingData
     recipe: Recipe
     seed: int = 0
-    placement: Placement = "local"
+    plan: Plan = field(default_factory=Plan)
     checkpoints: Path | None = None
     deadline: float = math.inf  # as `time.time`; the first evaluation after it is the last
+
+    @property
+    def tables(self) -> list[TableShape]:
+        return self.recipe.tables(self.data.profile)

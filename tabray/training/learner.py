@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from torch.optim.adamw import adamw
 from tabray.embeddings.store import Store, Update
 from tabray.features.labels import Label
 from tabray.network.loss import row_losses
-from tabray.network.network import Network
+from tabray.network.network import Network, mix
 from tabray.scoring.losses import loss_from_mean
 from tabray.training.batches import Batch
 from tabray.training.recipe import TrainingSettings
@@ -26,7 +27,7 @@ class Learner:
     def __init__(
         self,
         network: Network,
-        store: Store,
+        store: Store[Any],
         labels: Sequence[Label],
         settings: TrainingSettings,
         steps_per_epoch: int,
@@ -50,9 +51,10 @@ class Learner:
         automatic = settings.precision == "auto" and workers.has_fast_bfloat16
         self._bfloat16 = automatic or settings.precision == "bfloat16"
 
-    def step(self, batch: Batch, global_size: int, step: int) -> None:
+    def step(self, request: Any, batch: Batch, global_size: int, step: int) -> None:
+        """`request` is what the store planned for the batch's ids."""
         settings, state = self._settings, self._state
-        embeddings = [rows.requires_grad_() for rows in self.store.pull(batch.ids)]
+        embeddings = [rows.requires_grad_() for rows in self.store.pull(request)]
         with self._autocast():
             scores = self._network(embeddings, batch.widened, batch.dense, batch.draws)
         # Each member answers for its own prediction, which keeps the members apart.
@@ -62,9 +64,9 @@ class Learner:
         rate = _schedule(step, self.n_steps)
         decay = -math.expm1(-rate * settings.embedding_decay / self._steps_per_epoch)
         update = Update(rate * settings.embedding_learning_rate, min(decay, 0.5))
-        self.store.push(batch.ids, gradients[: len(embeddings)], update)
-
-        gradient = self._workers.sum(torch.cat([g.flatten() for g in gradients[len(embeddings) :]]))
+        gradient = torch.cat([part.flatten() for part in gradients[len(embeddings) :]])
+        with self._workers.summing(gradient):
+            self.store.push(request, gradients[: len(embeddings)], update)
         gradient *= (settings.clip_norm / (gradient.norm() + 1e-12)).clamp_(max=1)
         adamw(
             [state["weights"]],
@@ -90,22 +92,28 @@ class Learner:
     def evaluate(self, batches: Iterable[Batch]) -> tuple[float, int]:
         """The loss over every worker's batches, and their rows.
 
-        With several targets it is the geometric mean of their losses, which no unit dominates.
+        Each target's members are weighed in the way that gives it the lowest loss. With several
+        targets the loss is the geometric mean of theirs, which no unit dominates.
         """
-        n_targets, network = len(self._labels), self.averaged_network()
-        sums = torch.zeros(3, n_targets, dtype=torch.float64, device=self._workers.device)
+        network, device = self.averaged_network(), self._workers.device
+        weightings = network.weightings
+        # By target: the loss under each weighting, the labelled rows, and all rows.
+        sums = torch.zeros(
+            len(self._labels), len(weightings) + 2, dtype=torch.float64, device=device
+        )
         for batch in batches:
+            embeddings = self.store.pull(*self.store.plan([batch.ids]))
             with self._autocast():
-                scores = network(self.store.pull(batch.ids), batch.widened, batch.dense)
-            sums[0] += self._loss_sums([members.mean(dim=0) for members in scores], batch)
-            sums[1] += (~batch.targets.isnan()).sum(dim=0)
-            sums[2] += len(batch.targets)
-        totals, counts, rows = self._workers.sum(sums).tolist()
-        losses = [
-            loss_from_mean(label, total / count)
-            for label, total, count in zip(self._labels, totals, counts, strict=True)
-        ]
-        return math.prod(loss ** (1 / n_targets) for loss in losses), int(rows[0])
+                scores = network(embeddings, batch.widened, batch.dense)
+            mixed = [mix(weightings, members) for members in scores]
+            sums[:, :-2] += self._loss_sums(mixed, batch)
+            sums[:, -2] += (~batch.targets.isnan()).sum(dim=0)
+            sums[:, -1] += len(batch.targets)
+        self._workers.sum(sums)
+        means, best = (sums[:, :-2] / sums[:, -2:-1]).min(dim=1)
+        network.member_weights.copy_(weightings[best])
+        losses = list(map(loss_from_mean, self._labels, means.tolist()))
+        return math.prod(loss ** (1 / len(losses)) for loss in losses), int(sums[0, -1])
 
     def averaged_network(self) -> Network:
         for name, running in self._running_statistics().items():
@@ -120,8 +128,9 @@ class Learner:
         return {n: b for n, b in self._network.named_buffers() if ".running_" in n}
 
     def _loss_sums(self, scores: Sequence[Tensor], batch: Batch) -> Tensor:
+        """[n_targets, k] from raw scores [k, n, n_outputs] for each target."""
         targets = zip(self._labels, scores, batch.targets.T, strict=True)
-        return torch.stack([row_losses(label.task, raw, y).sum() for label, raw, y in targets])
+        return torch.stack([row_losses(label.task, raw, y).sum(1) for label, raw, y in targets])
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self._workers.device.type, torch.bfloat16, enabled=self._bfloat16)

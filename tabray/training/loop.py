@@ -2,17 +2,18 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 
 from tabray.embeddings.local import LocalStore
+from tabray.embeddings.served import RowServer, ServedStore, Server, in_this_process
 from tabray.embeddings.sharded import ShardedStore
-from tabray.embeddings.store import Store, TableShape
-from tabray.errors import InputError
+from tabray.embeddings.store import Store
 from tabray.features.encoder import Encoder
 from tabray.network.network import Network
-from tabray.training.batches import row_bytes, scoring_batches, training_batches
+from tabray.training.batches import Batch, row_bytes, scoring_batches, training_batches
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import Evaluation, is_finished
 from tabray.training.job import TrainingJob
@@ -21,41 +22,36 @@ from tabray.training.order import Order
 from tabray.training.workers import Workers
 
 
-def table_shapes(tables: dict[int, list[int]]) -> list[TableShape]:
-    return [TableShape(sum(sizes), width) for width, sizes in tables.items()]
-
-
 def train(
-    job: TrainingJob, workers: Workers, report: Callable[[Sequence[Evaluation]], None]
+    job: TrainingJob,
+    workers: Workers,
+    report: Callable[[Sequence[Evaluation]], None],
+    servers: Sequence[Server] = (),
 ) -> list[Evaluation]:
-    """Train, or resume, until the schedule ends or validation stops improving."""
+    """Train, or resume, until the schedule ends, validation stops improving or it diverges."""
     data, settings = job.data, job.recipe.training
     tallies = [handle.get() for handle in data.tallies]
     encoder = Encoder(data.profile, job.recipe.encodings, [tally.totals for tally in tallies])
-    shape = encoder.shape
     order = Order.of(data.train, row_bytes(data.train), settings.batch_size, job.seed)
-    network = Network(shape, data.profile.labels, job.recipe.network, job.seed)
-    store = _open_store(job, table_shapes(shape.tables), workers)
+    network = Network(encoder.shape, data.profile.labels, job.recipe.network, job.seed)
+    store = _open_store(job, workers, servers)
     learner = Learner(network, store, data.profile.labels, settings, order.steps_per_epoch, workers)
 
     checkpoints = Checkpoints(job.checkpoints) if job.checkpoints else None
     history = checkpoints.resume(learner, workers) if checkpoints else []
-    step = history[-1].step if history else 0
-    started = time.monotonic() - (history[-1].seconds if history else 0)
-    batches = training_batches(data.train, order, encoder, tallies, workers, step)
+    last = history[-1] if history else Evaluation(step=0, done=0, loss=0, n_rows=0, seconds=0)
+    step, started = last.step, time.monotonic() - last.seconds
+    feed = _Feed(training_batches(data.train, order, encoder, tallies, workers, step), store)
     n_evaluations = min(settings.evaluations, learner.n_steps)
     while not is_finished(history, settings.patience):
         while step < learner.n_steps * (len(history) + 1) // n_evaluations:
-            learner.step(*next(batches), step)
+            learner.step(*feed.next(), step)
             step += 1
         loss, n_rows = learner.evaluate(scoring_batches(data.valid, encoder, workers))
         if not math.isfinite(loss):
-            if history:
-                break
-            raise InputError("Training diverged at once. Lower training.learning_rate.")
-        history.append(
-            Evaluation(step, step / learner.n_steps, loss, n_rows, time.monotonic() - started)
-        )
+            break
+        seconds = (time.monotonic() - started, last.data_seconds + feed.seconds)
+        history.append(Evaluation(step, step / learner.n_steps, loss, n_rows, *seconds))
         if checkpoints:
             checkpoints.save(learner, history, workers)
         report(history)
@@ -65,7 +61,28 @@ def train(
     return history
 
 
-def _open_store(job: TrainingJob, shapes: list[TableShape], workers: Workers) -> Store:
-    if job.placement == "sharded" and workers.count > 1:
-        return ShardedStore(shapes, job.seed, workers.device)
-    return LocalStore(shapes, job.seed, workers.device)
+class _Feed:
+    """Each step's request to the store, its batch and the size of the global batch."""
+
+    def __init__(self, chunks: Iterator[list[tuple[Batch, int]]], store: Store[Any]) -> None:
+        self.seconds = 0.0
+        self._chunks, self._store = chunks, store
+        self._ready: list[tuple[Any, Batch, int]] = []
+
+    def next(self) -> tuple[Any, Batch, int]:
+        if not self._ready:
+            asked = time.monotonic()
+            batches, sizes = zip(*next(self._chunks), strict=True)
+            self.seconds += time.monotonic() - asked
+            requests = self._store.plan([batch.ids for batch in batches])
+            self._ready = list(zip(requests, batches, sizes, strict=True))
+        return self._ready.pop(0)
+
+
+def _open_store(job: TrainingJob, workers: Workers, servers: Sequence[Server]) -> Store[Any]:
+    if job.plan.placement == "servers":
+        servers = servers or [in_this_process(RowServer(job.tables, job.seed, 0, 1, 1))]
+        return ServedStore(job.tables, servers, workers.rank, workers.device)
+    if workers.has_group and job.plan.placement == "sharded":
+        return ShardedStore(job.tables, job.seed, workers.device)
+    return LocalStore(job.tables, job.seed, workers.device)

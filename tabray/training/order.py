@@ -1,9 +1,10 @@
 """Which rows make up each global batch: the same for any number of workers.
 
 The table is cut by position into lanes, and each lane into one segment for each window. A window
-takes a random segment from every lane, shuffles each, and deals their rows out in turn. So every
-batch draws evenly on the whole table even when the files are sorted, a worker reads only its own
-lanes, and only one window is in memory.
+takes a segment from every lane, shuffles each, and deals their rows out in turn. So every batch
+draws evenly on the whole table even when the files are sorted, a worker reads only its own lanes,
+and only one window is in memory. Each epoch goes round each lane from a new random start, in
+order, so that a block that was spilled to disk is read back once.
 """
 
 import math
@@ -75,7 +76,8 @@ class Order:
         whole, extra = divmod(self.n_rows, N_LANES)
         lengths = np.full(n_windows, self.window_rows // N_LANES)
         lengths[-1] = whole + (lane < extra) - lengths[:-1].sum()
-        laid_out = np.random.default_rng([self.seed, epoch, lane]).permutation(n_windows)
+        start = np.random.default_rng([self.seed, epoch, lane]).integers(n_windows)
+        laid_out = np.roll(np.arange(n_windows), start)
         stops = np.empty(n_windows, np.int64)
         stops[laid_out] = lane * whole + min(lane, extra) + np.cumsum(lengths[laid_out])
         return np.stack([stops - lengths, stops], axis=1)

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from tabray.embeddings.store import TableShape
 from tabray.errors import require_range
 from tabray.features.encoder import Encodings
+from tabray.features.profile import Profile
 from tabray.network.network import NetworkSettings
 
 Path = tuple[str, ...]
@@ -20,11 +22,11 @@ class TrainingSettings:
     learning_rate: float = 0.003
     weight_decay: float = 0.01
     embedding_learning_rate: float = 0.03
-    embedding_decay: float = 1.0  # at the full learning rate, an epoch shrinks rows by exp(-this)
+    embedding_decay: float = 4.0  # at the full learning rate, an epoch shrinks rows by exp(-this)
     clip_norm: float = 1.0
     averaging: float = 0.1  # the share of the run that the dense weights are averaged over
     evaluations: int = 12
-    patience: int = 4  # evaluations without a better loss
+    patience: int = 6  # evaluations without a better loss
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
     def __post_init__(self) -> None:
@@ -48,6 +50,9 @@ class Recipe:
     encodings: Encodings
     network: NetworkSettings = field(default_factory=NetworkSettings)
     training: TrainingSettings = field(default_factory=TrainingSettings)
+
+    def tables(self, profile: Profile) -> list[TableShape]:
+        return [TableShape(sum(sizes), d) for d, sizes in self.encodings.tables(profile).items()]
 
     def with_choices(self, choices: Choices) -> "Recipe":
         """A column's own setting wins over its kind's."""

@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tabray.errors import InputError
+from tabray.features.profile import Profile
 from tabray.models.catboost_model import CatBoostFit, CatBoostModel, fit_catboost
 from tabray.models.documents import write_document
 from tabray.models.members import PROFILE_FILE
@@ -20,6 +22,7 @@ from tabray.training.checkpoints import Checkpoints
 from tabray.training.defaults import default_recipe
 from tabray.training.history import best_of, is_finished
 from tabray.training.job import TrainingJob
+from tabray.training.plan import Plan, choose_plan
 from tabray.training.recipe import Recipe
 from tabray.workflows.encode import encode
 from tabray.workflows.engine import Engine
@@ -47,7 +50,9 @@ class Contest:
             for path, value in job.choices.items():
                 check_against_kind(path, value, profile)
             self.defaults = default_recipe(profile)
-            own = self.defaults.with_choices(job.choices).encodings.combinations.count
+            recipe = self.defaults.with_choices(job.choices)
+            self._plan(recipe, profile)  # so that a model that cannot fit is refused early
+            own = recipe.encodings.combinations.count
             self.data = encode(self._survey, max(own, combinations), job.run.max_ids, engine)
 
     @contextmanager
@@ -71,12 +76,14 @@ class Contest:
 
     def train_network(self, recipe: Recipe, deadline: float = math.inf) -> None:
         run, engine = self._job.run, self._engine
-        placement = run.placement or ("sharded" if run.workers > 1 else "local")
-        engine.say(f"Training the network on {run.workers} worker(s), with {placement} embeddings")
+        plan = self._plan(recipe, self.data.profile)
+        engine.say(f"Training the network on {run.workers} worker(s): {plan}")
         checkpoints = Checkpoints(self._folder.work / "checkpoints")
-        job = TrainingJob(self.data, recipe, run.seed, placement, checkpoints.root, deadline)
+        job = TrainingJob(self.data, recipe, run.seed, plan, checkpoints.root, deadline)
         with self.charging("network"):
-            engine.train(job, run.workers)
+            engine.train(job)
+            if not checkpoints.history():
+                raise InputError("Training diverged at once. Lower training.learning_rate.")
             best = checkpoints.folder(best_of(checkpoints.history()))
             folder = self._folder.model / NetworkModel.FOLDER
             engine.run([partial(save_network, folder, recipe, self.data.tallies, best)])
@@ -102,6 +109,11 @@ class Contest:
         write_job(folder.work / SETTINGS_FILE, self._job, self._recipe)
         (folder.work / RESULT_FILE).write_text(json.dumps(result, indent=2, allow_nan=False) + "\n")
         return result
+
+    def _plan(self, recipe: Recipe, profile: Profile) -> Plan:
+        run = self._job.run
+        memory = self._engine.memory(run.workers)
+        return choose_plan(recipe.tables(profile), memory, run.workers, run.placement, run.servers)
 
     def _notes(self, index: int) -> tuple[str, ...]:
         """Whatever makes the comparison less than fair."""

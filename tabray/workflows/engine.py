@@ -7,11 +7,13 @@ from typing import Protocol, TypeVar
 import pyarrow as pa
 
 from tabray.cluster.machine import available_cpus
+from tabray.cluster.resources import Resources, gpu_memory
 from tabray.features.block import Block
 from tabray.features.rows import Handle, Held, Rows
 from tabray.report.progress import training_reporter
 from tabray.training.job import TrainingJob
 from tabray.training.loop import train
+from tabray.training.plan import Memory
 from tabray.training.workers import Workers
 
 T = TypeVar("T")
@@ -44,7 +46,10 @@ class Engine(Protocol):
 
     def run(self, tasks: Sequence[Callable[[], T]], cpus: int = 1) -> Sequence[Handle[T]]: ...
 
-    def train(self, job: TrainingJob, n_workers: int) -> None:
+    def memory(self, n_workers: int) -> Memory:
+        """What there is for the embeddings of so many workers."""
+
+    def train(self, job: TrainingJob) -> None:
         """The result is in the job's checkpoints."""
 
     def cpu_seconds(self) -> float:
@@ -77,7 +82,10 @@ class LocalEngine:
     def run(self, tasks: Sequence[Callable[[], T]], cpus: int = 1) -> Sequence[Handle[T]]:
         return [Held(task()) for task in tasks]
 
-    def train(self, job: TrainingJob, n_workers: int) -> None:
+    def memory(self, n_workers: int) -> Memory:
+        return Resources.of_this_machine().memory_for(n_workers, gpu_memory())
+
+    def train(self, job: TrainingJob) -> None:
         train(job, Workers.alone(), training_reporter(self.say))
 
     def cpu_seconds(self) -> float:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tabray.cluster.machine import total_memory
 from tabray.cluster.resources import Resources
-from tabray.cluster.session import is_in_cluster, ray_session
+from tabray.cluster.session import is_in_cluster, output_to, ray_session
 from tabray.workflows.engine import Engine, LocalEngine
 from tabray.workflows.job import Job
 from tabray.workflows.run_folder import RunFolder
@@ -30,7 +30,7 @@ def open_engine(
     job: Job, sources: Sources, folder: RunFolder, say: Callable[[str], None]
 ) -> Iterator[Engine]:
     fits = sources.n_bytes * _MEMORY_PER_TABLE_BYTE < total_memory()
-    is_small_job = job.run.workers == 1 and not is_in_cluster() and fits
+    is_small_job = not job.run.needs_processes and not is_in_cluster() and fits
     if job.run.engine == "local" or (job.run.engine == "auto" and is_small_job):
         yield LocalEngine(say)
     else:
@@ -43,7 +43,7 @@ def open_ray_engine(
     job: Job, folder: RunFolder, say: Callable[[str], None]
 ) -> Iterator["RayEngine"]:
     say(f"{'Joining' if is_in_cluster() else 'Starting'} Ray; its output goes to {folder.log}")
-    with ray_session(folder.log):
+    with output_to(folder.log), ray_session():
         from tabray.cluster.engine import RayEngine
         from tabray.cluster.mailbox import open_mailbox
 

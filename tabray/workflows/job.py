@@ -11,8 +11,8 @@ from tabray.search.choices import SECTIONS, check_choice, flatten, parse_path, v
 from tabray.search.yaml_file import read_yaml, write_yaml
 from tabray.table.csv import CsvOptions
 from tabray.table.options import TableOptions
-from tabray.training.job import Placement
 from tabray.training.order import N_LANES
+from tabray.training.plan import Placement
 from tabray.training.recipe import Choices, Recipe
 
 _KINDS = ("categorical", "numeric")
@@ -32,9 +32,10 @@ class RunOptions:
     seed: int = 0
     workers: int = 1
     placement: Placement | None = None
+    servers: int | None = None
     engine: Literal["auto", "ray", "local"] = "auto"
     baseline: bool = True
-    max_ids: int = 20_000_000  # values kept for each column or combination
+    max_ids: int = 4_000_000  # values kept for each column or combination
     space: str = "default"
     trials: int | None = None
     budget: float | None = None
@@ -44,6 +45,7 @@ class RunOptions:
             self,
             seed=(0, 2**31 - 1),
             workers=(1, N_LANES),
+            servers=(1, 4096),
             max_ids=(1, 60_000_000),  # times 32 buckets, a cell's index must fit 32 bits
             trials=(1, 100_000),
             budget=(1, 10**9),
@@ -52,6 +54,14 @@ class RunOptions:
             raise InputError("--engine local has one worker. Drop it, or drop --workers.")
         if self.workers > 1 and self.placement == "local":
             raise InputError("--placement local is for one worker. Use --placement sharded.")
+        if self.servers and self.placement not in (None, "servers"):
+            raise InputError(f"--servers does not go with --placement {self.placement}. Drop one.")
+        if (self.servers or 1) > 1 and self.engine == "local":
+            raise InputError("--engine local has one process. Drop it, or drop --servers.")
+
+    @property
+    def needs_processes(self) -> bool:
+        return self.workers > 1 or self.placement == "servers" or self.servers is not None
 
 
 @dataclass(frozen=True)

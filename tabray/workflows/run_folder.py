@@ -1,4 +1,4 @@
-"""The run's folder. Results are made in a work folder inside it, and moved out once all are whole."""
+"""The run's folder. Results are made in a folder inside it, and moved out once all are whole."""
 
 import shutil
 from collections.abc import Iterator
@@ -71,5 +71,5 @@ def _refuse_if_in_use(folder: RunFolder) -> None:
     own = {_WORK, folder.trials.name, folder.log.name, *_RESULTS} if _WORK in present else set()
     if others := [name for name in present if name not in own]:
         raise InputError(
-            f"{folder.path} holds other files, such as {others[0]}. Give --out a new or empty folder."
+            f"{folder.path} holds other files, such as {others[0]}. Choose another --out."
         )

@@ -1,13 +1,23 @@
 import json
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
+import torch
 
 import tabray
+from tabray.training.checkpoints import Checkpoints
+from tabray.training.loop import train
+from tabray.training.plan import Plan
+from tabray.training.workers import Workers
 from tabray.workflows.job import make_job
+from tabray.workflows.predict import Prediction, predict
 from tabray.workflows.search import search
 from tests import tables
+from tests.training.layouts import assert_same_weights
 
 
 def test_ray_data_encodes_as_one_process_does(engine, shop_data, tmp_path):
@@ -32,12 +42,65 @@ def test_a_bad_cell_met_on_a_worker_is_a_plain_input_error(engine, tmp_path):
 
 
 def test_ray_train_on_two_workers_gives_one_workers_model(cluster, tmp_path):
-    frame, sets = tables.only(tables.shop(), "stars"), [*tables.QUICK, "training.precision=float32"]
+    frame, sets = (
+        tables.only(tables.shop(), "stars"),
+        [*tables.QUICK, "training.precision=float32", "network.activation=silu"],
+    )
     tables.fit_frame(frame, tmp_path / "one", "stars", sets=sets)
     tables.fit_frame(frame, tmp_path / "two", "stars", sets=sets, engine="ray", workers=2)
     assert list((tmp_path / "two").rglob("embeddings-0-00001-of-00002.safetensors"))
     one, two = (tabray.load(tmp_path / name / "run").predict(frame) for name in ("one", "two"))
     pd.testing.assert_frame_equal(one.iloc[:, 1:], two.iloc[:, 1:], atol=1e-3)
+
+
+def test_predict_streams_through_ray_data_in_order(cluster, tmp_path):
+    frame, lines = tables.only(tables.shop(), "stars"), []
+    tables.fit_frame(frame, tmp_path, "stars", sets=tables.QUICK)
+    wanted = Prediction(str(tmp_path / "run"), keep=["user"])
+    predict(wanted, str(tmp_path / "data"), tmp_path / "out.parquet", False, lines.append)
+    assert "Predicting on Ray Data" in lines
+    expected = tabray.load(tmp_path / "run").predict(frame, keep=["user"])
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("plan", "victim"),
+    [(Plan("sharded", 2), "ray::RayTrainWorker"), (Plan("servers", 2, 2), "ray::ParameterServer")],
+)
+def test_after_a_kill_training_resumes_to_one_workers_weights(
+    cluster, shop_job, tmp_path, plan, victim
+):
+    from tabray.cluster.engine import RayEngine
+    from tabray.cluster.mailbox import open_mailbox
+
+    longer = {("training", "epochs"): 24, ("training", "patience"): 9}
+    longer |= {("training", "learning_rate"): 3e-4, ("training", "embedding_learning_rate"): 3e-3}
+    alone = replace(
+        shop_job, recipe=shop_job.recipe.with_choices(longer), checkpoints=tmp_path / "a"
+    )
+    train(alone, Workers(torch.device("cpu")), lambda history: None)
+    lines = []
+
+    def kill_at_the_first_checkpoint(line):
+        lines.append(line)
+        if len(lines) == 1:
+            own = psutil.Process().children(recursive=True)
+            next(process for process in own if title(process).startswith(victim)).kill()
+
+    job = replace(alone, plan=plan, checkpoints=tmp_path / "b")
+    with open_mailbox(kill_at_the_first_checkpoint) as mailbox:
+        RayEngine(mailbox, tmp_path / "train").train(job)
+    assert sum("Resuming" in line for line in lines) == 1
+    shares = [line.split()[1] for line in lines if "validation loss" in line]
+    assert shares == sorted(set(shares), key=["25%:", "50%:", "75%:", "100%:"].index)  # none twice
+    assert Checkpoints(job.checkpoints).history()[-1].done == 1
+    assert_same_weights(job, alone)
+
+
+def title(process):
+    with suppress(psutil.Error):
+        return " ".join(process.cmdline())
+    return ""
 
 
 def test_search_starts_from_the_defaults_and_varies_each_column(cluster, tmp_path):

@@ -4,7 +4,10 @@ Run as a script, this is one rank of the gloo groups that put `ShardedStore` thr
 """
 
 import sys
+import threading
 from datetime import timedelta
+from functools import partial
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import torch
@@ -12,6 +15,7 @@ import torch.distributed as dist
 
 from tabray.embeddings.local import LocalStore
 from tabray.embeddings.mapped import MappedRows
+from tabray.embeddings.served import RowServer, ServedStore
 from tabray.embeddings.sharded import ShardedStore
 from tabray.embeddings.store import TableShape, Update
 
@@ -47,9 +51,10 @@ class Reference:
             table[rows] -= update.learning_rate * total[rows] / (spread + update.epsilon)
 
 
-def every_row(store, shapes=SHAPES, device=CPU):
-    ids = [torch.arange(shape.n_rows, device=device)[:, None] for shape in shapes]
-    return [rows[:, 0] for rows in store.pull(ids)]
+def every_row(store, shapes=SHAPES):
+    ids = [torch.arange(shape.n_rows)[:, None] for shape in shapes]
+    request = ids if isinstance(store, MappedRows) else store.plan([ids])[0]
+    return [rows[:, 0] for rows in store.pull(request)]
 
 
 def assert_close(actual, expected):
@@ -72,19 +77,22 @@ def batch(n, seed):
 
 def train(store, reference, device=CPU, rank=0, world=1):
     """Give the store this rank's uneven part of each batch, and the reference all of it."""
-    for step, n in enumerate(BATCH_SIZES):
-        ids, gradients = batch(n, step)
-        part = slice(n * rank**2 // world**2, n * (rank + 1) ** 2 // world**2)
-        own = [table[part].to(device) for table in ids]
+    steps = [batch(n, step) for step, n in enumerate(BATCH_SIZES)]
+    parts = [slice(n * rank**2 // world**2, n * (rank + 1) ** 2 // world**2) for n in BATCH_SIZES]
+    own = [[table[part] for table in ids] for (ids, _), part in zip(steps, parts, strict=True)]
+    requests = store.plan(own[:4]) + store.plan(own[4:])
+    for step, ((ids, gradients), part) in enumerate(zip(steps, parts, strict=True)):
+        if step == 2:  # Other rows may be read between two steps, as validation does.
+            assert_close(every_row(store), reference.tables)
         if step != 3:  # A push need not follow a pull.
-            rows = store.pull(own)
-            assert all(t.dtype == torch.float32 and t.device == own[0].device for t in rows)
+            rows = store.pull(requests[step])
+            assert all(t.dtype == torch.float32 and t.device.type == device.type for t in rows)
             assert_close(rows, [t[i[part]] for t, i in zip(reference.tables, ids, strict=True)])
             for table in rows:
                 table.fill_(torch.nan)  # They are the caller's own.
         if step == 5:  # Nor need it follow the last one.
-            store.pull([table.flip(0) for table in own])
-        store.push(own, [table[part].to(device) for table in gradients], UPDATE)
+            store.pull(requests[0])
+        store.push(requests[step], [table[part].to(device) for table in gradients], UPDATE)
         reference.push(ids, gradients, UPDATE)
 
 
@@ -92,12 +100,12 @@ def check(placement, folder, device=CPU, rank=0, world=1):
     """Every rank calls this, with the same empty folder."""
     first = every_row(LocalStore(SHAPES, SEED, CPU))
     store, reference = placement(SHAPES, SEED, device), Reference(first)
-    assert_same(every_row(store, device=device), first)
+    assert_same(every_row(store), first)
 
     train(store, reference, device, rank, world)
-    trained = every_row(store, device=device)
+    trained = every_row(store)
     assert_close(trained, reference.tables)
-    assert_same(every_row(store, device=device), trained)  # A pull never writes.
+    assert_same(every_row(store), trained)  # A pull never writes.
 
     store.save(folder)
     assert_same(every_row(store), trained)
@@ -112,10 +120,37 @@ def check(placement, folder, device=CPU, rank=0, world=1):
     assert_same(every_row(resumed), every_row(store))
 
     nothing = placement([], SEED, device)
-    assert nothing.pull([]) == []
-    nothing.push([], [], UPDATE)
+    (request,) = nothing.plan([[]])
+    assert nothing.pull(request) == []
+    nothing.push(request, [], UPDATE)
     nothing.save(folder)
     nothing.load(folder)
+
+
+def check_served(folder, n_workers, n_servers, device=CPU):
+    """`check`, with a thread for each worker and each call under way."""
+    lock, started = threading.Lock(), {}
+
+    def placement(rank, shapes, seed, device):
+        with lock:
+            if (len(shapes), seed) not in started:
+                started[len(shapes), seed] = [
+                    RowServer(shapes, seed, index, n_servers, n_workers)
+                    for index in range(n_servers)
+                ]
+        servers = [partial(call, server) for server in started[len(shapes), seed]]
+        return ServedStore(shapes, servers, rank, device)
+
+    def call(server, method, *arguments):
+        return pool.apply_async(getattr(server, method), arguments)
+
+    with ThreadPool(n_workers * (1 + 3 * n_servers)) as pool:
+        ranks = [
+            pool.apply_async(check, (partial(placement, rank), folder, device, rank, n_workers))
+            for rank in range(n_workers)
+        ]
+        for rank in ranks:
+            rank.get(timeout=120)
 
 
 def trained_reference():

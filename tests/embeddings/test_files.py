@@ -21,7 +21,7 @@ def saved(tmp_path, monkeypatch):
     """First values, as three shards save them a few rows at a time."""
     monkeypatch.setattr(shard, "_CHUNK", 50)
     for index in range(3):
-        Shard(SHAPES, 0, CPU, 0.05, index, 3).save(tmp_path)
+        Shard(SHAPES, 0, CPU, index, 3).save(tmp_path)
     return tmp_path
 
 

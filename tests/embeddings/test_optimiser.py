@@ -6,6 +6,7 @@ from tabray.embeddings.compiled import CompiledTable
 from tabray.embeddings.local import LocalStore
 from tabray.embeddings.plain import PlainTable
 from tabray.embeddings.routing import Route
+from tabray.embeddings.shard import FIRST_DEVIATION
 from tabray.embeddings.store import TableShape, Update
 from tests.embeddings.contract import (
     CPU,
@@ -81,20 +82,20 @@ def test_ids_changed_in_place_are_sorted_again():
 
 def test_first_values_are_independent_with_the_spread_asked_for():
     shapes = [TableShape(30_000, 6)] * 2
-    tables = [every_row(LocalStore(shapes, seed, CPU, 0.2), shapes) for seed in (0, 1)]
+    tables = [every_row(LocalStore(shapes, seed, CPU), shapes) for seed in (0, 1)]
     values = torch.cat([*tables[0], *tables[1]], dim=1)
-    with_next_row = torch.cat([values[:-1], values[1:]], dim=1) / 0.2
+    with_next_row = torch.cat([values[:-1], values[1:]], dim=1) / FIRST_DEVIATION
     assert with_next_row.mean(0).abs().max() < 0.03
     assert (with_next_row.T.cov() - torch.eye(48)).abs().max() < 0.03
 
     fewer = [TableShape(10, 6)]
-    assert_same(every_row(LocalStore(fewer, 0, CPU, 0.2), fewer), [tables[0][0][:10]])
+    assert_same(every_row(LocalStore(fewer, 0, CPU), fewer), [tables[0][0][:10]])
 
 
 def test_a_route_asks_for_each_row_once():
-    route = Route(torch.tensor([[7, 4], [4, 0], [7, 7]]), TableShape(9, 1), n_shards=3)
+    route = Route(torch.tensor([[7, 4], [4, 0], [7, 7]]), TableShape(9, 1), 3, CPU)
     assert [places.tolist() for places in route.places] == [[0], [1, 2], []]
-    assert [sums.tolist() for sums in route.split(torch.ones(3, 2, 1))] == [[[1]], [[2], [3]], []]
+    assert route.sum(torch.ones(3, 2, 1)).tolist() == [[1], [2], [3]]
 
 
 @pytest.mark.parametrize("row", [-1, 10])

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from safetensors.torch import load_file
 
 from tabray.embeddings.mapped import MappedRows
 from tabray.training.checkpoints import NETWORK_FILE, Checkpoints
-from tabray.training.loop import table_shapes, train
+from tabray.training.loop import train
+from tabray.training.plan import Plan
 from tabray.training.workers import Workers
 from tests.embeddings.contract import every_row
 
@@ -21,6 +23,7 @@ LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 def train_on_processes(job, n_workers, scratch):
+    job = replace(job, plan=Plan("sharded", n_workers))
     (scratch / "job.pickle").write_bytes(pickle.dumps(job))
     ranks = [
         subprocess.Popen(
@@ -41,8 +44,7 @@ def last_weights(job):
     """The dense weights and every embedding row of the job's latest checkpoint."""
     checkpoints = Checkpoints(job.checkpoints)
     folder = checkpoints.folder(checkpoints.history()[-1])
-    shapes = table_shapes(job.recipe.encodings.tables(job.data.profile))
-    return load_file(folder / NETWORK_FILE), every_row(MappedRows(folder, shapes), shapes)
+    return load_file(folder / NETWORK_FILE), every_row(MappedRows(folder, job.tables), job.tables)
 
 
 def assert_same_weights(job, other):

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tabray.errors import InputError
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import Evaluation, is_finished
 from tabray.training.loop import train
+from tabray.training.plan import Plan
 from tabray.training.workers import Workers
 from tests.training.layouts import assert_same_weights, last_weights, train_on_processes
 
@@ -25,7 +25,7 @@ def alone(shop_job, tmp_path_factory):
 
 
 def test_two_sharded_workers_reach_one_workers_weights(alone, tmp_path):
-    sharded = replace(alone, placement="sharded", checkpoints=tmp_path / "checkpoints")
+    sharded = replace(alone, checkpoints=tmp_path / "checkpoints")
     train_on_processes(sharded, 2, tmp_path)
     assert_same_weights(sharded, alone)
     ours, theirs = (Checkpoints(job.checkpoints).history() for job in (sharded, alone))
@@ -33,10 +33,14 @@ def test_two_sharded_workers_reach_one_workers_weights(alone, tmp_path):
     assert [entry.loss for entry in ours] == pytest.approx([entry.loss for entry in theirs], 1e-4)
 
 
+def test_a_server_in_the_workers_own_process_gives_the_same_weights(alone, tmp_path):
+    assert_same_weights(run(alone, tmp_path, plan=Plan("servers", 1, 1)), alone)
+
+
 def test_a_run_resumes_under_another_layout(alone, tmp_path):
     stopped = run(alone, tmp_path / "checkpoints", deadline=0)
     assert len(Checkpoints(stopped.checkpoints).history()) == 1
-    train_on_processes(replace(stopped, placement="sharded"), 3, tmp_path)
+    train_on_processes(stopped, 3, tmp_path)
     assert len(Checkpoints(stopped.checkpoints).history()) == 2
     assert_same_weights(run(alone, stopped.checkpoints), alone)
 
@@ -55,13 +59,6 @@ def test_the_seed_alone_decides_the_weights(alone, tmp_path):
     torch.testing.assert_close(last_weights(again), last_weights(alone), rtol=0, atol=0)
     with pytest.raises(AssertionError):
         assert_same_weights(other, alone)
-
-
-def test_divergence_is_reported(shop_job, tmp_path):
-    wild = {("training", "learning_rate"): 10, ("training", "weight_decay"): 10}
-    recipe = shop_job.recipe.with_choices({**wild, ("training", "evaluations"): 1})
-    with pytest.raises(InputError, match="diverged"):
-        run(shop_job, tmp_path, recipe=recipe)
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,19 @@ def test_fewer_rows_than_a_batch(tmp_path):
     assert result["rows"] == {"train": 14, "valid": 2, "test": 4}
 
 
+@pytest.mark.parametrize(
+    ("sets", "message"),
+    [
+        (["training.learning_rate=10", "training.weight_decay=10"], "diverged"),
+        (["categorical.encoder=hash", "categorical.buckets=1000000000000"], r"need \d+ TB"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(tmp_path, sets, message):
+    with pytest.raises(tabray.InputError, match=message):
+        tables.fit_frame(tables.shop(), tmp_path, "spent", sets=[*sets, "training.evaluations=1"])
+    assert not (tmp_path / "run" / "model").exists()
+
+
 def test_useless_columns_are_dropped_with_a_reason(tmp_path):
     frame = tables.only(tables.shop(400), "bought")
     frame = frame.assign(same="x", empty=None, serial=[f"row-{row}" for row in frame.index])

@@ -1,0 +1,68 @@
+"""What each part of the default network is worth: the change in validation loss without it.
+
+    python jobs/benchmarks/ablations.py FOLDER TABLE [TABLE ...]
+
+FOLDER is laid out as workloads.py says. No test row is scored.
+"""
+
+import argparse
+from pathlib import Path
+from statistics import mean
+
+import torch
+from workloads import prepare, print_header, print_row, quiet, table_flags
+
+from tabray.training.defaults import default_recipe
+from tabray.training.history import best_of
+from tabray.training.job import TrainingData, TrainingJob
+from tabray.training.loop import train
+from tabray.training.recipe import Choices
+from tabray.training.workers import Workers
+from tabray.workflows.engine import LocalEngine
+from tabray.workflows.job import make_job
+
+ABLATIONS = {
+    "No combinations": ["combinations.count=0"],
+    "No statistics at all": ["combinations.count=0", "categorical.statistic=none"],
+    "No embeddings": ["categorical.encoder=none"],
+    "No dot products": ["network.interactions=false"],
+    "No decay of embeddings": ["training.embedding_decay=0"],
+    "Every member sees everything": ["network.views=false"],
+    "One member": ["network.members=1"],
+    "No weight averaging": ["training.averaging=0"],
+    "`standard` numbers": ["numeric.encoder=standard"],
+}
+SMALL_TABLE = 50_000  # rows below which losses are noisy, and seeds cheap
+
+
+def loss(data: TrainingData, choices: Choices) -> float:
+    recipe = default_recipe(data.profile).with_choices(choices)
+    seeds = range(3 if len(data.train) < SMALL_TABLE else 1)
+    histories = (train(TrainingJob(data, recipe, seed), Workers.alone(), quiet) for seed in seeds)
+    return mean(best_of(history).loss for history in histories)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("tables", nargs="+")
+    parser.add_argument("--threads", type=int, default=1)
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    engine = LocalEngine(quiet)
+    tables = [prepare(table_flags(options.folder / name), engine) for name in options.tables]
+    flags = {"data": "unused", "target": ["unused"]}
+    changes = {name: make_job(flags, sets=sets).choices for name, sets in ABLATIONS.items()}
+    textbook = Path(__file__).parents[1] / "textbook.yaml"
+    changes["The textbook recipe"] = make_job(flags, str(textbook)).choices
+
+    print_header(["", *options.tables])
+    defaults = [loss(data, {}) for data in tables]
+    print_row(["The defaults", *(f"{value:.4f}" for value in defaults)])
+    for name, choices in changes.items():
+        ratios = (loss(data, choices) / base for data, base in zip(tables, defaults, strict=True))
+        print_row([name, *(f"{ratio - 1:+.1%}" for ratio in ratios)])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""Training rows per second on Ray: one worker, two sharded workers, and two with a server.
+
+    python jobs/benchmarks/workers.py FOLDER TABLE [TABLE ...]
+
+Every worker has one thread and is fed from Ray Data's blocks. The network and the global batch
+are the defaults. Starting the workers is not timed; encoding, validation and checkpoints are.
+"""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from workloads import prepare, print_header, print_row, quiet, table_flags
+
+from tabray.cluster.session import output_to, ray_session
+from tabray.training.checkpoints import Checkpoints
+from tabray.training.defaults import default_recipe
+from tabray.training.history import Evaluation
+from tabray.training.job import TrainingJob
+from tabray.training.plan import Plan
+
+PLANS = {
+    "one worker": Plan(),
+    "two sharded": Plan("sharded", n_workers=2),
+    "two, with a server": Plan("servers", n_workers=2, n_servers=1),
+}
+
+
+def measure(folder: Path, scratch: Path) -> list[list[object]]:
+    from tabray.cluster.engine import RayEngine
+    from tabray.cluster.mailbox import open_mailbox
+    from tabray.cluster.train import train_on_workers
+
+    rows: list[list[object]] = []
+    speeds = []
+    with open_mailbox(quiet) as mailbox:
+        data = prepare(table_flags(folder), RayEngine(mailbox, scratch))
+        recipe = default_recipe(data.profile)
+        for name, plan in PLANS.items():
+            job = TrainingJob(data, recipe, plan=plan, checkpoints=scratch / name)
+            train_on_workers(job, {"CPU": 1}, mailbox, scratch)
+            last: Evaluation = Checkpoints(scratch / name).history()[-1]
+            speeds.append(last.step * recipe.training.batch_size / last.seconds)
+            ratio, waiting = speeds[-1] / speeds[0], last.data_seconds / last.seconds
+            cells = [f"{speeds[-1]:,.0f}", f"{ratio:.2f}x", f"{waiting:.1%}", f"{last.loss:.4f}"]
+            rows.append([folder.name, name, *cells])
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("tables", nargs="+")
+    options = parser.parse_args()
+    with TemporaryDirectory() as path, output_to(Path(path) / "ray.log"), ray_session():
+        measured = [measure(options.folder / name, Path(path) / name) for name in options.tables]
+    print_header(["Table", "Layout", "Rows/s", "Over one", "Waiting for data", "Validation loss"])
+    for rows in measured:
+        for row in rows:
+            print_row(row)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""The benchmarks' tables: a folder for each, with train, valid and test.parquet and about.json.
+
+about.json lists `targets` (name to task), the `categorical` and `numeric` columns, the `time`
+column or null, and a `split` that starts with "By time" if it is one.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tabray.features.combinations import CombinationSettings
+from tabray.training.job import TrainingData
+from tabray.workflows.encode import encode
+from tabray.workflows.engine import Engine
+from tabray.workflows.job import make_job
+from tabray.workflows.sources import open_sources
+from tabray.workflows.survey import survey
+
+CLICK_IDS = {"user": 100_000, "item": 50_000, "query": 20_000, "site": 2000, "city": 500}
+CLICK_IDS |= {"brand": 300, "slot": 20, "device": 5}
+_SHARD_ROWS = 500_000
+
+
+def table_flags(folder: Path) -> dict[str, Any]:
+    """All that tabray is told: the columns, the split and the first target."""
+    about = json.loads((folder / "about.json").read_text())
+    target = next(iter(about["targets"]))
+    used = {target, about["time"], *about["categorical"], *about["numeric"]}
+    return {
+        "data": str(folder / "train.parquet"),
+        "valid": str(folder / "valid.parquet"),
+        "test": str(folder / "test.parquet"),
+        "target": [target],
+        "categorical": about["categorical"],
+        "numeric": about["numeric"],
+        "ignore": [
+            name for name in pq.read_schema(folder / "train.parquet").names if name not in used
+        ],
+        "time": about["time"] if about["split"].startswith("By time") else None,
+    }
+
+
+def prepare(flags: dict[str, Any], engine: Engine) -> TrainingData:
+    job, n_combinations = make_job(flags), CombinationSettings().count
+    return encode(survey(job, open_sources(job), engine), n_combinations, job.run.max_ids, engine)
+
+
+def write_clicks(folder: Path, n_rows: int) -> None:
+    """Generated clicks: the same skewed ids and effects, however many rows are asked for."""
+    world = np.random.default_rng(0)
+    effects = {name: world.normal(0, 0.4, n_values) for name, n_values in CLICK_IDS.items()}
+    tastes = {name: world.normal(0, 0.6, (CLICK_IDS[name], 4)) for name in ("user", "item")}
+    folder.mkdir(parents=True)
+    for shard, first in enumerate(range(0, n_rows, _SHARD_ROWS)):
+        rng, n = np.random.default_rng([1, shard]), min(_SHARD_ROWS, n_rows - first)
+        ids = {name: (size * rng.random(n) ** 3).astype(int) for name, size in CLICK_IDS.items()}
+        numbers = {f"count_{index}": rng.lognormal(size=n) for index in range(4)}
+        logits = np.vecdot(tastes["user"][ids["user"]], tastes["item"][ids["item"]]) - 1.5
+        logits += sum(effects[name][ids[name]] for name in ids) + np.log(numbers["count_0"]) / 2
+        table = pa.table({**ids, **numbers, "click": rng.logistic(size=n) < logits})
+        pq.write_table(table, folder / f"part-{shard:04}.parquet", row_group_size=125_000)
+
+
+def quiet(_: object) -> None:
+    pass
+
+
+def print_header(titles: Sequence[str]) -> None:
+    print_row(titles)
+    print("|---" * len(titles) + "|")
+
+
+def print_row(cells: Iterable[object]) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -1,0 +1,83 @@
+"""Where the embeddings go, given their size and the memory at hand."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tabray.embeddings.store import TableShape
+from tabray.errors import InputError
+
+Placement = Literal["local", "sharded", "servers"]
+
+_USABLE = 0.7  # of a device's memory; the rest is for batches, activations and the runtime
+_BYTES_PER_SERVER = 8 << 30  # by default: more servers also start, save and update sooner
+_WAYS_OUT = (
+    "Add machines and --servers, hash the largest columns into fewer rows (--set "
+    "columns.NAME.encoder=hash --set columns.NAME.buckets=N), or use smaller sizes (--set "
+    "categorical.dim=N)."
+)
+
+
+@dataclass(frozen=True)
+class Memory:
+    per_worker: int  # bytes on a worker's own device
+    hosts: tuple[int, ...]  # bytes on each machine
+
+
+@dataclass(frozen=True)
+class Plan:
+    placement: Placement = "local"
+    n_workers: int = 1
+    n_servers: int = 0
+    n_bytes: int = 0  # of all rows, with their optimiser
+
+    @property
+    def bytes_each(self) -> int:
+        return self.n_bytes // (self.n_servers or self.n_workers)
+
+    def __str__(self) -> str:
+        where = {
+            "local": "in the worker",
+            "sharded": f"over {self.n_workers} worker(s), {size(self.bytes_each)} each",
+            "servers": f"on {self.n_servers} server(s), {size(self.bytes_each)} each",
+        }[self.placement]
+        return f"{self.placement} placement, {size(self.n_bytes)} of embeddings {where}"
+
+
+def choose_plan(
+    shapes: Sequence[TableShape],
+    memory: Memory,
+    n_workers: int,
+    placement: Placement | None = None,
+    n_servers: int | None = None,
+) -> Plan:
+    """Rows stay with the workers, where they are fastest, unless they do not fit there."""
+    n_bytes = sum(shape.n_bytes for shape in shapes)
+    need = f"The embeddings and their optimiser need {size(n_bytes)}"
+    room = int(_USABLE * memory.per_worker)
+    if placement != "servers" and n_servers is None:
+        plan = Plan(placement or ("sharded" if n_workers > 1 else "local"), n_workers, 0, n_bytes)
+        if plan.bytes_each <= room:
+            return plan
+        if placement:
+            raise InputError(
+                f"{need}, and {n_workers} worker(s) have room for {size(room)} each. "
+                f"Use more --workers, or --placement servers. {_WAYS_OUT}"
+            )
+    rooms = [int(_USABLE * host) for host in memory.hosts]
+    least = max(len(rooms), math.ceil(n_bytes / _BYTES_PER_SERVER))
+    for count in [n_servers] if n_servers else range(least, 4 * least + 1):
+        plan = Plan("servers", n_workers, count, n_bytes)
+        if sum(room // max(1, plan.bytes_each) for room in rooms) >= count:
+            return plan
+    raise InputError(
+        f"{need}, which {n_servers or 'any number of'} server(s) cannot hold: there is room for "
+        f"{size(sum(rooms))} on {len(rooms)} machine(s), at most {size(max(rooms))} on one. "
+        + _WAYS_OUT
+    )
+
+
+def size(n_bytes: float) -> str:
+    power = min(4, int(math.log10(max(1, n_bytes)) // 3))
+    return f"{n_bytes / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"

@@ -1,0 +1,154 @@
+"""One contract, for every encoder and statistic."""
+
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from tabray.features import rows
+from tabray.features.encoder import Encoder
+from tabray.features.ids import IdEncoding, IdSettings
+from tabray.features.numbers import NumberEncoding
+from tabray.features.statistics import Statistic
+from tabray.models.documents import read_document, write_document
+from tabray.models.network_model import NetworkModel, save_network
+from tabray.training.checkpoints import Checkpoints
+from tabray.training.defaults import default_recipe
+from tabray.training.job import TrainingJob
+from tabray.training.loop import train
+from tabray.training.workers import Workers
+from tabray.workflows import tallies
+from tests import tables
+
+TARGETS = ("bought", "stars", "spent")
+CHOICES = [
+    {(*section, key): value}
+    for section, key, values in (
+        (["categorical"], "encoder", IdEncoding),
+        (["categorical"], "statistic", Statistic),
+        (["combinations"], "statistic", Statistic),
+        (["numeric"], "encoder", NumberEncoding),
+    )
+    for value in get_args(values)
+]
+every_encoder = pytest.mark.parametrize("choice", CHOICES, ids=str)
+
+
+def encoded(data, choice):
+    """The inputs of the training rows, and of the validation rows."""
+    known = [handle.get() for handle in data.tallies]
+    encodings = default_recipe(data.profile).with_choices(choice).encodings
+    encoder = Encoder(data.profile, encodings, [tally.totals for tally in known])
+    return encoder.for_training(known, 5)(data.train.block()), encoder.transform(data.valid.block())
+
+
+def assert_same_inputs(ours, theirs):
+    torch.testing.assert_close(vars(ours), vars(theirs), rtol=1e-4, atol=1e-4, equal_nan=True)
+
+
+def prepared(frame, folder, *targets, n_shards=1, **flags):
+    return tables.prepare(tables.write_shards(frame, folder / "data", n_shards), *targets, **flags)
+
+
+@pytest.fixture(scope="module")
+def finely_cut(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rows, "_RUN_BYTES", 10_000)
+        patch.setattr(tallies, "ROWS_PER_PARTITION", 700)
+        return prepared(tables.shop(), tmp_path_factory.mktemp("cut"), *TARGETS, n_shards=11)
+
+
+@pytest.fixture(scope="module")
+def relabelled(tmp_path_factory):
+    frame = tables.shop()
+    frame = frame.assign(user=frame["user"].str[::-1], item="other " + frame["item"])
+    return prepared(frame, tmp_path_factory.mktemp("relabelled"), *TARGETS)
+
+
+@every_encoder
+def test_the_cut_of_the_table_does_not_matter(shop_data, finely_cut, choice):
+    for ours, theirs in zip(encoded(shop_data, choice), encoded(finely_cut, choice), strict=True):
+        assert_same_inputs(ours, theirs)
+        assert np.isfinite(ours.dense).all() and np.isfinite(ours.widened).all()
+
+
+@every_encoder
+def test_the_ids_labels_do_not_matter(shop_data, relabelled, choice):
+    for ours, theirs in zip(encoded(shop_data, choice), encoded(relabelled, choice), strict=True):
+        # Rows and indicator columns are numbered anew, but tell the same ids apart.
+        np.testing.assert_allclose(
+            ours.dense @ ours.dense.T, theirs.dense @ theirs.dense.T, atol=1e-3
+        )
+        np.testing.assert_array_equal(ours.widened, theirs.widened)
+        if "hash" not in choice.values():
+            for one, other in zip(ours.ids, theirs.ids, strict=True):
+                groups = (pd.factorize(pd.Series(map(tuple, ids)))[0] for ids in (one, other))
+                np.testing.assert_array_equal(*groups)
+
+
+@every_encoder
+def test_saving_and_loading_changes_nothing(shop_data, choice, tmp_path):
+    short = {("training", "epochs"): 0.2, ("training", "evaluations"): 1}
+    recipe = default_recipe(shop_data.profile).with_choices({**choice, **short})
+    job = TrainingJob(shop_data, recipe, checkpoints=tmp_path / "checkpoints")
+    (last,) = train(job, Workers(torch.device("cpu")), lambda history: None)
+    save_network(tmp_path, recipe, shop_data.tallies, Checkpoints(job.checkpoints).folder(last))
+    write_document(tmp_path / "profile.json", shop_data.profile)
+    profile = read_document(tmp_path / "profile.json", type(shop_data.profile))
+    unplaced = replace(shop_data.valid.block(), places=shop_data.valid.block().places[:, :0])
+    (loaded,) = NetworkModel(tmp_path, profile).encode(unplaced)
+    assert_same_inputs(loaded, encoded(shop_data, choice)[1])
+
+
+@pytest.fixture(scope="module")
+def noise(tmp_path_factory):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"id": rng.integers(6000, size=30_000), "y": rng.integers(2, size=30_000)})
+    return prepared(frame, tmp_path_factory.mktemp("noise"), "y", categorical=["id"])
+
+
+@pytest.mark.parametrize("statistic", ["ordered", "kfold", "holdout", "beta", "greedy"])
+def test_only_a_leaking_statistic_predicts_a_random_target(noise, statistic):
+    inputs, _ = encoded(noise, {("categorical", "statistic"): statistic})
+    trained = ~np.isnan(inputs.targets[:, 0])
+    correlation = np.corrcoef(inputs.dense[trained, 1], inputs.targets[trained, 0])[0, 1]
+    assert correlation > 0.4 if statistic == "greedy" else abs(correlation) < 0.03
+
+
+@pytest.mark.parametrize(
+    ("rule", "n_values", "size"),
+    [
+        ("log2", 1025, 11),
+        ("fourth_root", 10**4, 60),
+        ("fourth_root", 10**9, 128),
+        ("half", 3, 2),
+        ("half", 999, 50),
+    ],
+)
+def test_size_rules(rule, n_values, size):
+    assert IdSettings(dim=rule).width(n_values) == size
+
+
+@pytest.mark.parametrize("encoder", ["embedding", "qr"])
+def test_null_has_its_own_row_and_rare_and_unseen_ids_share_one(tmp_path, encoder):
+    common = [f"id {value}" for value in range(50)]
+    train = pd.DataFrame({"id": [*common, *common, None, "rare"], "y": [0, 1] * 51})
+    valid = pd.DataFrame({"id": [*common, None, "rare", "unseen"], "y": 0})
+    held = tables.write_shards(valid, tmp_path / "valid")
+    data = prepared(train, tmp_path, "y", valid=held, test=held)
+    (ids,) = encoded(data, {("categorical", "encoder"): encoder})[1].ids
+    assert len(np.unique(ids[:-1], axis=0)) == 52
+    assert ids[-1].tolist() == ids[-2].tolist()
+
+
+def test_beyond_the_cap_frequent_ids_keep_a_row_and_the_rest_are_hashed(tmp_path):
+    ids = np.concatenate([np.arange(20).repeat(100), np.arange(20, 1020).repeat(3)])
+    frame = pd.DataFrame({"id": ids, "y": np.arange(len(ids)) % 2})
+    held = tables.write_shards(frame.drop_duplicates("id"), tmp_path / "valid")
+    data = prepared(frame, tmp_path, "y", valid=held, test=held, categorical=["id"], max_ids=20)
+    (looked_up,) = encoded(data, {("categorical", "buckets"): 64})[1].ids
+    frequent, rest = set(looked_up[:20, 0]), set(looked_up[20:, 0])
+    assert (len(frequent), len(rest), frequent & rest) == (20, 64, set())

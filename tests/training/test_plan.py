@@ -1,0 +1,44 @@
+import pytest
+
+from tabray.cluster.resources import Resources
+from tabray.embeddings.store import TableShape
+from tabray.errors import InputError
+from tabray.training.plan import Memory, choose_plan
+
+GB = 10**9
+GPUS = Memory(per_worker=80 * GB, hosts=(16 * GB, 500 * GB, 500 * GB))
+
+
+def tables(gigabytes):
+    return [TableShape(int(gigabytes * GB / 256), 62)]
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "n_workers", "placement"),
+    [(1, 1, "local"), (1, 2, "sharded"), (200, 4, "sharded"), (200, 2, "servers")],
+)
+def test_rows_stay_with_the_workers_while_they_fit(gigabytes, n_workers, placement):
+    assert choose_plan(tables(gigabytes), GPUS, n_workers).placement == placement
+
+
+def test_the_plan_says_what_goes_where():
+    plan = choose_plan(tables(8), GPUS, 1, n_servers=4)
+    assert str(plan) == "servers placement, 8 GB of embeddings on 4 server(s), 2 GB each"
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "options", "message"),
+    [
+        (900, {}, "need 900 GB.* room for 711 GB on 3 machine"),
+        (100, {"placement": "local"}, "need 100 GB.* 56 GB each.*--placement servers"),
+        (400, {"n_servers": 1}, "1 server.* at most 350 GB on one"),
+    ],
+)
+def test_a_model_that_cannot_fit_is_refused_with_the_ways_out(gigabytes, options, message):
+    with pytest.raises(InputError, match=f"{message}.*--servers.*hash.*smaller sizes"):
+        choose_plan(tables(gigabytes), GPUS, 1, **options)
+
+
+def test_cpu_workers_share_their_nodes_memory():
+    cluster = Resources(cpus=(0, 8, 8), gpus=(0, 0, 0), memory=(GB, 32 * GB, 32 * GB))
+    assert [cluster.memory_for(n, None).per_worker for n in (1, 2, 4)] == [32 * GB] * 2 + [16 * GB]
