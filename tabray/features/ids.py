@@ -30,7 +30,7 @@ class IdSettings(StatisticSettings):
     # Rows for hashed ids: all under `hash`, else those beyond the cap. By default, as many as
     # the vocabulary has values.
     buckets: int | None = None
-    dropout: float = 0.05  # the share of training rows whose id is replaced with "unseen"
+    dropout: float = 0.1  # the share of training rows whose id is replaced with "unseen"
 
     def __post_init__(self) -> None:
         super().__post_init__()

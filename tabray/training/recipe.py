@@ -21,7 +21,7 @@ class TrainingSettings:
     batch_size: int = 1024  # over all workers
     learning_rate: float = 0.003
     weight_decay: float = 0.01
-    embedding_learning_rate: float = 0.03
+    embedding_learning_rate: float = 0.015
     embedding_decay: float = 4.0  # at the full learning rate, an epoch shrinks rows by exp(-this)
     clip_norm: float = 1.0
     averaging: float = 0.1  # the share of the run that the dense weights are averaged over
