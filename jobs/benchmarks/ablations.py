@@ -2,7 +2,7 @@
 
     python jobs/benchmarks/ablations.py FOLDER TABLE [TABLE ...]
 
-FOLDER is laid out as workloads.py says. No test row is scored.
+FOLDER is laid out as workloads.py says. No test row is scored. It trains on a GPU if there is one.
 """
 
 import argparse
@@ -32,12 +32,10 @@ ABLATIONS = {
     "No weight averaging": ["training.averaging=0"],
     "`standard` numbers": ["numeric.encoder=standard"],
 }
-SMALL_TABLE = 50_000  # rows below which losses are noisy, and seeds cheap
 
 
-def loss(data: TrainingData, choices: Choices) -> float:
+def loss(data: TrainingData, choices: Choices, seeds: range) -> float:
     recipe = default_recipe(data.profile).with_choices(choices)
-    seeds = range(3 if len(data.train) < SMALL_TABLE else 1)
     histories = (train(TrainingJob(data, recipe, seed), Workers.alone(), quiet) for seed in seeds)
     return mean(best_of(history).loss for history in histories)
 
@@ -47,6 +45,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("tables", nargs="+")
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     engine = LocalEngine(quiet)
@@ -57,10 +56,12 @@ def main() -> None:
     changes["The textbook recipe"] = make_job(flags, str(textbook)).choices
 
     print_header(["", *options.tables])
-    defaults = [loss(data, {}) for data in tables]
+    seeds = range(options.seeds)
+    defaults = [loss(data, {}, seeds) for data in tables]
     print_row(["The defaults", *(f"{value:.4f}" for value in defaults)])
     for name, choices in changes.items():
-        ratios = (loss(data, choices) / base for data, base in zip(tables, defaults, strict=True))
+        losses = (loss(data, choices, seeds) for data in tables)
+        ratios = (value / base for value, base in zip(losses, defaults, strict=True))
         print_row([name, *(f"{ratio - 1:+.1%}" for ratio in ratios)])
 
 

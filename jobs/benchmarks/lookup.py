@@ -52,9 +52,9 @@ def tabray(case: Case) -> Contender:
 
     def prepare(ids: Tensor, gradients: Tensor) -> Callable[[], None]:
         def step() -> None:
-            rows = [ids + offsets]
-            store.pull(rows)
-            store.push(rows, [gradients], update)
+            (request,) = store.plan([[ids + offsets]])
+            store.pull(request)
+            store.push(request, [gradients], update)
 
         return step
 

@@ -2,7 +2,7 @@
 
     python -m venv peers-venv
     peers-venv/bin/pip install torch==2.13.0 pytorch-tabular==1.2.0 numba pyarrow pydantic
-    peers-venv/bin/pip install safetensors psutil
+    peers-venv/bin/pip install safetensors psutil filelock pyyaml requests
     PYTHONPATH=. peers-venv/bin/python jobs/benchmarks/pytorch_tabular_peer.py FOLDER TABLE ...
 
 Both train one MLP on 16-wide embeddings of the ids and the standardised numbers. The second epoch

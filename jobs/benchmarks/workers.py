@@ -3,7 +3,8 @@
     python jobs/benchmarks/workers.py FOLDER TABLE [TABLE ...]
 
 Every worker has one thread and is fed from Ray Data's blocks. The network and the global batch
-are the defaults. Starting the workers is not timed; encoding, validation and checkpoints are.
+are the defaults. Of 750 steps the last 625 are timed, with their encoding, five validations and
+five checkpoints.
 """
 
 import argparse
@@ -15,7 +16,6 @@ from workloads import prepare, print_header, print_row, quiet, table_flags
 from tabray.cluster.session import output_to, ray_session
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.defaults import default_recipe
-from tabray.training.history import Evaluation
 from tabray.training.job import TrainingJob
 from tabray.training.plan import Plan
 
@@ -36,12 +36,18 @@ def measure(folder: Path, scratch: Path) -> list[list[object]]:
     with open_mailbox(quiet) as mailbox:
         data = prepare(table_flags(folder), RayEngine(mailbox, scratch))
         recipe = default_recipe(data.profile)
+        epochs = 750 * recipe.training.batch_size / len(data.train)
+        recipe = recipe.with_choices(
+            {("training", "epochs"): epochs, ("training", "evaluations"): 6}
+        )
         for name, plan in PLANS.items():
             job = TrainingJob(data, recipe, plan=plan, checkpoints=scratch / name)
             train_on_workers(job, {"CPU": 1}, mailbox, scratch)
-            last: Evaluation = Checkpoints(scratch / name).history()[-1]
-            speeds.append(last.step * recipe.training.batch_size / last.seconds)
-            ratio, waiting = speeds[-1] / speeds[0], last.data_seconds / last.seconds
+            warm, *_, last = Checkpoints(scratch / name).history()
+            seconds = last.seconds - warm.seconds
+            speeds.append((last.step - warm.step) * recipe.training.batch_size / seconds)
+            ratio = speeds[-1] / speeds[0]
+            waiting = (last.data_seconds - warm.data_seconds) / seconds
             cells = [f"{speeds[-1]:,.0f}", f"{ratio:.2f}x", f"{waiting:.1%}", f"{last.loss:.4f}"]
             rows.append([folder.name, name, *cells])
     return rows

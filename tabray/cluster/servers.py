@@ -1,7 +1,6 @@
 """Parameter servers as Ray actors."""
 
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,20 +8,23 @@ from typing import Any
 
 import ray
 import torch
-from ray.train.collective import broadcast_from_rank_zero
+import torch.distributed as dist
 
-from tabray.cluster.data import Stored
 from tabray.cluster.mailbox import Mailbox
+from tabray.embeddings.calls import Caller, Door, serve
 from tabray.embeddings.served import RowServer, Server
+from tabray.embeddings.store import TableShape
 from tabray.training.job import TrainingJob
+from tabray.training.plan import Plan
 from tabray.training.workers import Workers
 
 
-class ParameterServer(RowServer):
-    def __init__(self, *arguments: Any) -> None:
+class ParameterServer:
+    def open(self, tables: list[TableShape], seed: int, index: int, plan: Plan) -> Door:
         self._started = time.process_time()
         torch.set_num_threads(1)
-        super().__init__(*arguments)
+        rows = RowServer(tables, seed, index, plan.n_servers, plan.n_workers)
+        return serve(rows, ray.util.get_node_ip_address(), plan.n_workers)
 
     def cpu_seconds(self) -> float:
         return time.process_time() - self._started
@@ -34,30 +36,26 @@ def open_servers(job: TrainingJob, workers: Workers, mailbox: Mailbox) -> Iterat
 
     So whoever fails, all start afresh from the checkpoint, and no push is ever applied twice.
     """
-    plan, prefix, actors = job.plan, uuid.uuid4().hex, list[Any]()
-    if workers.rank == 0:
-        options = {
-            "num_cpus": 0,
-            "memory": plan.bytes_each,
-            "scheduling_strategy": "SPREAD",
-            "max_concurrency": workers.count,
-            "enable_task_events": False,
-        }
-        actors = [
-            ray.remote(ParameterServer)
-            .options(name=f"{prefix}-{index}", **options)
-            .remote(job.tables, job.seed, index, plan.n_servers, workers.count)
-            for index in range(plan.n_servers)
-        ]
+    plan, actors = job.plan, list[Any]()
+    doors: list[Any] = [None] * plan.n_servers
     try:
-        prefix = broadcast_from_rank_zero(prefix) if plan.n_servers else prefix
-        yield [partial(_call, ray.get_actor(f"{prefix}-{i}")) for i in range(plan.n_servers)]
+        if workers.rank == 0:
+            start = ray.remote(ParameterServer).options(
+                num_cpus=0, memory=plan.bytes_each, scheduling_strategy="SPREAD"
+            )
+            actors = [start.remote() for _ in doors]
+            opening = [a.open.remote(job.tables, job.seed, i, plan) for i, a in enumerate(actors)]
+            doors = ray.get(opening)
+        if doors:
+            dist.broadcast_object_list(doors)
+        # A machine that vanishes closes no connection, but Ray notices.
+        yield [Caller(door, partial(_cpu_seconds, actors)) for door in doors]
         workers.wait_for_all()
-        mailbox.charge(sum(ray.get([actor.cpu_seconds.remote() for actor in actors])))
+        mailbox.charge(_cpu_seconds(actors))
     finally:
         for actor in actors:
             ray.kill(actor)
 
 
-def _call(actor: Any, method: str, *arguments: Any) -> Stored[Any]:
-    return Stored(getattr(actor, method).remote(*arguments))
+def _cpu_seconds(actors: list[Any]) -> float:
+    return sum(ray.get([actor.cpu_seconds.remote() for actor in actors]))

@@ -129,7 +129,7 @@ class ServedStore:
     def _call(
         self, method: str, arguments: Callable[[int], list[Any]], asks_for: Request | None = None
     ) -> None:
-        self._answers()  # A server may take calls in any order, so only one is ever under way.
+        self._answers()  # only one call is ever under way
         self._calls = [call(method, *arguments(index)) for index, call in enumerate(self._servers)]
         self._asked_for = asks_for
 

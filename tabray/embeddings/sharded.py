@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from tabray.embeddings.links import Links
 from tabray.embeddings.routing import Route
 from tabray.embeddings.shard import Shard
 from tabray.embeddings.store import Ids, TableShape, Update
@@ -36,8 +37,14 @@ class ShardedStore:
     step takes two exchanges however many tables there are, and never waits for a GPU.
     """
 
-    def __init__(self, shapes: Sequence[TableShape], seed: int, device: torch.device) -> None:
-        self._shapes, self._device = list(shapes), device
+    def __init__(
+        self,
+        shapes: Sequence[TableShape],
+        seed: int,
+        device: torch.device,
+        links: Links | None = None,
+    ) -> None:
+        self._shapes, self._device, self._links = list(shapes), device, links
         self._world = dist.get_world_size()
         self._hosts = None if device.type == "cpu" else dist.new_group(backend="gloo")
         self._shard = Shard(shapes, seed, device, dist.get_rank(), self._world)
@@ -51,26 +58,25 @@ class ShardedStore:
         if not routes:
             return [Request([], [], []) for _ in batches]
         n_asked = [route.counts for route in routes]
-        outgoing = torch.tensor(n_asked).T.contiguous()
-        incoming = torch.empty_like(outgoing)
-        dist.all_to_all_single(incoming, outgoing, group=self._hosts)
-        n_served = incoming.T.tolist()
+        ones = [1] * self._world
+        n_served = self._all_to_all(torch.tensor(n_asked).T.contiguous(), ones, ones).T.tolist()
         asked = [torch.cat(list(map(torch.from_numpy, route.places))) for route in routes]
         served = [
-            to_device(places, self._device)
-            for places in _exchange(asked, n_asked, n_served, self._hosts)
+            to_device(places, self._device) for places in self._exchange(asked, n_asked, n_served)
         ]
         n_tables = len(self._shapes)
         steps = (slice(first, first + n_tables) for first in range(0, len(routes), n_tables))
         return [Request(routes[step], n_served[step], served[step]) for step in steps]
 
     def pull(self, request: Request) -> list[Tensor]:
-        answers = _exchange(self._shard.gather(request.served), request.n_served, request.n_asked)
+        answers = self._exchange(
+            self._shard.gather(request.served), request.n_served, request.n_asked
+        )
         return list(map(Route.assemble, request.routes, answers))
 
     def push(self, request: Request, gradients: Sequence[Tensor], update: Update) -> None:
         sums = list(map(Route.sum, request.routes, gradients))
-        received = _exchange(sums, request.n_asked, request.n_served)
+        received = self._exchange(sums, request.n_asked, request.n_served)
         self._shard.update(request.served, received, update)
 
     def save(self, folder: Path) -> None:
@@ -81,27 +87,34 @@ class ShardedStore:
         self._shard.load(folder)
         dist.barrier(self._hosts)
 
+    def _exchange(self, tables: Sequence[Tensor], n_sent: Counts, n_got: Counts) -> list[Tensor]:
+        """Deal each table's rows out to the ranks, and return what they dealt to this one."""
+        if len(tables) <= 1:  # which needs no packing
+            return list(map(self._all_to_all, tables, n_sent, n_got))
+        widths = [table.shape[1:].numel() for table in tables]
+        sent, got = (
+            [
+                [n * d for n, d in zip(rank, widths, strict=True)]
+                for rank in zip(*counts, strict=True)
+            ]
+            for counts in (n_sent, n_got)
+        )
+        by_table = [table.split(list(counts)) for table, counts in zip(tables, n_sent, strict=True)]
+        packed = torch.cat(
+            [part.flatten() for rank in zip(*by_table, strict=True) for part in rank]
+        )
+        incoming = self._all_to_all(packed, list(map(sum, sent)), list(map(sum, got)))
+        parts = incoming.split([size for rank in got for size in rank])
+        return [
+            torch.cat(parts[index :: len(tables)]).view(-1, *table.shape[1:])
+            for index, table in enumerate(tables)
+        ]
 
-def _exchange(
-    tables: Sequence[Tensor], n_sent: Counts, n_received: Counts, group: object = None
-) -> list[Tensor]:
-    """Deal each table's rows out to the ranks, and return what they dealt to this one."""
-    if not tables:
-        return []
-    if len(tables) == 1:  # which needs no packing
-        incoming = tables[0].new_empty(sum(n_received[0]), *tables[0].shape[1:])
-        dist.all_to_all_single(incoming, tables[0], n_received[0], n_sent[0], group)
-        return [incoming]
-    widths = [table.shape[1:].numel() for table in tables]
-    sent, received = (
-        [[n * d for n, d in zip(rank, widths, strict=True)] for rank in zip(*counts, strict=True)]
-        for counts in (n_sent, n_received)
-    )
-    by_table = [table.split(list(counts)) for table, counts in zip(tables, n_sent, strict=True)]
-    outgoing = torch.cat([part.flatten() for rank in zip(*by_table, strict=True) for part in rank])
-    (incoming,) = _exchange([outgoing], [list(map(sum, sent))], [list(map(sum, received))], group)
-    parts = incoming.split([size for rank in received for size in rank])
-    return [
-        torch.cat(parts[index :: len(tables)]).view(-1, *table.shape[1:])
-        for index, table in enumerate(tables)
-    ]
+    def _all_to_all(self, rows: Tensor, n_sent: Sequence[int], n_got: Sequence[int]) -> Tensor:
+        incoming = rows.new_empty(sum(n_got), *rows.shape[1:])
+        if self._links:
+            self._links.all_to_all(incoming.split(list(n_got)), rows.split(list(n_sent)))
+        else:
+            group = self._hosts if rows.is_cpu else None
+            dist.all_to_all_single(incoming, rows, n_got, n_sent, group)
+        return incoming

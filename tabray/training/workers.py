@@ -8,6 +8,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from tabray.embeddings.links import Links
+
 
 @dataclass(frozen=True)
 class Workers:
@@ -15,6 +17,7 @@ class Workers:
     rank: int = 0
     count: int = 1
     has_group: bool = False  # they form torch's default process group
+    links: Links | None = None  # a quicker way between CPU workers on one machine
 
     @classmethod
     def alone(cls) -> "Workers":
@@ -24,21 +27,24 @@ class Workers:
 
     @classmethod
     def of_process_group(cls, device: torch.device) -> "Workers":
-        return cls(device, dist.get_rank(), dist.get_world_size(), has_group=True)
+        links = Links.connect() if device.type == "cpu" else None
+        return cls(device, dist.get_rank(), dist.get_world_size(), True, links)
 
     def sum(self, tensor: Tensor) -> Tensor:
         """Add `tensor` up over the workers, in place."""
-        if self.has_group:
-            dist.all_reduce(tensor)
-        return tensor
+        with self.summing(tensor):
+            return tensor
 
     @contextmanager
     def summing(self, tensor: Tensor) -> Iterator[None]:
         """`sum`, while something else is done."""
-        work = dist.all_reduce(tensor, async_op=True) if self.has_group else None
+        is_async = self.has_group and not self.links
+        work = dist.all_reduce(tensor, async_op=True) if is_async else None
         yield
         if work:
             work.wait()
+        elif self.links:
+            self.links.all_reduce(tensor)
 
     def wait_for_all(self) -> None:
         self.sum(torch.zeros(1, device=self.device)).item()

@@ -13,6 +13,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from tabray.embeddings.calls import Caller, serve
+from tabray.embeddings.links import Links
 from tabray.embeddings.local import LocalStore
 from tabray.embeddings.mapped import MappedRows
 from tabray.embeddings.served import RowServer, ServedStore
@@ -128,23 +130,19 @@ def check(placement, folder, device=CPU, rank=0, world=1):
 
 
 def check_served(folder, n_workers, n_servers, device=CPU):
-    """`check`, with a thread for each worker and each call under way."""
-    lock, started = threading.Lock(), {}
+    """`check`, with a thread for each worker, on servers that listen on loopback."""
+    lock, doors = threading.Lock(), {}
 
     def placement(rank, shapes, seed, device):
         with lock:
-            if (len(shapes), seed) not in started:
-                started[len(shapes), seed] = [
-                    RowServer(shapes, seed, index, n_servers, n_workers)
-                    for index in range(n_servers)
+            if (len(shapes), seed) not in doors:
+                doors[len(shapes), seed] = [
+                    serve(RowServer(shapes, seed, i, n_servers, n_workers), "127.0.0.1", n_workers)
+                    for i in range(n_servers)
                 ]
-        servers = [partial(call, server) for server in started[len(shapes), seed]]
-        return ServedStore(shapes, servers, rank, device)
+        return ServedStore(shapes, list(map(Caller, doors[len(shapes), seed])), rank, device)
 
-    def call(server, method, *arguments):
-        return pool.apply_async(getattr(server, method), arguments)
-
-    with ThreadPool(n_workers * (1 + 3 * n_servers)) as pool:
+    with ThreadPool(n_workers) as pool:
         ranks = [
             pool.apply_async(check, (partial(placement, rank), folder, device, rank, n_workers))
             for rank in range(n_workers)
@@ -177,6 +175,14 @@ if __name__ == "__main__":
         dist.init_process_group(
             "gloo", store=meeting, rank=rank, world_size=world, timeout=timedelta(seconds=90)
         )
+        links = Links.connect()
+        assert links
+        linked = partial(ShardedStore, links=links)
         check(ShardedStore, root / str(world), CPU, rank, world)
-        check_resumes(ShardedStore, root / str(world - 1), rank, world)
+        check(linked, root / str(world), CPU, rank, world)
+        check_resumes(linked, root / str(world - 1), rank, world)
+        for size in (1, 3_000_001):  # fewer than the ranks, and more than a socket holds
+            values = torch.arange(size) * (rank + 1)
+            links.all_reduce(values)
+            assert values.equal(torch.arange(size) * world * (world + 1) // 2)
         dist.destroy_process_group()

@@ -1,15 +1,27 @@
 import os
 import subprocess
 import sys
+from multiprocessing import AuthenticationError
 
 import pytest
 
 from tabray.embeddings import shard
+from tabray.embeddings.calls import Caller, Door, serve
 from tabray.embeddings.local import LocalStore
 from tabray.embeddings.plain import PlainTable
 from tests.embeddings import contract
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+
+def test_a_server_admits_only_callers_who_know_its_secret():
+    door = serve({"a": 1}, "127.0.0.1", n_callers=1)
+    with pytest.raises(AuthenticationError):
+        Caller(Door(door.address, b"a guess"))
+    caller = Caller(door)
+    with pytest.raises(KeyError):
+        caller("pop", "b").get()
+    assert caller("pop", "a").get() == 1
 
 
 def test_local(tmp_path):
