@@ -37,5 +37,6 @@ if __name__ == "__main__":
     write_flights(root / "flights")
     sys.argv = ["tabray", "search", str(root / "flights"), "--target", "late"]
     sys.argv += ["--categorical", "flight", "--budget", str(SECONDS), "--out", str(root / "late")]
+    sys.argv += ["--set", "network.members=3"]  # half the default, for twice the trials
     print("$", shlex.join(sys.argv), flush=True)
     main()

@@ -29,7 +29,11 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "valid": (str, "DATA", "Validation rows. By default 10% of DATA."),
         "test": (str, "DATA", "Test rows. By default 20% of DATA."),
         "time": (str, "COL", "Predict the future from the past: split and order by this column."),
-        "task": (str, "TASK", "binary, multiclass or regression. Inferred by default."),
+        "task": (
+            list[str],
+            "[COL=]TASK",
+            "binary, multiclass or regression, if the guess is wrong.",
+        ),
         "categorical": (list[str], "COL", "Read this column as ids. Repeats."),
         "numeric": (list[str], "COL", "Read this column as numbers. Repeats."),
         "ignore": (list[str], "COL", "Leave this column out. Repeats."),

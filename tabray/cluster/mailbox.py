@@ -9,7 +9,7 @@ from typing import Any
 
 import ray
 
-_POLL_SECONDS = 0.3
+_POLL_SECONDS = 1.0
 
 
 @ray.remote(num_cpus=0)

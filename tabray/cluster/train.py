@@ -13,11 +13,16 @@ from tabray.training.job import TrainingJob
 _MAX_RESTARTS = 3
 
 
+class _Trainer(TorchTrainer):
+    def _register_sigint_handler(self, controller: Any) -> None:
+        """Ray's would turn Ctrl-C into a successful exit, and stay in place after training."""
+
+
 def train_on_workers(
     job: TrainingJob, share: dict[str, float], mailbox: Mailbox, storage: Path
 ) -> None:
     """When a worker or a server is lost, Ray Train starts all again, and the loop resumes."""
-    TorchTrainer(
+    _Trainer(
         _work,
         train_loop_config={"job": job, "mailbox": mailbox, "threads": int(share["CPU"])},
         scaling_config=ScalingConfig(

@@ -1,6 +1,8 @@
 """Runs trials with Ray Tune: Optuna suggests, ASHA prunes, and actors are reused."""
 
 import json
+import math
+import shutil
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,6 +23,7 @@ from tabray.search.suggestions import Suggestions
 from tabray.training.history import Evaluation, best_of, is_finished
 from tabray.training.job import TrainingData, TrainingJob
 from tabray.training.loop import train
+from tabray.training.plan import Memory, choose_plan
 from tabray.training.workers import Workers
 
 JOURNAL_FILE = "optuna.journal"
@@ -31,8 +34,18 @@ _FIRST_RUNG_PERCENT = 25
 @dataclass(frozen=True)
 class SearchLimits:
     n_trials: int | None
-    deadline: float  # as `time.time`, for the trials and then one more fit like the best of them
-    final_cpus: float
+    at_once: int
+    deadline: float  # as `time.time`, for the trials and the final fit
+    final_cpus: float | None  # of one more fit like the best trial, if there is to be one
+
+
+@dataclass(frozen=True)
+class TrialFolders:
+    records: Path
+    checkpoints: Path
+
+    def checkpoints_of(self, number: int) -> Path:
+        return self.checkpoints / f"trial-{number:04}"
 
 
 def run_trials(
@@ -40,13 +53,13 @@ def run_trials(
     suggestions: Suggestions,
     limits: SearchLimits,
     seed: int,
-    folder: Path,
+    folders: TrialFolders,
     engine: RayEngine,
 ) -> optuna.Study:
-    at_once = engine.resources.trials_at_once(limits.n_trials)
+    at_once = limits.at_once
     share = engine.resources.for_each(at_once)
-    folder.mkdir(exist_ok=True)
-    storage = JournalStorage(JournalFileBackend(str(folder / JOURNAL_FILE)))
+    folders.records.mkdir(exist_ok=True)
+    storage = JournalStorage(JournalFileBackend(str(folders.records / JOURNAL_FILE)))
     searcher = _Searcher(
         partial(_define, suggestions),
         points_to_evaluate=[suggestions.first_trial()],
@@ -61,7 +74,9 @@ def run_trials(
         data=data,
         suggestions=suggestions,
         seed=seed,
+        folders=None if limits.final_cpus else folders,
         threads=int(share["CPU"]),
+        memory=engine.memory(at_once),
         mailbox=engine.mailbox,
     )
     tune.Tuner(
@@ -78,13 +93,20 @@ def run_trials(
         ),
         run_config=tune.RunConfig(
             name="tune",
-            storage_path=str(folder),
-            stop=_Budget(limits.deadline, share["CPU"] / limits.final_cpus),
-            callbacks=[_Announcer(engine.say)],
+            storage_path=str(folders.records),
+            stop=_Budget(limits, share["CPU"]),
+            callbacks=[_Referee(engine.say, folders)],
             verbose=0,
         ),
     ).fit()
     return optuna.load_study(study_name="network", storage=storage)
+
+
+def best_trial(study: optuna.Study) -> tuple[int, dict[str, Any]]:
+    """The best finished trial's number and parameters, unless the defaults, cut short, lead."""
+    entries = [(t.value, t.number, t.params) for t in study.trials if t.state.name == "COMPLETE"]
+    so_far = study.trials[0].intermediate_values.values() if study.trials else []
+    return min([*entries, (min(so_far, default=math.inf), 0, {})], key=lambda entry: entry[:2])[1:]
 
 
 def _define(suggestions: Suggestions, trial: Any) -> dict[str, Any]:
@@ -98,7 +120,9 @@ def _trial(
     data: TrainingData,
     suggestions: Suggestions,
     seed: int,
+    folders: TrialFolders | None,
     threads: int,
+    memory: Memory,
     mailbox: Mailbox,
 ) -> None:
     recipe = suggestions.recipe(json.loads(config["parameters"]))
@@ -114,8 +138,11 @@ def _trial(
         )
 
     torch.set_num_threads(threads)
+    checkpoints = folders.checkpoints_of(config["number"]) if folders else None
+    plan = choose_plan(recipe.tables(data.profile), memory, 1, "local")  # or the trial fails
+    job = TrainingJob(data, recipe, seed, plan, checkpoints)
     with mailbox.metered():
-        if not train(TrainingJob(data, recipe, seed), Workers.alone(), report):
+        if not train(job, Workers.alone(), report):
             raise FloatingPointError("The trial diverged.")
 
 
@@ -130,7 +157,7 @@ class _Searcher(OptunaSearch):
 
 class _Pruner(ASHAScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        """The defaults always finish: they are what the others have to beat."""
+        """The defaults are never pruned: they are what the others have to beat."""
         action = super().on_trial_result(tune_controller, trial, result)
         return self.CONTINUE if trial.config["number"] == 0 else action
 
@@ -138,9 +165,10 @@ class _Pruner(ASHAScheduler):
 class _Budget(tune.Stopper):
     """Ends the trials while there is still time to fit the best one again."""
 
-    def __init__(self, deadline: float, final_over_trial: float) -> None:
-        self._deadline = deadline
-        self._final_over_trial = min(1.0, final_over_trial / 0.7)  # more CPUs help less than fully
+    def __init__(self, limits: SearchLimits, trial_cpus: float) -> None:
+        self._deadline = limits.deadline
+        ideal = trial_cpus / limits.final_cpus if limits.final_cpus else 0.0
+        self._final_over_trial = min(1.0, ideal / 0.65)  # more CPUs help less than fully
         self._best = (True, float("inf"), 0.0)  # unfinished, loss, seconds
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
@@ -153,17 +181,32 @@ class _Budget(tune.Stopper):
         return time.time() + self._best[2] * self._final_over_trial > self._deadline
 
 
-class _Announcer(tune.Callback):
-    def __init__(self, say: Callable[[str], None]) -> None:
-        self._say, self._best = say, float("inf")
+class _Referee(tune.Callback):
+    """Announces each trial's end, and keeps the checkpoints of the best alone."""
+
+    def __init__(self, say: Callable[[str], None], folders: TrialFolders) -> None:
+        self._say, self._folders = say, folders
+        self._best: tuple[float, int] | None = None  # loss, number
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         loss, percent = trial.last_result["loss"], trial.last_result["percent"]
-        note = f" when stopped at {percent}%" if percent < 100 else ""
-        if percent == 100 and loss < self._best:
-            self._best, note = loss, " (best)"
-        name = f"trial {trial.config['number']}" if trial.config["number"] else "the defaults"
+        number, note = trial.config["number"], ""
+        if percent < 100:
+            note = f" when stopped at {percent}%"
+            self._discard(number)
+        elif self._best is None or (loss, number) < self._best:
+            if self._best:
+                self._discard(self._best[1])
+            self._best, note = (loss, number), " (best)"
+        else:
+            self._discard(number)
+        name = f"trial {number}" if number else "the defaults"
         self._say(f"  {name}: validation loss {loss:.5g}{note}")
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self._say(f"  trial {trial.config['number']} failed; ray.log has the reason")
+        self._discard(trial.config["number"])
+
+    def _discard(self, number: int) -> None:
+        if number:  # The defaults stand if no trial finishes.
+            shutil.rmtree(self._folders.checkpoints_of(number), ignore_errors=True)

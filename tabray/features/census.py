@@ -7,6 +7,7 @@ import numpy as np
 
 from tabray.features.block import Block
 from tabray.features.labels import count_labels
+from tabray.table.hashing import combine, mix
 from tabray.table.schema import Target
 from tabray.table.split import Part
 
@@ -20,6 +21,7 @@ class Census:
     lowest: np.ndarray  # [n_numbers], in training rows
     highest: np.ndarray
     labels: list[np.ndarray]  # see `count_labels`
+    checksum: int  # of the training and validation rows, however they are cut
 
     @classmethod
     def of(cls, block: Block, targets: Sequence[Target], origins: Sequence[float]) -> "Census":
@@ -32,6 +34,7 @@ class Census:
             lowest=np.fmin.reduce(train.numbers, axis=0, initial=np.inf),
             highest=np.fmax.reduce(train.numbers, axis=0, initial=-np.inf),
             labels=list(map(count_labels, targets, train.targets.T, origins)),
+            checksum=_checksum(block[block.part != Part.TEST]),
         )
 
     @classmethod
@@ -44,4 +47,11 @@ class Census:
             lowest=np.min([part.lowest for part in parts], axis=0),
             highest=np.max([part.highest for part in parts], axis=0),
             labels=[np.sum(c, axis=0) for c in zip(*(part.labels for part in parts), strict=True)],
+            checksum=sum(part.checksum for part in parts) % 2**64,
         )
+
+
+def _checksum(block: Block) -> int:
+    bits = [block.targets.view("u8"), block.numbers.view("u4"), block.hashes]
+    cells = np.column_stack([block.key, block.part.view("u1"), block.bucket, *bits])
+    return int(mix(combine(cells)).sum())

@@ -79,7 +79,10 @@ class Space:
                 check_against_kind(path, value, profile)
             if path[0] != "columns" or path[1] in kinds:
                 dimensions[path] = dimension
-        return {path: dimension for path, dimension in dimensions.items() if path not in pinned}
+        moot = "permutations" if profile.time else None  # time allows only one order
+        return {
+            path: d for path, d in dimensions.items() if path not in pinned and path[-1] != moot
+        }
 
 
 def read_space(name: str) -> Space:

@@ -30,7 +30,7 @@ def infer_schema(sample: pa.Table, options: TableOptions, csv: CsvOptions) -> Sc
             raise InputError(f'The table has no column "{name}".{suggestion(name, names)}')
     usual = csv.decimal or _usual_decimal(sample)
     targets = tuple(
-        _target(sample.field(name), plain(sample[name]), options.task, csv, usual)
+        _target(sample.field(name), plain(sample[name]), options.task_of(name), csv, usual)
         for name in dict.fromkeys(options.target)
     )
     columns, dropped = [], dict.fromkeys(options.ignore, "--ignore")

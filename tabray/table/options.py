@@ -1,9 +1,9 @@
 """What the user says about a table's columns."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
-from tabray.errors import InputError
+from tabray.errors import InputError, suggestion
 
 Task = Literal["binary", "multiclass", "regression"]
 Kind = Literal["categorical", "numeric", "time"]
@@ -12,15 +12,20 @@ Kind = Literal["categorical", "numeric", "time"]
 @dataclass(frozen=True)
 class TableOptions:
     target: tuple[str, ...] = ()
-    task: Task | None = None  # of every target
+    task: tuple[str, ...] = ()  # "regression" for every target, or "rating=regression" for one
     time: str | None = None
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.task is not None and self.task not in get_args(Task):
-            raise InputError(f'--task is "{self.task}". Use one of {", ".join(get_args(Task))}.')
+        for name, task in self._tasks.items():
+            if task not in get_args(Task):
+                raise InputError(f'--task is "{task}". Use one of {", ".join(get_args(Task))}.')
+            if name and self.target and name not in self.target:
+                raise InputError(
+                    f'--task names "{name}", which is no --target.{suggestion(name, self.target)}'
+                )
         flag_of: dict[str, str] = {}
         for flag, names in (
             ("--target", self.target),
@@ -39,6 +44,13 @@ class TableOptions:
     def named(self) -> tuple[str, ...]:
         """The columns that every file must have. An ignored column may be absent from some."""
         return tuple(dict.fromkeys((*self.target, *self._time, *self.categorical, *self.numeric)))
+
+    def task_of(self, target: str) -> Task | None:
+        return cast(Task | None, self._tasks.get(target, self._tasks.get("")))
+
+    @property
+    def _tasks(self) -> dict[str, str]:
+        return dict(entry.rpartition("=")[::2] for entry in self.task)
 
     @property
     def _time(self) -> tuple[str, ...]:

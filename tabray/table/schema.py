@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tabray.errors import InputError
 from tabray.table.cells import Cells, floats, is_missing
 from tabray.table.ids import id_hashes, id_keys
-from tabray.table.numbers import find_decimal, parse_numbers
+from tabray.table.numbers import LIMIT, find_decimal, parse_numbers
 from tabray.table.options import Kind, Task
 from tabray.table.times import find_date_format, parse_times
 
@@ -50,10 +50,11 @@ class Target:
     spellings: tuple[tuple[str, str], ...] = ()  # (key, label) where they differ, as for "True"
 
     def read(self, cells: Cells) -> np.ndarray:
-        """The value or class index as float64; NaN for null and for an unknown class."""
+        """The value or class index as float64; NaN for null, infinity and an unknown class."""
         with _naming(self.name, cells):
             if self.task == "regression":
-                return _read_numbers(cells, self.name, self.decimal)
+                values = _read_numbers(cells, self.name, self.decimal)
+                return np.where(np.abs(values) < LIMIT, values, np.nan)
             return floats(pc.index_in(id_keys(cells), pa.array(self.classes, pa.string())))
 
     def labels(self, indices: np.ndarray) -> pa.Array:

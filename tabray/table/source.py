@@ -1,7 +1,7 @@
 """Opening a table: many shards under one schema, in pieces that workers read on their own."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,16 +71,25 @@ def open_table(
     *,
     ignore: Sequence[str] = (),
     only_required: bool = False,
+    held_out: Collection[str] = (),
     csv: CsvOptions = CsvOptions(),  # noqa: B008 (it is frozen)
 ) -> Table:
-    """Describe a file, folder, glob, URI or in-memory table from its headers alone."""
+    """Describe a file, folder, glob, URI or in-memory table from its headers alone.
+
+    `held_out` has the `File.path` of each file to leave out.
+    """
     required = list(dict.fromkeys(required))
     if isinstance(data, pa.Table | pd.DataFrame):
         shards = [memory_shard(data, required if only_required else None)]
         name = "the table"
     elif isinstance(data, str | Path) and str(data):
         name = str(data)
-        shards = list(file_shards(find_files(name), csv, required))
+        if not (files := [file for file in find_files(name) if file.path not in held_out]):
+            raise InputError(
+                f"{name} is also given to --valid or --test, whose rows must not be trained on. "
+                "Give those other files, or drop them to have the table split."
+            )
+        shards = list(file_shards(files, csv, required))
         if not shards:
             raise InputError(f"{name} is empty: it has no header and no rows. Check the path.")
     else:

@@ -83,6 +83,7 @@ def training_batches(
                     yield chunk, cuts - cuts[0], window.global_sizes[first : first + per_chunk]
                 del window  # before the next one is gathered
             skipped = 0
+            del transform  # and its statistics, before the next are drawn
 
     # On a CPU the cores are busy training, and a thread would only take turns with them.
     ready = _one_ahead(chunks(), workers.device) if workers.device.type == "cuda" else chunks()

@@ -24,6 +24,11 @@ class Memory:
     per_worker: int  # bytes on a worker's own device
     hosts: tuple[int, ...]  # bytes on each machine
 
+    @property
+    def room(self) -> int:
+        """For one worker's embeddings."""
+        return int(_USABLE * self.per_worker)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -55,7 +60,7 @@ def choose_plan(
     """Rows stay with the workers, where they are fastest, unless they do not fit there."""
     n_bytes = sum(shape.n_bytes for shape in shapes)
     need = f"The embeddings and their optimiser need {size(n_bytes)}"
-    room = int(_USABLE * memory.per_worker)
+    room = memory.room
     if placement != "servers" and n_servers is None:
         plan = Plan(placement or ("sharded" if n_workers > 1 else "local"), n_workers, 0, n_bytes)
         if plan.bytes_each <= room:

@@ -1,11 +1,15 @@
 """The steps that `fit` and `search` share, with the CPU time that each side spends."""
 
+import hashlib
 import json
 import math
+import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tabray.errors import InputError
@@ -43,6 +47,7 @@ class Contest:
         self._job, self._folder, self._engine = job, folder, engine
         self._cpu_seconds: dict[str, float] = {}
         self._baseline: list[CatBoostFit] = []
+        self._resumed = 0.0
         with self.charging("network"):  # reading is shared, but the network bears all of it
             self._survey = survey(job, sources, engine)
             engine.say(describe_table(self._survey.findings))
@@ -74,23 +79,31 @@ class Contest:
         with self.charging("catboost"):
             self._baseline = engine.run([fit], cpus=engine.node_cpus)[0].get()
 
-    def train_network(self, recipe: Recipe, deadline: float = math.inf) -> None:
+    def train_network(
+        self, recipe: Recipe, deadline: float = math.inf, begun: Path | None = None
+    ) -> None:
+        """`begun` holds a trial's checkpoints of the same recipe, which may need no more steps."""
         run, engine = self._job.run, self._engine
-        plan = self._plan(recipe, self.data.profile)
-        engine.say(f"Training the network on {run.workers} worker(s): {plan}")
-        checkpoints = Checkpoints(self._folder.work / "checkpoints")
-        job = TrainingJob(self.data, recipe, run.seed, plan, checkpoints.root, deadline)
+        checkpoints = Checkpoints(begun or self._checkpoints_of(recipe))
+        history = checkpoints.history()
+        if history and not begun:
+            self._resumed = history[-1].done
+            engine.say(f"Resuming the unfinished run's network from {self._resumed:.0%}")
+        is_late = bool(history) and time.time() > deadline
         with self.charging("network"):
-            engine.train(job)
-            if not checkpoints.history():
-                raise InputError("Training diverged at once. Lower training.learning_rate.")
-            best = checkpoints.folder(best_of(checkpoints.history()))
-            folder = self._folder.model / NetworkModel.FOLDER
-            engine.run([partial(save_network, folder, recipe, self.data.tallies, best)])
-        self._recipe, self._history = recipe, checkpoints.history()
+            if not is_finished(history, recipe.training.patience) and not is_late:
+                plan = self._plan(recipe, self.data.profile)
+                engine.say(f"Training the network on {run.workers} worker(s): {plan}")
+                engine.train(
+                    TrainingJob(self.data, recipe, run.seed, plan, checkpoints.root, deadline)
+                )
+        if not checkpoints.history():
+            raise InputError("Training diverged at once. Lower training.learning_rate.")
+        self._recipe, self._checkpoints, self._history = recipe, checkpoints, checkpoints.history()
 
     def finish(self, n_trials: int = 0) -> dict[str, Any]:
         """Judge both sides, and write the results into the work folder."""
+        self._save_network()
         self._engine.say("Scoring the validation and test rows")
         folder, findings, profile = self._folder, self._survey.findings, self.data.profile
         write_document(folder.model / PROFILE_FILE, profile)
@@ -110,6 +123,26 @@ class Contest:
         (folder.work / RESULT_FILE).write_text(json.dumps(result, indent=2, allow_nan=False) + "\n")
         return result
 
+    def _checkpoints_of(self, recipe: Recipe) -> Path:
+        """Named after all that decides the weights, so that only the same fit resumes them."""
+        run, profile = self._job.run, self.data.profile
+        layout = (profile.fields, profile.time, [key.key for key in profile.keys])
+        described = repr((self._survey.checksum, layout, recipe, run.seed, run.max_ids))
+        own = self._folder.checkpoints / hashlib.sha256(described.encode()).hexdigest()[:16]
+        for other in set(own.parent.glob("*")) - {own}:
+            shutil.rmtree(other)
+        return own
+
+    def _save_network(self) -> None:
+        # Saving moves the weights out, so from here on there is nothing to resume.
+        trained = Checkpoints(self._checkpoints.root.rename(self._folder.work / "trained"))
+        best, folder = (
+            trained.folder(best_of(self._history)),
+            self._folder.model / NetworkModel.FOLDER,
+        )
+        with self.charging("network"):
+            self._engine.run([partial(save_network, folder, self._recipe, self.data.tallies, best)])
+
     def _plan(self, recipe: Recipe, profile: Profile) -> Plan:
         run = self._job.run
         memory = self._engine.memory(run.workers)
@@ -123,4 +156,6 @@ class Contest:
             notes.append(
                 f"The network was stopped {self._history[-1].done:.0%} of the way through."
             )
+        if self._resumed:
+            notes.append(f"The network resumed at {self._resumed:.0%}; CPU time counts from there.")
         return tuple(notes)

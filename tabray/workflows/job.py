@@ -16,7 +16,7 @@ from tabray.training.plan import Placement
 from tabray.training.recipe import Choices, Recipe
 
 _KINDS = ("categorical", "numeric")
-_LISTS = ("target", "ignore", "names", *_KINDS)
+_LISTS = ("target", "task", "ignore", "names", *_KINDS)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def make_job(flags: Mapping[str, Any], config: str | None = None, sets: Sequence
     options: dict[str, Any] = {}
     choices: dict[tuple[str, ...], Any] = {}
     if config is not None:
-        document = read_yaml(Path(config))
+        document = read_yaml(Path(config).expanduser())
         with naming(config):
             _absorb(dict(flatten(document)), options, choices)
             _groups(options)  # so that the file is named in its own mistakes
@@ -113,7 +113,7 @@ def make_job(flags: Mapping[str, Any], config: str | None = None, sets: Sequence
 def write_job(path: Path, job: Job, recipe: Recipe) -> None:
     """A job file for `tabray fit` with every setting of the network spelled out."""
     document: dict[str, Any] = {
-        key: value if "://" in value else str(Path(value).absolute())
+        key: value if "://" in value else str(Path(value).expanduser().absolute())
         for key, value in vars(job.paths).items()
         if value and key != "out"
     }

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
+from uuid import UUID, uuid4
 
 import numpy as np
 import pyarrow as pa
@@ -40,7 +41,8 @@ def judge(
     engine: Engine,
 ) -> list[tuple[Answer, TargetResult]]:
     """Scores come from the files that `predict` will load, so the two cannot differ."""
-    scored = engine.map(rows, _Scorer(folder, members))
+    scored = engine.map(rows, partial(_score, folder, members, uuid4()))
+    _load.cache_clear()
 
     def judge_target(index: int) -> tuple[Answer, TargetResult]:
         block, label = scored.block(), labels[index]
@@ -93,22 +95,20 @@ def _result(
     )
 
 
-@dataclass
-class _Scorer:
+def _score(folder: Path, members: Sequence[str], token: UUID, table: pa.Table) -> pa.Table:
     """Keeps the held-out rows, with each member's raw scores in place of their features."""
+    block = Block.from_arrow(table)
+    block = block[(block.part != Part.TRAIN) & block.is_labelled]
+    scores = [raw for name in members for raw in _load(folder, token).scores(name, block)]
+    packed, nothing = np.hstack(scores, dtype=np.float32), block.places[:, :0]
+    kept = Block(block.key, block.part, block.bucket, block.targets, packed, nothing, nothing)
+    return kept.to_arrow()
 
-    folder: Path
-    members: Sequence[str]
-    loaded: Members | None = None
 
-    def __call__(self, table: pa.Table) -> pa.Table:
-        self.loaded = self.loaded or Members(self.folder)
-        block = Block.from_arrow(table)
-        block = block[(block.part != Part.TRAIN) & block.is_labelled]
-        scores = [raw for name in self.members for raw in self.loaded.scores(name, block)]
-        packed, nothing = np.hstack(scores, dtype=np.float32), block.places[:, :0]
-        kept = Block(block.key, block.part, block.bucket, block.targets, packed, nothing, nothing)
-        return kept.to_arrow()
+@lru_cache(maxsize=1)
+def _load(folder: Path, token: UUID) -> Members:
+    """Once in each process. The token tells apart two runs that had the same folder."""
+    return Members(folder)
 
 
 def _select(

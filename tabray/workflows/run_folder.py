@@ -28,6 +28,11 @@ class RunFolder:
         return self.work / "model"
 
     @property
+    def checkpoints(self) -> Path:
+        """All of an unfinished run that the next one keeps."""
+        return self.work / "checkpoints"
+
+    @property
     def trials(self) -> Path:
         return self.path / "trials"
 
@@ -43,7 +48,7 @@ def claim(out: str | None) -> Iterator[RunFolder]:
         raise InputError("There is nowhere to put the run. Name a new folder with --out.")
     if "://" in out:
         raise InputError(f"--out {out} is a URI. Give a folder that every node can reach.")
-    folder = RunFolder(Path(out).absolute())
+    folder = RunFolder(Path(out).expanduser().absolute())
     try:
         _refuse_if_in_use(folder)
         folder.work.mkdir(parents=True, exist_ok=True)
@@ -56,7 +61,7 @@ def claim(out: str | None) -> Iterator[RunFolder]:
         ) from error
     with lock:
         earlier = [folder.trials, folder.path / "model", *folder.work.iterdir()]
-        for leftover in filter(Path.is_dir, earlier):
+        for leftover in filter(Path.is_dir, set(earlier) - {folder.checkpoints}):
             shutil.rmtree(leftover)
         yield folder
         for name in _RESULTS:

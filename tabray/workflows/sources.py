@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tabray.errors import InputError
 from tabray.search.choices import check_column_names
+from tabray.table.files import find_files
 from tabray.table.source import Table, open_table
 from tabray.table.split import Part
 from tabray.workflows.job import Job
@@ -22,10 +23,19 @@ class Sources:
 
 def open_sources(job: Job) -> Sources:
     assert job.paths.data is not None
-    data = open_table(job.paths.data, job.table.named, ignore=job.table.ignore, csv=job.csv)
+    paths = {Part.VALID: job.paths.valid, Part.TEST: job.paths.test}
+    valid, test = ({f.path for f in find_files(path)} if path else set() for path in paths.values())
+    if shared := valid & test:
+        raise InputError(
+            f"{min(shared)} is given to both --valid and --test, but the test rows must not steer "
+            "training. Drop --valid to have validation rows split off the table."
+        )
+    data = open_table(
+        job.paths.data, job.table.named, ignore=job.table.ignore, held_out=valid | test, csv=job.csv
+    )
     held_out = {
         part: open_table(path, data.schema.names, only_required=True, csv=job.csv)
-        for part, path in ((Part.VALID, job.paths.valid), (Part.TEST, job.paths.test))
+        for part, path in paths.items()
         if path is not None
     }
     for table in (data, *held_out.values()):

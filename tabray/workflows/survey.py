@@ -31,6 +31,7 @@ class Survey:
     tallies: tuple[Handle[Tally], ...]  # of the ids
     rows: Rows
     sample: Block
+    checksum: int
 
 
 def survey(job: Job, sources: Sources, engine: Engine) -> Survey:
@@ -89,7 +90,7 @@ def survey(job: Job, sources: Sources, engine: Engine) -> Survey:
     )
     rows = table.rows if kept == fields else engine.map(table.rows, narrow)
     sample = replace(sample, hashes=sample.hashes[:, ids], numbers=sample.numbers[:, numbers])
-    return Survey(findings, tuple(gathered[i][1] for i in ids), rows, sample)
+    return Survey(findings, tuple(gathered[i][1] for i in ids), rows, sample, census.checksum)
 
 
 _CONSTANT = "the same in every training row"

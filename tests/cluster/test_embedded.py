@@ -3,13 +3,17 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from tests import tables
 
 
-def test_ctrl_c_stops_the_embedded_ray(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "moment"), [("search", "Counting ids"), ("fit", "validation loss")]
+)
+def test_ctrl_c_stops_the_embedded_ray(tmp_path, name, moment):
     data = tables.write_shards(tables.only(tables.shop(), "bought"), tmp_path / "data")
-    arguments = ["search", data, "--target", "bought", "--out", tmp_path / "run"]
+    arguments = [name, data, "--target", "bought", "--out", tmp_path / "run", "--engine", "ray"]
     with subprocess.Popen(
         [sys.executable, "-m", "tabray", *arguments],
         stderr=subprocess.PIPE,
@@ -18,7 +22,7 @@ def test_ctrl_c_stops_the_embedded_ray(tmp_path):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as command:
         try:
-            next(line for line in command.stderr if "Counting ids" in line)
+            next(line for line in command.stderr if moment in line)
             started = psutil.Process(command.pid).children(recursive=True)
             assert "raylet" in [process.name() for process in started]
             command.send_signal(signal.SIGINT)

@@ -13,6 +13,7 @@ from tabray.training.checkpoints import Checkpoints
 from tabray.training.loop import train
 from tabray.training.plan import Plan
 from tabray.training.workers import Workers
+from tabray.workflows.fit import fit
 from tabray.workflows.job import make_job
 from tabray.workflows.predict import Prediction, predict
 from tabray.workflows.search import search
@@ -68,11 +69,12 @@ def test_predict_streams_through_ray_data_in_order(cluster, tmp_path):
     [(Plan("sharded", 2), "ray::RayTrainWorker"), (Plan("servers", 2, 2), "ray::ParameterServer")],
 )
 def test_after_a_kill_training_resumes_to_one_workers_weights(
-    cluster, shop_job, tmp_path, plan, victim
+    cluster, shop_job, tmp_path, monkeypatch, plan, victim
 ):
     from tabray.cluster.engine import RayEngine
     from tabray.cluster.mailbox import open_mailbox
 
+    monkeypatch.setattr("tabray.cluster.mailbox._POLL_SECONDS", 0.02)
     longer = {("training", "epochs"): 24, ("training", "patience"): 9}
     longer |= {("training", "learning_rate"): 3e-4, ("training", "embedding_learning_rate"): 3e-3}
     alone = replace(
@@ -90,7 +92,8 @@ def test_after_a_kill_training_resumes_to_one_workers_weights(
     job = replace(alone, plan=plan, checkpoints=tmp_path / "b")
     with open_mailbox(kill_at_the_first_checkpoint) as mailbox:
         RayEngine(mailbox, tmp_path / "train").train(job)
-    assert sum("Resuming" in line for line in lines) == 1
+    (resumed,) = (line for line in lines if "Resuming" in line)
+    assert not resumed.endswith("100%")
     shares = [line.split()[1] for line in lines if "validation loss" in line]
     assert shares == sorted(set(shares), key=["25%:", "50%:", "75%:", "100%:"].index)  # none twice
     assert Checkpoints(job.checkpoints).history()[-1].done == 1
@@ -130,5 +133,38 @@ def test_search_starts_from_the_defaults_and_varies_each_column(cluster, tmp_pat
     for name, value in study.best_params.items():
         column, setting = name.split(".")
         assert result["columns"][column][setting] == value
+    assert not any("Training the network" in line for line in lines)
+    again = make_job(
+        {"out": str(tmp_path / "again"), "baseline": False, "engine": "local"},
+        str(tmp_path / "run" / "best.yaml"),
+    )
+    ours, theirs = (r["targets"]["bought"]["test"] for r in (result, fit(again, lines.append)))
+    assert ours["network"] == pytest.approx(theirs["network"], rel=1e-4)
     assert json.loads((tmp_path / "run" / "result.json").read_text())["trials"] == 8
     assert list((tmp_path / "run" / "trials").rglob("events.out.tfevents.*"))
+
+
+def test_a_search_with_no_time_to_spare_ships_the_defaults_and_says_so(cluster, tmp_path):
+    data = tables.write_shards(tables.only(tables.shop(600), "bought"), tmp_path / "data")
+    flags = {"data": data, "target": ["bought"], "out": str(tmp_path / "run"), "budget": 1}
+    lines = []
+    result = search(make_job(flags, sets=tables.QUICK), lines.append)
+    assert "No trial beat the defaults" in lines
+    catboost, network = result["targets"]["bought"]["notes"]
+    assert "its share of the time" in catboost
+    assert "stopped 50% of the way" in network
+
+
+def test_the_defaults_win_while_they_lead_even_if_cut_short():
+    from optuna import create_study
+    from optuna.trial import TrialState, create_trial
+
+    from tabray.cluster.tune import best_trial
+
+    study = create_study()
+    study.add_trial(create_trial(state=TrialState.PRUNED, intermediate_values={1: 0.5, 2: 0.4}))
+    study.add_trial(create_trial(state=TrialState.PRUNED, intermediate_values={1: 0.1}))
+    study.add_trial(create_trial(value=0.45))
+    assert best_trial(study) == (0, {})
+    study.add_trial(create_trial(value=0.35))
+    assert best_trial(study) == (3, {})

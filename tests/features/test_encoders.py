@@ -137,8 +137,8 @@ def test_null_has_its_own_row_and_rare_and_unseen_ids_share_one(tmp_path, encode
     common = [f"id {value}" for value in range(50)]
     train = pd.DataFrame({"id": [*common, *common, None, "rare"], "y": [0, 1] * 51})
     valid = pd.DataFrame({"id": [*common, None, "rare", "unseen"], "y": 0})
-    held = tables.write_shards(valid, tmp_path / "valid")
-    data = prepared(train, tmp_path, "y", valid=held, test=held)
+    held = {part: tables.write_shards(valid, tmp_path / part) for part in ("valid", "test")}
+    data = prepared(train, tmp_path, "y", **held)
     (ids,) = encoded(data, {("categorical", "encoder"): encoder})[1].ids
     assert len(np.unique(ids[:-1], axis=0)) == 52
     assert ids[-1].tolist() == ids[-2].tolist()
@@ -147,8 +147,9 @@ def test_null_has_its_own_row_and_rare_and_unseen_ids_share_one(tmp_path, encode
 def test_beyond_the_cap_frequent_ids_keep_a_row_and_the_rest_are_hashed(tmp_path):
     ids = np.concatenate([np.arange(20).repeat(100), np.arange(20, 1020).repeat(3)])
     frame = pd.DataFrame({"id": ids, "y": np.arange(len(ids)) % 2})
-    held = tables.write_shards(frame.drop_duplicates("id"), tmp_path / "valid")
-    data = prepared(frame, tmp_path, "y", valid=held, test=held, categorical=["id"], max_ids=20)
+    each_once = frame.drop_duplicates("id")
+    held = {part: tables.write_shards(each_once, tmp_path / part) for part in ("valid", "test")}
+    data = prepared(frame, tmp_path, "y", **held, categorical=["id"], max_ids=20)
     (looked_up,) = encoded(data, {("categorical", "buckets"): 64})[1].ids
     frequent, rest = set(looked_up[:20, 0]), set(looked_up[20:, 0])
     assert (len(frequent), len(rest), frequent & rest) == (20, 64, set())

@@ -120,3 +120,9 @@ def test_time_column():
     assert column.read(pa.array(["02/01/1970"])) == [86_400]
     with pytest.raises(InputError, match=r'--time.*"soon"'):
         time_column(pa.array(["12/31/2013", "soon"]), "t", CsvOptions())
+
+
+@pytest.mark.parametrize("task", [("b=regression",), ("a=binary", "regression")])
+def test_each_target_may_have_its_own_task(task):
+    schema = infer({"a": [0, 1, 1], "b": [1, 2, 3]}, target=("a", "b"), task=task)
+    assert [target.task for target in schema.targets] == ["binary", "regression"]

@@ -52,3 +52,8 @@ def test_unreadable_cells_name_column_and_value(kind):
         column.read(pa.array(["?", "oops"]))
     with pytest.raises(InputError, match=r'"x".*list'):
         column.read(pa.array([[1]]))
+
+
+def test_an_infinite_target_is_no_label():
+    values = Target("y", "regression", "").read(pa.array([5.0, np.inf, -np.inf, 1e300, 1e20]))
+    np.testing.assert_equal(values, [5.0, np.nan, np.nan, np.nan, 1e20])

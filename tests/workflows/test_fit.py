@@ -152,3 +152,38 @@ def test_useless_columns_are_dropped_with_a_reason(tmp_path):
     result = tables.fit_frame(frame, tmp_path, "bought", sets=tables.QUICK)
     assert set(result["dropped"]) == {"same", "empty", "serial"}
     assert len(tabray.load(tmp_path / "run").predict(tables.shop(3))) == 3
+
+
+def test_held_out_files_inside_the_table_are_not_trained_on(tmp_path):
+    frame = tables.only(tables.shop(300), "bought")
+    held = {"valid": "part-001.parquet", "test": "*-002.parquet"}
+    flags = {part: str(tmp_path / "data" / name) for part, name in held.items()}
+    result = tables.fit_frame(frame, tmp_path, "bought", sets=tables.QUICK, **flags)
+    assert result["rows"] == {"train": 100, "valid": 100, "test": 100}
+
+
+@pytest.mark.parametrize("change", [None, "cell", "setting"])
+def test_only_the_same_fit_resumes_an_interrupted_one(tmp_path, monkeypatch, change):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    frame, sets = tables.only(tables.shop(600), "spent"), list(tables.QUICK)
+
+    def run(out, say):
+        frame.to_parquet(tmp_path / "shop.parquet")
+        flags = {"data": "~/shop.parquet", "target": ["spent"], "baseline": False, "out": out}
+        return fit(make_job(flags, sets=sets), say)["targets"]["spent"]
+
+    def interrupt(line):
+        if "validation loss" in line:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run("~/run", interrupt)
+    if change == "cell":
+        frame.loc[:4, "price"] = frame.loc[:4, "price"].to_numpy()[::-1]
+    sets += ["training.learning_rate=0.002"] * (change == "setting")
+    lines = []
+    resumed, whole = run("~/run", lines.append), run("~/whole", tables.quiet)
+    assert sum("validation loss" in line for line in lines) == (2 if change else 1)
+    assert len(resumed["notes"]) == (0 if change else 1)
+    assert resumed["test"] == whole["test"]
+    assert f"data: {tmp_path}/shop.parquet" in (tmp_path / "run" / "best.yaml").read_text()
