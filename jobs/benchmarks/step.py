@@ -1,0 +1,71 @@
+"""The bytes and times of one worker's step, from which docs/scaling.md projects.
+
+    python jobs/benchmarks/step.py
+
+The default network for a large table, on generated clicks, with one thread and no Ray.
+"""
+
+import time
+from pathlib import Path
+from statistics import mean
+from tempfile import TemporaryDirectory
+
+import torch
+from workloads import CLICK_IDS, prepare, print_header, print_row, quiet, write_clicks
+
+from tabray.embeddings.routing import Route
+from tabray.features.encoder import Encoder
+from tabray.network.network import Network
+from tabray.training.batches import row_bytes, training_batches
+from tabray.training.defaults import default_recipe
+from tabray.training.job import TrainingJob
+from tabray.training.loop import train
+from tabray.training.order import Order
+from tabray.training.workers import Workers
+from tabray.workflows.engine import LocalEngine
+
+BATCH, N_SHARDS = 4096, 8
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    with TemporaryDirectory() as scratch:
+        write_clicks(Path(scratch) / "clicks", 1_000_000)
+        flags = {"data": f"{scratch}/clicks", "target": ["click"], "categorical": list(CLICK_IDS)}
+        data = prepare(flags, LocalEngine(quiet))
+    training = {"batch_size": BATCH, "epochs": 2, "evaluations": 2}
+    choices = {("training", key): value for key, value in training.items()}
+    recipe = default_recipe(data.profile).with_choices({**choices, ("network", "members"): 3})
+    job, worker = TrainingJob(data, recipe), Workers(torch.device("cpu"))
+    warm, last = train(job, worker, quiet)
+    ms_a_step = 1000 / (last.step - warm.step)
+
+    tallies = [handle.get() for handle in data.tallies]
+    encoder = Encoder(data.profile, recipe.encodings, [tally.totals for tally in tallies])
+    order = Order.of(data.train, row_bytes(data.train), BATCH, seed=0)
+    chunk = next(training_batches(data.train, order, encoder, tallies, worker, first_step=0))
+    (table,), started = job.tables, time.monotonic()
+    routes = [Route(batch.ids[0], table, N_SHARDS, worker.device) for batch, _ in chunk]
+    routing = (time.monotonic() - started) / len(routes)
+    network = Network(encoder.shape, data.profile.labels, recipe.network, seed=0)
+    n_cells = sum(len(tally.values) for tally in tallies)
+    tally_bytes = sum(t.values.nbytes + t.cells.codes.nbytes + t.cells.sums.nbytes for t in tallies)
+
+    print_header(["Measure", "Value"])
+    for name, value in {
+        "Columns and combinations with a statistic": len(tallies),
+        "Bytes of an encoded row": row_bytes(data.train),
+        "Bytes of a tally's cell": tally_bytes / n_cells,
+        "Bytes of an embedding row with its optimiser": table.n_bytes / table.n_rows,
+        "Dense weights": sum(weights.numel() for weights in network.parameters()),
+        "Lookups in a step": chunk[0][0].ids[0].numel(),
+        "Distinct rows among them": mean(sum(route.counts) for route in routes),
+        "A step, ms": (last.seconds - warm.seconds) * ms_a_step,
+        "Of which fetching and encoding, ms": (last.data_seconds - warm.data_seconds) * ms_a_step,
+        f"Routing its ids to {N_SHARDS} shards, ms": 1000 * routing,
+    }.items():
+        print_row([name, f"{value:,.1f}".removesuffix(".0")])
+
+
+if __name__ == "__main__":
+    main()
