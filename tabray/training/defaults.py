@@ -4,6 +4,7 @@ import numpy as np
 
 from tabray.features.combinations import CombinationSettings
 from tabray.features.encoder import Encodings
+from tabray.features.fields import Field
 from tabray.features.ids import IdSettings
 from tabray.features.numbers import NumberSettings
 from tabray.features.profile import Profile
@@ -28,15 +29,28 @@ def default_recipe(profile: Profile) -> Recipe:
 
     statistic: Statistic = "ordered" if profile.time else "kfold"
     ids = {name: IdSettings(statistic, dim=dim) for name in profile.ids}
-    numbers = {
-        field.name: NumberSettings("periodic" if field.period else "ple", bins)
-        for field in profile.fields.numbers
-    }
+    numbers = {field.name: _number(field, profile, bins) for field in profile.fields.numbers}
     return Recipe(
         Encodings(ids, numbers, CombinationSettings(statistic)),
         NetworkSettings(members=6 if n_rows < _MANY_ROWS else 3, number_dim=number_dim),
         TrainingSettings(epochs=epochs, batch_size=int(np.clip(batch_size, 64, 4096))),
     )
+
+
+def _number(field: Field, profile: Profile, bins: int) -> NumberSettings:
+    """The future lies beyond every training time, so only what carries over is learned of it."""
+    if field.column.name != profile.time:
+        return NumberSettings("periodic" if field.period else "ple", bins)
+    if not field.period:
+        return NumberSettings("ple", bins=1)  # a straight line, level after the last row
+    spans = {
+        other.aspect: distribution.quantiles[-1] - distribution.quantiles[0]
+        for other, distribution in zip(profile.fields.numbers, profile.distributions, strict=True)
+        if other.column == field.column
+    }
+    # Until a cycle has come round twice, it cannot be told from drift.
+    days = 1.0 if field.aspect == "time_of_day" else field.period
+    return NumberSettings("periodic" if spans.get("trend", 0) >= 2 * days else "none", bins)
 
 
 def _share(budget: int, n_columns: int, least: int, most: int) -> int:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import tabray
+from tabray.training.defaults import default_recipe
 from tests import tables
 
 
@@ -59,6 +60,17 @@ def test_with_a_time_column_the_latest_rows_are_the_test(tmp_path):
     assert result["rows"] == {"train": 2100, "valid": 300, "test": 600}
     assert result["targets"]["y"]["metrics"]["network"]["actual_mean"] == 90
     assert result["columns"]["id"]["statistic"] == "ordered"
+
+
+@pytest.mark.parametrize(("days", "cycles"), [(4, 1), (300, 2), (1200, 3)])
+def test_a_cycle_of_the_time_column_is_used_once_it_has_repeated(tmp_path, days, cycles):
+    frame = tables.only(tables.shop(500), "bought")
+    frame["when"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.linspace(0, days, 500), "D")
+    data = tables.prepare(tables.write_shards(frame, tmp_path / "data"), "bought", time="when")
+    numbers = default_recipe(data.profile).encodings.numbers
+    encoders = [numbers[f"when:{name}"].encoder for name in ("time_of_day", "weekday", "season")]
+    assert encoders == ["periodic"] * cycles + ["none"] * (3 - cycles)
+    assert (numbers["when:trend"].bins, numbers["price"].bins) == (1, 32)
 
 
 def test_the_textbook_recipe_trains(tmp_path):
