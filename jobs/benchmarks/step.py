@@ -23,6 +23,7 @@ from tabray.training.loop import train
 from tabray.training.order import Order
 from tabray.training.workers import Workers
 from tabray.workflows.engine import LocalEngine
+from tabray.workflows.job import make_job
 
 BATCH, N_SHARDS = 4096, 8
 
@@ -33,9 +34,9 @@ def main() -> None:
         write_clicks(Path(scratch) / "clicks", 1_000_000)
         flags = {"data": f"{scratch}/clicks", "target": ["click"], "categorical": list(CLICK_IDS)}
         data = prepare(flags, LocalEngine(quiet))
-    training = {"batch_size": BATCH, "epochs": 2, "evaluations": 2}
-    choices = {("training", key): value for key, value in training.items()}
-    recipe = default_recipe(data.profile).with_choices({**choices, ("network", "members"): 3})
+    sets = [f"training.batch_size={BATCH}", "training.epochs=2", "training.evaluations=2"]
+    choices = make_job(flags, sets=[*sets, "network.members=3"]).choices
+    recipe = default_recipe(data.profile).with_choices(choices)
     job, worker = TrainingJob(data, recipe), Workers(torch.device("cpu"))
     warm, last = train(job, worker, quiet)
     ms_a_step = 1000 / (last.step - warm.step)
