@@ -2,9 +2,11 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from tabray.cluster.machine import available_cpus, total_memory
 
@@ -49,13 +51,24 @@ def ray_session() -> Iterator[None]:
         import ray
 
         if not ray.is_initialized():
-            stack.callback(ray.shutdown)
             if embedded:
+                stack.callback(_stop_embedded, ray.shutdown)
                 cpus, store = available_cpus(), int(total_memory() * _OBJECT_STORE_SHARE)
                 ray.init("local", num_cpus=cpus, object_store_memory=store, include_dashboard=False)
             else:
+                stack.callback(ray.shutdown)
                 ray.init()
         yield
+
+
+def _stop_embedded(shutdown: Callable[[], None]) -> None:
+    """On a busy machine a Ray worker can hang while it exits, and then outlives the rest."""
+    started = psutil.Process().children(recursive=True)
+    shutdown()
+    for process in started:
+        with suppress(psutil.Error):
+            if process.is_running() and process.name().startswith("ray::"):
+                process.kill()
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -5,6 +6,7 @@ import sys
 import psutil
 import pytest
 
+from tabray.cluster.session import ray_session
 from tests import tables
 
 
@@ -32,4 +34,16 @@ def test_ctrl_c_stops_the_embedded_ray(tmp_path, name, moment):
     assert (command.returncode, rest.splitlines()[-1]) == (1, "Interrupted.")
     assert "Traceback" not in rest
     _, left = psutil.wait_procs(started, timeout=30)
+    assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_a_hung_worker_ends_with_the_embedded_ray_and_other_children_do_not():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
+        with ray_session():
+            import ray
+
+            worker = psutil.Process(ray.get(ray.remote(lambda: os.getpid()).remote()))
+            worker.suspend()
+        assert other.poll() is None
+    _, left = psutil.wait_procs([worker], timeout=30)
     assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
