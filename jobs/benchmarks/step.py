@@ -1,4 +1,4 @@
-"""The bytes and times of one worker's step, from which docs/scaling.md projects.
+"""The bytes and times of one worker's step, for estimating what a larger job needs.
 
     python jobs/benchmarks/step.py
 
