@@ -1,18 +1,20 @@
-"""Time one embedding lookup plus update, against separate sparse tables and against FBGEMM.
+"""Time one embedding lookup plus update, against separate sparse tables, TorchRec and FBGEMM.
 
     python jobs/benchmarks/lookup.py --threads 1
 
-FBGEMM is left out unless it is installed. It is tied to one torch, so give it a venv of its own:
+The last two are left out unless installed. They are tied to one torch, so give them a venv:
 
     python -m venv torchrec-venv
-    torchrec-venv/bin/pip install torch==2.13.0 numba numpy
-    torchrec-venv/bin/pip install --no-deps fbgemm-gpu-cpu==1.8.0
+    torchrec-venv/bin/pip install torch==2.13.0 numba numpy torchmetrics tensordict tqdm
+    torchrec-venv/bin/pip install pyre-extensions iopath
+    torchrec-venv/bin/pip install --no-deps fbgemm-gpu-cpu==1.8.0 torchrec==1.8.0
     PYTHONPATH=. torchrec-venv/bin/python jobs/benchmarks/lookup.py --threads 1
 
-FBGEMM is set up as TorchRec sets it up, but called directly, without TorchRec's own overhead.
+TorchRec is one rank's sharded EmbeddingBagCollection with a fused optimiser. FBGEMM is the kernel
+that it calls, without TorchRec around it.
 Every contender gets the same ids and gradients, put into the layout it likes before the clock
 starts. tabray asks for huge pages; THP_MEM_ALLOC_ENABLE=1 makes torch give the peers those too.
-At width 64 the three hold 13 GB together, of which SparseAdam's moments are 5 GB.
+At width 64 the four hold 16 GB together, of which SparseAdam's moments are 5 GB.
 """
 
 import argparse
@@ -24,6 +26,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
 from tabray.embeddings.local import LocalStore
@@ -103,6 +106,40 @@ def fbgemm(case: Case) -> Contender:
     return prepare
 
 
+def torchrec(case: Case) -> Contender:
+    library = importlib.import_module("torchrec")
+    sharding = importlib.import_module("torchrec.distributed.sharding_plan")
+    optimisers = importlib.import_module("torchrec.optim.apply_optimizer_in_backward")
+    if not dist.is_initialized():
+        backend = "nccl" if case.device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+    names = [f"column_{number}" for number in range(N_COLUMNS)]
+    configs = [
+        library.EmbeddingBagConfig(case.n_values, case.d, name, feature_names=[name])
+        for name in names
+    ]
+    bags = library.EmbeddingBagCollection(configs, device=torch.device("meta"))
+    optimisers.apply_optimizer_in_backward(
+        library.optim.RowWiseAdagrad, bags.parameters(), {"lr": LEARNING_RATE}
+    )
+    # Left to itself, the planner may choose dense tables, which would not use FBGEMM's update.
+    fused = dict.fromkeys(names, sharding.table_wise(rank=0, compute_kernel="fused"))
+    plan = sharding.construct_module_sharding_plan(
+        bags, fused, local_size=1, world_size=1, device_type=case.device.type
+    )
+    tables = library.distributed.DistributedModelParallel(
+        bags, device=case.device, plan=library.distributed.types.ShardingPlan({"": plan})
+    )
+    lengths = torch.ones(BATCH * N_COLUMNS, dtype=torch.int32, device=case.device)
+
+    def prepare(ids: Tensor, gradients: Tensor) -> Callable[[], None]:
+        features = library.KeyedJaggedTensor.from_lengths_sync(names, ids.T.flatten(), lengths)
+        flat = gradients.flatten(1)
+        return lambda: tables(features).wait().values().backward(flat)
+
+    return prepare
+
+
 def draw_ids(case: Case, distribution: str, rng: np.random.Generator) -> Tensor:
     if distribution == "uniform":
         return torch.from_numpy(rng.integers(case.n_values, size=(BATCH, N_COLUMNS)))
@@ -135,6 +172,8 @@ def measure(
 
 def main() -> None:
     peers = {"SparseAdam": sparse_adam}
+    if importlib.util.find_spec("torchrec"):
+        peers["TorchRec"] = torchrec
     if importlib.util.find_spec("fbgemm_gpu"):
         peers["FBGEMM"] = fbgemm
     parser = argparse.ArgumentParser(

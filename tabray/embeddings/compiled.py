@@ -11,12 +11,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabray.embeddings.instructions import LINE, fence, prefetch, stream
+from tabray.embeddings.instructions import (
+    LANES,
+    LINE,
+    add_scaled,
+    fence,
+    prefetch,
+    stream,
+    sum_of_squares,
+)
 from tabray.embeddings.sorting import sort_ids
 from tabray.embeddings.store import TableShape, Update
 from tabray.embeddings.threads import spread
 
-_CACHE = 1 << 24  # bytes of result beyond which it would be evicted before its use
+_CACHE = 1 << 22  # bytes of result beyond which it would be evicted before its use
 _AHEAD = 16  # rows between asking for one and using it
 
 _kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -32,22 +40,22 @@ class CompiledTable:
 
     def gather(self, ids: Tensor, scale: float) -> Tensor:
         values = _allocate(len(ids), self.weights.shape[1])
-        arrays = (self.weights.numpy(), *self._sort(ids), values.numpy())
+        self._sort(ids)
+        arrays = (self.weights.numpy(), self._sorted, self._order, values.numpy())
         streamed = values.nbytes > _CACHE and values[0].nbytes % LINE == 0
         spread(partial(_gather, *arrays, np.float32(scale), streamed), *values.shape)
         return values
 
     def step(self, ids: Tensor, gradients: Tensor, update: Update, scale: float) -> None:
-        arrays = (self.weights.numpy(), self.moments.numpy(), *self._sort(ids))
+        if not np.array_equal(ids.numpy(), self._last_ids):  # usually those of the last gather
+            self._sort(ids)
+        arrays = (self.weights.numpy(), self.moments.numpy(), self._sorted, self._order)
         settings = map(np.float32, (update.learning_rate / scale, update.beta2, update.epsilon))
         spread(partial(_step, *arrays, gradients.contiguous().numpy(), *settings), *gradients.shape)
 
-    def _sort(self, ids: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """A step usually has the ids of the gather before it, and then shares its sort."""
-        if not np.array_equal(ids.numpy(), self._last_ids):
-            self._sorted, self._order = (part.numpy() for part in sort_ids(ids, len(self.weights)))
-            self._last_ids = ids.numpy().copy()
-        return self._sorted, self._order
+    def _sort(self, ids: Tensor) -> None:
+        self._sorted, self._order = (part.numpy() for part in sort_ids(ids, len(self.weights)))
+        self._last_ids = ids.numpy().copy()
 
 
 def _allocate(n_rows: int, d: int) -> Tensor:
@@ -62,19 +70,6 @@ def _prefetch_row(address: int, row: int, d: int) -> None:
     """It takes a matrix's address, since passing the array would count references for each row."""
     for offset in range(0, 4 * d, LINE):
         prefetch(np.intp(address) + 4 * d * row + offset)
-
-
-@numba.njit(cache=True, error_model="numpy", fastmath={"reassoc"})
-def _mean_square(values: np.ndarray) -> np.float32:
-    """Only this sum may be reordered to vectorise it.
-
-    A loop that also writes is compiled twice, in case its arrays overlap, and the rounding would
-    then depend on where they were allocated.
-    """
-    total = np.float32(0)
-    for j in range(len(values)):
-        total += values[j] * values[j]
-    return total / np.float32(len(values))
 
 
 @_kernel
@@ -125,24 +120,40 @@ def _step(
     stop = int(np.searchsorted(ids, ids[stop - 1], side="right"))
     d = weights.shape[1]
     share = np.float32(1) - beta2
-    total = np.zeros(d, np.float32)
-    weights_at, moments_at = weights.ctypes.data, moments.ctypes.data
-    gradients_at = gradients.ctypes.data
-    repeated = False
+    whole = d - d % LANES
+    sums = np.zeros((2, d), np.float32)  # of the run's gradients, and zeros to start from
+    total_at = np.intp(sums.ctypes.data)
+    weights_at, moments_at = np.intp(weights.ctypes.data), moments.ctypes.data
+    gradients_at = np.intp(gradients.ctypes.data)
+    earlier = np.uint64(1)
     for i in range(start, stop):
         coming = min(i + _AHEAD, stop - 1)
         _prefetch_row(gradients_at, order[coming], d)
         _prefetch_row(weights_at, ids[coming], d)
         _prefetch_row(moments_at, ids[coming], 2)
         row, position = np.uint64(ids[i]), np.uint64(order[i])
-        for j in range(d):
-            total[j] = gradients[position, j] + (total[j] if repeated else np.float32(0))
-        repeated = i + 1 < stop and ids[i + 1] == ids[i]
-        if repeated:
+        earlier_at, gradient_at = (
+            total_at + 4 * d * np.intp(earlier),
+            gradients_at + 4 * d * order[i],
+        )
+        for at in range(0, 4 * whole, 4 * LANES):
+            add_scaled(total_at + at, earlier_at + at, gradient_at + at, np.float32(1))
+        for j in range(whole, d):
+            sums[0, j] = sums[earlier, j] + gradients[position, j]
+        earlier = np.uint64(i + 1 == stop or ids[i + 1] != ids[i])
+        if not earlier:
             continue
 
-        moments[row, 0] = beta2 * moments[row, 0] + share * _mean_square(total)
+        squares = np.float32(0)
+        for at in range(0, 4 * whole, 4 * LANES):
+            squares += sum_of_squares(total_at + at)
+        for j in range(whole, d):
+            squares += sums[0, j] * sums[0, j]
+        moments[row, 0] = beta2 * moments[row, 0] + share * (squares / np.float32(d))
         moments[row, 1] = beta2 * moments[row, 1] + share
         rate = learning_rate / (np.sqrt(moments[row, 0] / moments[row, 1]) + epsilon)
-        for j in range(d):
-            weights[row, j] -= total[j] * rate
+        row_at = weights_at + 4 * d * ids[i]
+        for at in range(0, 4 * whole, 4 * LANES):
+            add_scaled(row_at + at, row_at + at, total_at + at, -rate)
+        for j in range(whole, d):
+            weights[row, j] -= sums[0, j] * rate
