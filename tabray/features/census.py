@@ -21,7 +21,7 @@ class Census:
     lowest: np.ndarray  # [n_numbers], in training rows
     highest: np.ndarray
     labels: list[np.ndarray]  # see `count_labels`
-    checksum: int  # of the training and validation rows, however they are cut
+    checksum: int  # of all rows, however they are cut
 
     @classmethod
     def of(cls, block: Block, targets: Sequence[Target], origins: Sequence[float]) -> "Census":
@@ -34,7 +34,7 @@ class Census:
             lowest=np.fmin.reduce(train.numbers, axis=0, initial=np.inf),
             highest=np.fmax.reduce(train.numbers, axis=0, initial=-np.inf),
             labels=list(map(count_labels, targets, train.targets.T, origins)),
-            checksum=_checksum(block[block.part != Part.TEST]),
+            checksum=_checksum(block),
         )
 
     @classmethod

@@ -27,13 +27,16 @@ class Encodings:
     numbers: dict[str, NumberSettings]
     combinations: CombinationSettings
 
-    def tables(self, profile: Profile) -> dict[int, list[int]]:
-        """For each embedding width, the row counts of the tables that are fused into one."""
-        tables: dict[int, list[int]] = {}
+    def lookups(self, profile: Profile) -> dict[int, list[tuple[str, int]]]:
+        """For each embedding width, the tables that are fused into one: column and row count."""
+        lookups: dict[int, list[tuple[str, int]]] = {}
         for name, key in profile.ids.items():
             for size in self.ids[name].table_sizes(key):
-                tables.setdefault(self.ids[name].width(key.n_values), []).append(size)
-        return tables
+                lookups.setdefault(self.ids[name].width(key.n_values), []).append((name, size))
+        return lookups
+
+    def tables(self, profile: Profile) -> dict[int, list[int]]:
+        return {d: [size for _, size in fused] for d, fused in self.lookups(profile).items()}
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Inputs:
 
 @dataclass(frozen=True)
 class InputShape:
-    tables: dict[int, list[int]]  # see `Encodings.tables`
+    tables: dict[int, list[int]]  # see `Encodings.lookups`
     widened: list[tuple[str, int]]  # each widened number's layer and bin count
     d_dense: int
     d_combinations: int  # the last of the dense inputs

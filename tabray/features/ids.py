@@ -26,7 +26,7 @@ _SIZE_RULES: dict[str, Callable[[int], int]] = {
 @dataclass(frozen=True)
 class IdSettings(StatisticSettings):
     encoder: IdEncoding = "embedding"
-    dim: int | Literal["log2", "fourth_root", "half"] = 16
+    dim: int | Literal["log2", "fourth_root", "half", "learned"] = 16
     # Rows for hashed ids: all under `hash`, else those beyond the cap. By default, as many as
     # the vocabulary has values.
     buckets: int | None = None
@@ -37,7 +37,7 @@ class IdSettings(StatisticSettings):
         require_range(self, dim=(1, 1024), buckets=(1, 2**40), dropout=(0, 0.99))
 
     def width(self, n_values: int) -> int:
-        """The embedding's size, or 0 if there is no embedding."""
+        """The embedding's size, or 0 if there is none. `learned` must have become a number."""
         if self.encoder in ("onehot", "none"):
             return 0
         if isinstance(self.dim, int):

@@ -1,9 +1,10 @@
-"""The baseline: CatBoost at its defaults, on the same rows, ids and time features."""
+"""The baseline: CatBoost on the same rows, ids and time features."""
 
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,28 +17,56 @@ from tabray.features.profile import Profile
 from tabray.features.rows import Rows
 from tabray.models.documents import reading
 from tabray.table.hashing import uniform
-from tabray.training.job import TrainingData
+from tabray.training.job import Limit, TrainingData
 
 _LOSSES = {"binary": "Logloss", "multiclass": "MultiClass", "regression": "RMSE"}
 _PATIENCE = 100
-_SECONDS_BETWEEN_REPORTS = 15
+_OWN_SETTINGS = ("rate_factor", "max_trees", "max_rows", "max_seconds")
 
 
 @dataclass(frozen=True)
 class CatBoostSettings:
+    rate_factor: float = 1.0  # times the learning rate that CatBoost picks for the table
     max_trees: int = 5000
     max_rows: int = 5_000_000
     max_seconds: float | None = None  # over all targets
+    # CatBoost's own, at its defaults.
+    depth: int = 6
+    l2_leaf_reg: float = 3.0
+    random_strength: float = 1.0
+    one_hot_max_size: int = 2
+    permutation_count: int = 4
+    max_ctr_complexity: int = 4  # the most columns in a combination
 
     def __post_init__(self) -> None:
-        require_range(self, max_trees=(1, 10**6), max_rows=(10, 10**10), max_seconds=(0, 10**9))
+        require_range(
+            self,
+            rate_factor=(0.001, 1000),
+            max_trees=(1, 10**6),
+            max_rows=(10, 10**10),
+            max_seconds=(0, 10**9),
+            depth=(1, 16),
+            l2_leaf_reg=(0, 1e9),
+            random_strength=(0, 1e9),
+            one_hot_max_size=(1, 255),
+            permutation_count=(1, 64),
+            max_ctr_complexity=(1, 15),
+        )
+
+    @property
+    def changed(self) -> dict[str, Any]:
+        """The rest is left to CatBoost, whose defaults depend on what it was told."""
+        defaults = vars(CatBoostSettings())
+        return {k: v for k, v in vars(self).items() if k not in _OWN_SETTINGS and v != defaults[k]}
 
 
 @dataclass(frozen=True)
 class CatBoostFit:
-    trees: int
-    rows: int
-    limits: tuple[str, ...]  # how it was held back, if it was
+    """One target's."""
+
+    loss: float  # on the validation rows
+    curve: list[float]  # that loss after each tree
+    limits: list[str]  # how it was held back, if it was
 
 
 def fit_catboost(
@@ -46,12 +75,18 @@ def fit_catboost(
     settings: CatBoostSettings,
     seed: int,
     threads: int,
-    say: Callable[[str], None],
+    report: Callable[[int, int, float], None],
+    limit: Limit,
 ) -> list[CatBoostFit]:
-    """Train and save one model for each target. The only step that collects the rows."""
+    """Train and save one model for each target. The only step that collects the rows.
+
+    After each tree, `report` gets the target's index, the trees and the validation loss.
+    """
     from catboost import CatBoost
 
-    profile, started = data.profile, time.monotonic()
+    profile, started = data.profile, time.time()
+    allowed = math.inf if settings.max_seconds is None else settings.max_seconds
+    allowed = min(allowed, limit.deadline - started)
     train, valid = _collect(data.train, profile, settings.max_rows, seed), data.valid.block()
     folder.mkdir(parents=True, exist_ok=True)
     fits = []
@@ -69,25 +104,26 @@ def fit_catboost(
         train_pool, valid_pool = (_labelled_pool(block, profile, index) for block in (train, valid))
         # CatBoost would lower its learning rate for a higher cap on trees. So it is asked which
         # rate it picks by default, by a fit that is stopped after one tree.
-        probe = CatBoost(parameters)
-        probe.fit(train_pool, eval_set=valid_pool, callbacks=[_Watch(-math.inf, say)])
-        parameters["learning_rate"] = probe.get_all_params()["learning_rate"]
+        probe = CatBoost({**parameters, "depth": 1})
+        probe.fit(train_pool, eval_set=valid_pool, callbacks=[_Watch(Limit(-math.inf))])
+        rate = min(1.0, probe.get_all_params()["learning_rate"] * settings.rate_factor)
 
-        allowed = math.inf if settings.max_seconds is None else settings.max_seconds
-        watch = _Watch(started + allowed * (index + 1) / len(profile.labels), say, label.scale)
-        model = CatBoost({**parameters, "iterations": settings.max_trees})
+        own_limit = replace(limit, deadline=started + allowed * (index + 1) / len(profile.labels))
+        watch = _Watch(own_limit, partial(report, index), label.scale)
+        parameters |= {"learning_rate": rate, "iterations": settings.max_trees}
+        model = CatBoost(parameters | settings.changed)
         model.fit(
             train_pool, eval_set=valid_pool, early_stopping_rounds=_PATIENCE, callbacks=[watch]
         )
         model.save_model(str(folder / f"{index}.cbm"))
 
-        limits = []
+        limits, n_trees = [], len(watch.curve)
         if len(train) < len(data.train):
             limits.append(f"it saw a sample of {len(train):,} of the training rows")
-        if watch.trees - model.tree_count_ < _PATIENCE:
-            cause = "its cap" if watch.trees == settings.max_trees else "its share of the time"
-            limits.append(f"it was stopped by {cause} at {watch.trees:,} trees, maybe too early")
-        fits.append(CatBoostFit(model.tree_count_, train_pool.num_row(), tuple(limits)))
+        if n_trees - model.tree_count_ < _PATIENCE:
+            cause = "its cap" if n_trees == settings.max_trees else "its share of the time"
+            limits.append(f"it was stopped by {cause} at {n_trees:,} trees, maybe too early")
+        fits.append(CatBoostFit(min(watch.curve), watch.curve, limits))
     return fits
 
 
@@ -114,27 +150,22 @@ class CatBoostModel:
 
 @dataclass
 class _Watch:
-    deadline: float
-    say: Callable[[str], None]
+    limit: Limit
+    report: Callable[[int, float], None] = lambda trees, loss: None
     scale: float = 1.0
-    trees: int = 0
-    reported: float | None = None
+    curve: list[float] = field(default_factory=list)
 
     def after_iteration(self, info: Any) -> bool:
-        now, self.trees = time.monotonic(), info.iteration
-        self.reported = self.reported or now
-        if now - self.reported > _SECONDS_BETWEEN_REPORTS:
-            loss = self.scale * next(iter(info.metrics["validation"].values()))[-1]
-            self.say(f"  CatBoost tree {self.trees:,}: validation loss {loss:.5g}")
-            self.reported = now
-        return now < self.deadline
+        self.curve.append(self.scale * next(iter(info.metrics["validation"].values()))[-1])
+        self.report(len(self.curve), self.curve[-1])
+        return not self.limit.is_reached()
 
 
 def _collect(rows: Rows, profile: Profile, max_rows: int, seed: int) -> Block:
     share = max_rows / len(rows)
     block = Block.concatenate([b[uniform(b.key, seed, "baseline") < share] for b in rows.blocks()])
-    for position, field in enumerate(profile.fields.numbers):
-        if field.column.name == profile.time and field.aspect in ("", "trend"):
+    for position, number in enumerate(profile.fields.numbers):
+        if number.column.name == profile.time and number.aspect in ("", "trend"):
             times = np.nan_to_num(block.numbers[:, position], nan=-np.inf)
             return block[np.argsort(times, kind="stable")]
     return block

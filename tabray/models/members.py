@@ -21,8 +21,8 @@ class Members:
 
     def load(self, name: str) -> NetworkModel | CatBoostModel:
         if name not in self._loaded:
-            kind = NetworkModel if name == "network" else CatBoostModel
-            self._loaded[name] = kind(self._folder / kind.FOLDER, self.profile)
+            load = NetworkModel.load if name == "network" else CatBoostModel
+            self._loaded[name] = load(self._folder / name, self.profile)
         return self._loaded[name]
 
     def scores(self, name: str, block: Block) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """The saved network. Its embeddings and statistics stay in their files, which are mapped."""
 
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from safetensors.numpy import save_file
 from safetensors.torch import load_file
+from torch import Tensor
 
 from tabray.embeddings.mapped import MappedRows
 from tabray.features.block import Block
@@ -25,9 +27,13 @@ _RECIPE_FILE, _TOTALS_FILE = "recipe.json", "totals.safetensors"
 
 
 def save_network(
-    folder: Path, recipe: Recipe, tallies: Sequence[Handle[Tally]], checkpoint: Path
+    folder: Path,
+    recipe: Recipe,
+    tallies: Sequence[Handle[Tally]],
+    checkpoint: Path,
+    transfer: Callable[[Path, Path], object] = shutil.move,
 ) -> None:
-    """The weights are moved out of `checkpoint`, not copied."""
+    """By default the weights are moved out of `checkpoint`, not copied."""
     folder.mkdir(parents=True, exist_ok=True)
     write_document(folder / _RECIPE_FILE, recipe)
     arrays = {
@@ -37,38 +43,47 @@ def save_network(
     }
     save_file(arrays, folder / _TOTALS_FILE)
     for file in [checkpoint / NETWORK_FILE, *checkpoint.glob("embeddings-*")]:
-        file.rename(folder / file.name)
+        transfer(file, folder / file.name)
 
 
 class NetworkModel:
     FOLDER = "network"
 
-    def __init__(self, folder: Path, profile: Profile) -> None:
+    def __init__(
+        self, weights: Path, profile: Profile, recipe: Recipe, totals: Sequence[Totals]
+    ) -> None:
+        """`weights` is a checkpoint, or a saved network."""
+        self.profile, self.recipe, self.totals = profile, recipe, totals
+        self.rows = MappedRows(weights, recipe.tables(profile))
+        self.encoder = Encoder(profile, recipe.encodings, totals)
+        self._network = Network(self.encoder.shape, profile.labels, recipe.network, seed=0).eval()
+        with reading(weights / NETWORK_FILE):
+            self._network.load_state_dict(load_file(weights / NETWORK_FILE))
+
+    @classmethod
+    def load(cls, folder: Path, profile: Profile) -> "NetworkModel":
         recipe = read_document(folder / _RECIPE_FILE, Recipe)
-        self._profile = profile
         with reading(folder / _TOTALS_FILE):
             arrays = load_file(folder / _TOTALS_FILE)
-            self._totals = [
+            totals = [
                 Totals(*(arrays[f"{index}.{field.name}"].numpy() for field in fields(Totals)))
                 for index in range(len(profile.keys))
             ]
-        self._encoder = Encoder(profile, recipe.encodings, self._totals)
-        self._rows = MappedRows(folder, recipe.tables(profile))
-        self._network = Network(self._encoder.shape, profile.labels, recipe.network, seed=0).eval()
-        with reading(folder / NETWORK_FILE):
-            self._network.load_state_dict(load_file(folder / NETWORK_FILE))
+        return cls(folder, profile, recipe, totals)
 
     def encode(self, block: Block) -> Iterator[Inputs]:
-        placed = place_new_rows(block, self._profile, self._totals)
+        placed = place_new_rows(block, self.profile, self.totals)
         for start in range(0, max(1, len(block)), SCORING_ROWS):
-            yield self._encoder.transform(placed[start : start + SCORING_ROWS])
+            yield self.encoder.transform(placed[start : start + SCORING_ROWS])
 
-    @torch.inference_mode()
     def scores(self, block: Block) -> list[np.ndarray]:
         """Raw scores [n, n_outputs] for each target. In float32, so batching does not matter."""
-        parts = []
-        for inputs in self.encode(block):
-            batch = Batch.of(inputs, torch.device("cpu"))
-            parts.append(self._network(self._rows.pull(batch.ids), batch.widened, batch.dense))
+        batches = (Batch.of(inputs, torch.device("cpu")) for inputs in self.encode(block))
+        return self.forward((batch, self.rows.pull(batch.ids)) for batch in batches)
+
+    @torch.inference_mode()
+    def forward(self, batches: Iterable[tuple[Batch, Sequence[Tensor]]]) -> list[np.ndarray]:
+        """The scores of batches that come with their embeddings."""
+        parts = [self._network(rows, batch.widened, batch.dense) for batch, rows in batches]
         by_target = (torch.cat(scores, dim=1) for scores in zip(*parts, strict=True))
         return [mixed.numpy() for mixed in map(mix, self._network.member_weights, by_target)]

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from tabray.training.history import Evaluation, best_of
 
+_SECONDS_BETWEEN_REPORTS = 15
+
 
 def printable(text: str) -> str:
     """Users' names and values must not reach the terminal as control sequences."""
@@ -31,5 +33,17 @@ def training_reporter(say: Callable[[str], None]) -> Callable[[Sequence[Evaluati
         latest = history[-1]
         mark = " (best)" if latest is best_of(history) else ""
         say(f"  network {latest.done:4.0%}: validation loss {latest.loss:.5g}{mark}")
+
+    return report
+
+
+def catboost_reporter(say: Callable[[str], None]) -> Callable[[int, int, float], None]:
+    reported = time.time()
+
+    def report(target: int, trees: int, loss: float) -> None:
+        nonlocal reported
+        if time.time() - reported > _SECONDS_BETWEEN_REPORTS:
+            say(f"  CatBoost tree {trees:,}: validation loss {loss:.5g}")
+            reported = time.time()
 
     return report

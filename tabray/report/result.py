@@ -43,7 +43,7 @@ def result_document(
         "combinations": [key_name(combination.key) for combination in combinations],
         "targets": {name: asdict(result) for name, result in targets.items()},
         "trials": n_trials,
-        "embedding_bytes": sum(4 * table.n_rows * table.d for table in recipe.tables(profile)),
+        "embedding_bytes": recipe.embedding_bytes(profile),
         "cpu_seconds": {side: round(seconds, 2) for side, seconds in cpu_seconds.items()},
     }
 

@@ -15,7 +15,8 @@ from tabray.features.numbers import NumberEncoding, NumberSettings
 from tabray.features.profile import Profile
 from tabray.models.catboost_model import CatBoostSettings
 from tabray.network.network import NetworkSettings
-from tabray.training.recipe import Path, TrainingSettings
+from tabray.search.sizes import SizeSettings
+from tabray.training.recipe import Choices, Path, TrainingSettings
 
 T = TypeVar("T")
 
@@ -25,6 +26,7 @@ SECTIONS: dict[str, type] = {
     "combinations": CombinationSettings,
     "network": NetworkSettings,
     "training": TrainingSettings,
+    "sizes": SizeSettings,
     "catboost": CatBoostSettings,
 }
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
@@ -76,6 +78,12 @@ def validated(settings: type[T], values: Mapping[str, Any], prefix: str = "") ->
         raise InputError(
             f"{prefix}{key} is {values.get(key)!r:.80}, but must be {needs}."
         ) from None
+
+
+def section_of(settings: type[T], choices: Choices) -> T:
+    """The settings of a section that is no part of a recipe."""
+    own = {path[1]: value for path, value in choices.items() if SECTIONS.get(path[0]) is settings}
+    return settings(**own)
 
 
 def check_choice(path: Path, value: Any, kind: str | None = None) -> Any:

@@ -1,6 +1,7 @@
 """Everything that one run of the training loop is given."""
 
 import math
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,13 +24,24 @@ class TrainingData:
 
 
 @dataclass(frozen=True)
+class Limit:
+    """When to stop early. A process on any node can ask."""
+
+    deadline: float = math.inf  # as `time.time`
+    marker: Path | None = None  # a file that appears
+
+    def is_reached(self) -> bool:
+        return time.time() > self.deadline or bool(self.marker and self.marker.exists())
+
+
+@dataclass(frozen=True)
 class TrainingJob:
     data: TrainingData
     recipe: Recipe
     seed: int = 0
     plan: Plan = field(default_factory=Plan)
     checkpoints: Path | None = None
-    deadline: float = math.inf  # as `time.time`; the first evaluation after it is the last
+    limit: Limit = Limit()  # the first evaluation after it is the last
 
     @property
     def tables(self) -> list[TableShape]:

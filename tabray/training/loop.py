@@ -55,8 +55,8 @@ def train(
         if checkpoints:
             checkpoints.save(learner, history, workers)
         report(history)
-        out_of_time = torch.tensor(float(time.time() > job.deadline), device=workers.device)
-        if workers.sum(out_of_time):  # clocks differ, and all must stop together
+        must_stop = torch.tensor(float(job.limit.is_reached()), device=workers.device)
+        if workers.sum(must_stop):  # clocks differ, and all must stop together
             break
     return history
 

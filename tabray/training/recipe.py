@@ -54,6 +54,10 @@ class Recipe:
     def tables(self, profile: Profile) -> list[TableShape]:
         return [TableShape(sum(sizes), d) for d, sizes in self.encodings.tables(profile).items()]
 
+    def embedding_bytes(self, profile: Profile) -> int:
+        """In the saved model, which has no optimiser."""
+        return sum(4 * table.n_rows * table.d for table in self.tables(profile))
+
     def with_choices(self, choices: Choices) -> "Recipe":
         """A column's own setting wins over its kind's."""
         sections: dict[Path, dict[str, Any]] = {}

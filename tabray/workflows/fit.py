@@ -6,6 +6,7 @@ from typing import Any
 from tabray.workflows.contest import Contest
 from tabray.workflows.engines import check_workers, open_engine
 from tabray.workflows.job import Job
+from tabray.workflows.outcome import Outcome
 from tabray.workflows.run_folder import claim
 from tabray.workflows.sources import open_sources
 
@@ -15,6 +16,8 @@ def fit(job: Job, say: Callable[[str], None]) -> dict[str, Any]:
     check_workers(job)
     with claim(job.paths.out) as folder, open_engine(job, sources, folder, say) as engine:
         contest = Contest(job, sources, folder, engine)
-        contest.train_network(contest.defaults.with_choices(job.choices))
-        contest.train_catboost()
-        return contest.finish()
+        front = contest.learn_sizes()
+        checkpoints = contest.train_network(contest.recipe)
+        catboost = contest.train_catboost() if job.run.baseline else None
+        network = contest.save_network(contest.recipe, checkpoints)
+        return contest.finish(Outcome(network, catboost, contest.cpu_seconds, front=front))

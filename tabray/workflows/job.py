@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from tabray.errors import InputError, naming, require_range, suggestion
 from tabray.models.catboost_model import CatBoostSettings
-from tabray.search.choices import SECTIONS, check_choice, flatten, parse_path, validated
+from tabray.search.choices import SECTIONS, check_choice, flatten, parse_path, section_of, validated
+from tabray.search.sizes import SizeSettings
 from tabray.search.yaml_file import read_yaml, write_yaml
 from tabray.table.csv import CsvOptions
 from tabray.table.options import TableOptions
@@ -39,6 +40,9 @@ class RunOptions:
     space: str = "default"
     trials: int | None = None
     budget: float | None = None
+    resume: bool = False
+    trials_at_once: int | None = None
+    trial_workers: int = 1
 
     def __post_init__(self) -> None:
         require_range(
@@ -49,6 +53,8 @@ class RunOptions:
             max_ids=(1, 60_000_000),  # times 32 buckets, a cell's index must fit 32 bits
             trials=(1, 100_000),
             budget=(1, 10**9),
+            trials_at_once=(1, 1024),
+            trial_workers=(1, N_LANES),
         )
         if self.workers > 1 and self.engine == "local":
             raise InputError("--engine local has one worker. Drop it, or drop --workers.")
@@ -74,8 +80,11 @@ class Job:
 
     @property
     def catboost(self) -> CatBoostSettings:
-        chosen = {path[1]: value for path, value in self.choices.items() if path[0] == "catboost"}
-        return CatBoostSettings(**chosen)
+        return section_of(CatBoostSettings, self.choices)
+
+    @property
+    def sizes(self) -> SizeSettings:
+        return section_of(SizeSettings, self.choices)
 
 
 _GROUPS: tuple[type, ...] = (Paths, TableOptions, CsvOptions, RunOptions)
@@ -110,8 +119,8 @@ def make_job(flags: Mapping[str, Any], config: str | None = None, sets: Sequence
     return Job(paths, table, csv, run, choices)
 
 
-def write_job(path: Path, job: Job, recipe: Recipe) -> None:
-    """A job file for `tabray fit` with every setting of the network spelled out."""
+def write_job(path: Path, job: Job, recipe: Recipe, catboost: CatBoostSettings) -> None:
+    """A job file for `tabray fit` with every setting of both models spelled out."""
     document: dict[str, Any] = {
         key: value if "://" in value else str(Path(value).expanduser().absolute())
         for key, value in vars(job.paths).items()
@@ -124,7 +133,8 @@ def write_job(path: Path, job: Job, recipe: Recipe) -> None:
     kinds = {
         ("columns", name, "kind"): kind for kind in _KINDS for name in getattr(job.table, kind)
     }
-    for (*sections, key), value in (kinds | recipe.as_choices()).items():
+    trees = {("catboost", key): value for key, value in vars(catboost).items()}
+    for (*sections, key), value in (kinds | recipe.as_choices() | trees).items():
         section = document
         for name in sections:
             section = section.setdefault(name, {})

@@ -10,9 +10,9 @@ from filelock import FileLock, Timeout
 
 from tabray.errors import InputError
 
-RESULT_FILE, SETTINGS_FILE = "result.json", "best.yaml"
+RESULT_FILE, SETTINGS_FILE, REPORT_FILE = "result.json", "best.yaml", "report.html"
 _WORK = ".tabray-unfinished"
-_RESULTS = ("model", SETTINGS_FILE, RESULT_FILE)  # the last one marks the run as finished
+_RESULTS = ("model", SETTINGS_FILE, REPORT_FILE, RESULT_FILE)  # the last marks the run as finished
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class RunFolder:
 
     @property
     def checkpoints(self) -> Path:
-        """All of an unfinished run that the next one keeps."""
+        """Of an unfinished fit, which the next one continues."""
         return self.work / "checkpoints"
 
     @property
@@ -42,15 +42,18 @@ class RunFolder:
 
 
 @contextmanager
-def claim(out: str | None) -> Iterator[RunFolder]:
-    """Take a new or empty folder, or one that an unfinished run left, and publish on success."""
+def claim(out: str | None, resume: bool = False) -> Iterator[RunFolder]:
+    """Take a new or empty folder, or one that an unfinished run left, and publish on success.
+
+    A folder with trials, finished or not, is taken only to `resume` them.
+    """
     if not out:
         raise InputError("There is nowhere to put the run. Name a new folder with --out.")
     if "://" in out:
         raise InputError(f"--out {out} is a URI. Give a folder that every node can reach.")
     folder = RunFolder(Path(out).expanduser().absolute())
     try:
-        _refuse_if_in_use(folder)
+        _refuse_if_in_use(folder, resume)
         folder.work.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder.work / "lock").acquire(blocking=False)
     except Timeout:
@@ -60,18 +63,28 @@ def claim(out: str | None) -> Iterator[RunFolder]:
             f"Cannot write to {out}: {error.strerror}. Choose another --out."
         ) from error
     with lock:
-        earlier = [folder.trials, folder.path / "model", *folder.work.iterdir()]
-        for leftover in filter(Path.is_dir, set(earlier) - {folder.checkpoints}):
+        for leftover in filter(Path.is_dir, set(folder.work.iterdir()) - {folder.checkpoints}):
             shutil.rmtree(leftover)
         yield folder
+        (folder.path / RESULT_FILE).unlink(missing_ok=True)
         for name in _RESULTS:
+            if (folder.path / name).is_dir():
+                (folder.path / name).rename(folder.work / f"earlier-{name}")
             (folder.work / name).replace(folder.path / name)
         shutil.rmtree(folder.work)
 
 
-def _refuse_if_in_use(folder: RunFolder) -> None:
+def _refuse_if_in_use(folder: RunFolder, resume: bool) -> None:
     present = sorted(entry.name for entry in folder.path.iterdir()) if folder.path.exists() else []
-    if RESULT_FILE in present and "model" in present:
+    is_finished = RESULT_FILE in present and "model" in present
+    if (is_finished or _WORK in present) and any(folder.trials.glob("*.journal")):
+        if resume:
+            return
+        raise InputError(
+            f"{folder.path} holds {'a finished' if is_finished else 'an unfinished'} search. "
+            "Continue it with `tabray search --resume`, or choose another --out."
+        )
+    if is_finished:
         raise InputError(f"{folder.path} holds a finished run. Choose another --out, or remove it.")
     own = {_WORK, folder.trials.name, folder.log.name, *_RESULTS} if _WORK in present else set()
     if others := [name for name in present if name not in own]:

@@ -99,7 +99,7 @@ def test_saving_and_loading_changes_nothing(shop_data, choice, tmp_path):
     write_document(tmp_path / "profile.json", shop_data.profile)
     profile = read_document(tmp_path / "profile.json", type(shop_data.profile))
     unplaced = replace(shop_data.valid.block(), places=shop_data.valid.block().places[:, :0])
-    (loaded,) = NetworkModel(tmp_path, profile).encode(unplaced)
+    (loaded,) = NetworkModel.load(tmp_path, profile).encode(unplaced)
     assert_same_inputs(loaded, encoded(shop_data, choice)[1])
 
 

@@ -5,6 +5,7 @@ import torch
 
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import Evaluation, is_finished
+from tabray.training.job import Limit
 from tabray.training.loop import train
 from tabray.training.plan import Plan
 from tabray.training.workers import Workers
@@ -38,7 +39,7 @@ def test_a_server_in_the_workers_own_process_gives_the_same_weights(alone, tmp_p
 
 
 def test_a_run_resumes_under_another_layout(alone, tmp_path):
-    stopped = run(alone, tmp_path / "checkpoints", deadline=0)
+    stopped = run(alone, tmp_path / "checkpoints", limit=Limit(deadline=0))
     assert len(Checkpoints(stopped.checkpoints).history()) == 1
     train_on_processes(stopped, 3, tmp_path)
     assert len(Checkpoints(stopped.checkpoints).history()) == 2
@@ -46,7 +47,7 @@ def test_a_run_resumes_under_another_layout(alone, tmp_path):
 
 
 def test_a_half_written_checkpoint_does_not_count(alone, tmp_path):
-    run(alone, tmp_path, deadline=0)
+    run(alone, tmp_path, limit=Limit(deadline=0))
     (tmp_path / "step-000000000099").mkdir()
     (tmp_path / "step-000000000099" / "network.safetensors").write_bytes(b"cut short")
     assert_same_weights(run(alone, tmp_path), alone)

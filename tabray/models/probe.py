@@ -1,0 +1,108 @@
+"""What a trained network's validation loss owes to each column, and to each embedding's size."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabray.features.block import Block
+from tabray.features.fields import Field
+from tabray.models.network_model import NetworkModel
+from tabray.scoring.losses import loss
+from tabray.training.batches import Batch
+from tabray.training.checkpoints import Checkpoints
+from tabray.training.history import best_of
+from tabray.training.job import TrainingData
+from tabray.training.recipe import Recipe
+
+MAX_PROBED = 64  # columns
+_PASS_CELLS = 200_000_000  # scored for one question, over all its passes
+
+# By column: a size that it was cut to, and the rise in the log of the loss.
+SizeCosts = dict[str, dict[int, float]]
+
+
+class Probe:
+    """Spoils one column at a time, and scores a sample of the validation rows again."""
+
+    def __init__(self, data: TrainingData, recipe: Recipe, checkpoints: Checkpoints) -> None:
+        best = checkpoints.folder(best_of(checkpoints.history()))
+        totals = [tally.get().totals for tally in data.tallies]
+        self.model = NetworkModel(best, data.profile, recipe, totals)
+        self._profile, self._valid = data.profile, data.valid
+
+    def importances(self, max_rows: int = 4096) -> dict[str, float]:
+        """The rise in the log of the loss when a field is shuffled, in its combinations too."""
+        ids, numbers = self._profile.fields.ids, self._profile.fields.numbers
+        combined = {factor.name for key in self._profile.combinations for factor in key.key}
+        chosen = sorted(ids + numbers, key=lambda field: field.name not in combined)[:MAX_PROBED]
+        block = self._sample(max_rows, len(chosen))
+        order = np.random.default_rng(0).permutation(len(block))
+
+        def shuffled(matrix: np.ndarray, fields: Sequence[Field], field: Field) -> np.ndarray:
+            return np.where([other == field for other in fields], matrix[order], matrix)
+
+        def rise(field: Field) -> float:
+            hashes = shuffled(block.hashes, ids, field)
+            spoiled = replace(block, hashes=hashes, numbers=shuffled(block.numbers, numbers, field))
+            return self._log_loss(self.model.scores(spoiled), block) - whole
+
+        whole = self._log_loss(self.model.scores(block), block)
+        return {field.name: rise(field) for field in chosen}
+
+    def size_costs(self, columns: Collection[str], max_rows: int = 32_768) -> SizeCosts:
+        """Each embedding is projected on ever fewer of its principal components."""
+        lookups = self.model.recipe.encodings.lookups(self._profile)
+        block = self._sample(max_rows, 6 * len(columns))
+        batches = [Batch.of(inputs, torch.device("cpu")) for inputs in self.model.encode(block)]
+        pulled = [self.model.rows.pull(batch.ids) for batch in batches]
+        tables = [torch.cat(parts) for parts in zip(*pulled, strict=True)]  # [n, n_lookups, d]
+
+        def log_loss() -> float:
+            sizes = [len(batch.dense) for batch in batches]
+            rows = (
+                [t[end - n : end] for t in tables]
+                for n, end in zip(sizes, np.cumsum(sizes), strict=True)
+            )
+            return self._log_loss(self.model.forward(zip(batches, rows, strict=True)), block)
+
+        costs: SizeCosts = {}
+        whole = log_loss()
+        for table, (d, fused) in zip(tables, lookups.items(), strict=True):
+            for name in dict.fromkeys(name for name, _ in fused if name in columns):
+                slots = [slot for slot, (owner, _) in enumerate(fused) if owner == name]
+                original, costs[name] = table[:, slots], {d: 0.0}
+                for size, projected in _projections(original):
+                    table[:, slots] = projected
+                    costs[name][size] = log_loss() - whole
+                table[:, slots] = original
+        return costs
+
+    def _sample(self, max_rows: int, n_passes: int) -> Block:
+        n_fields = len(self._profile.keys) + len(self._profile.fields.numbers)
+        wanted = np.clip(_PASS_CELLS // (16 * n_fields * max(1, n_passes)), 512, max_rows)
+        stride = -(-len(self._valid) // int(wanted))
+        return Block.concatenate([block[::stride] for block in self._valid.blocks()])
+
+    def _log_loss(self, scores: Sequence[np.ndarray], block: Block) -> float:
+        losses = [
+            loss(label, raw[known], targets[known])
+            for label, raw, targets in zip(
+                self._profile.labels, scores, block.targets.T, strict=True
+            )
+            if (known := ~np.isnan(targets)).any()
+        ]
+        return float(np.log(np.maximum(losses, 1e-12)).mean())
+
+
+def _projections(rows: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """[n, n_lookups, d] at half its size, a quarter, and so on down to 1."""
+    mean = rows.mean(dim=0, keepdim=True)
+    centred = (rows - mean).transpose(0, 1)
+    components = torch.linalg.eigh(centred.mT @ centred).eigenvectors  # the largest last
+    size = rows.shape[2]
+    while (size := size // 2) > 0:
+        kept = components[:, :, -size:]
+        yield size, (centred @ kept @ kept.mT).transpose(0, 1) + mean

@@ -1,0 +1,31 @@
+"""What a search remembers of each trial."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Side = Literal["network", "catboost"]
+# `cut` ran out of time, and still has a model. `lost` was running when the search was killed.
+State = Literal["running", "finished", "cut", "pruned", "failed", "lost"]
+
+
+@dataclass(frozen=True)
+class Record:
+    side: Side
+    number: int
+    role: str  # why it was tried: `defaults`, `start 1`, `sampled`, `repeat of 3`, ...
+    state: State
+    parameters: dict[str, Any] = field(default_factory=dict)
+    curve: dict[int, float] = field(default_factory=dict)  # the best validation loss by step
+    seconds: float = 0.0  # that it held its place for
+    cpu_seconds: float = 0.0
+    n_bytes: int = 0  # of a network's embeddings
+    is_over_cap: bool = False  # so it cannot win
+    findings: dict[str, Any] = field(default_factory=dict)  # whatever else the trial measured
+
+    @property
+    def loss(self) -> float:
+        return min(self.curve.values(), default=float("inf"))
+
+    @property
+    def has_model(self) -> bool:
+        return self.state in ("finished", "cut")

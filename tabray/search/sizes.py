@@ -1,0 +1,97 @@
+"""Embedding sizes that pay for their bytes."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tabray.errors import InputError, require_range
+from tabray.features.profile import Profile
+from tabray.models.probe import SizeCosts
+from tabray.training.plan import size
+from tabray.training.recipe import Choices, Path, Recipe
+
+# Few enough that columns share fused tables.
+_SIZES = (1, 2, 3, 4, 6, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256, 512, 1024)
+
+
+@dataclass(frozen=True)
+class SizeSettings:
+    widest: int = 64  # what `learned` sizes are cut from
+    tolerance: float = 0.002  # the share of the loss that cutting may cost, before training again
+    max_mb: float | None = None  # of all embeddings in the saved model
+
+    def __post_init__(self) -> None:
+        require_range(self, widest=(1, 1024), tolerance=(0, 1), max_mb=(1e-6, 1e9))
+
+    @property
+    def max_bytes(self) -> float:
+        return 1e6 * (self.max_mb or np.inf)
+
+
+@dataclass(frozen=True)
+class Cut:
+    sizes: dict[str, int]
+    n_bytes: int  # of all embeddings, cut or not
+    rise: float  # in the log of the loss
+
+
+def as_dims(sizes: Mapping[str, int]) -> dict[Path, int]:
+    return {("columns", name, "dim"): dim for name, dim in sizes.items()}
+
+
+def size_front(costs: SizeCosts, recipe: Recipe, profile: Profile) -> list[Cut]:
+    """The best cuts of `recipe` at every price of a weight, from the largest to the smallest."""
+    options, n_rows = {}, {}
+    for name, measured in costs.items():
+        tried = sorted(measured)
+        # A wider embedding can do whatever a narrower one does, so a fall is noise.
+        rises = np.minimum.accumulate([measured[dim] for dim in tried])
+        sizes = np.array([*(dim for dim in _SIZES if dim < tried[-1]), tried[-1]])
+        options[name] = sizes, np.interp(np.log(sizes), np.log(tried), rises - rises[-1])
+        n_rows[name] = sum(recipe.encodings.ids[name].table_sizes(profile.ids[name]))
+    # A dimension also costs weights in the first layer, however few rows have it.
+    first_layer = recipe.network.members * recipe.network.width
+    uncut = recipe.embedding_bytes(profile) - 4 * sum(n_rows[n] * max(costs[n]) for n in costs)
+    front: list[Cut] = []
+    for price in np.geomspace(1e-18, 1, 400):
+        picks = {
+            name: int(np.argmin(rises + price * (n_rows[name] + first_layer) * sizes))
+            for name, (sizes, rises) in options.items()
+        }
+        chosen = {name: int(options[name][0][pick]) for name, pick in picks.items()}
+        if not front or chosen != front[-1].sizes:
+            n_bytes = uncut + 4 * sum(n_rows[name] * dim for name, dim in chosen.items())
+            rise = sum(options[name][1][pick] for name, pick in picks.items())
+            front.append(Cut(chosen, n_bytes, float(rise)))
+    return front
+
+
+def choose_cut(front: list[Cut], settings: SizeSettings) -> Cut:
+    """The smallest within the tolerance, or the next that is under the cap."""
+    last_good = max(
+        index for index, cut in enumerate(front) if not index or cut.rise <= settings.tolerance
+    )
+    return next((cut for cut in front[last_good:] if cut.n_bytes <= settings.max_bytes), front[-1])
+
+
+def learned_columns(recipe: Recipe) -> list[str]:
+    return [name for name, settings in recipe.encodings.ids.items() if settings.dim == "learned"]
+
+
+def capped_defaults(
+    defaults: Recipe, choices: Choices, profile: Profile, settings: SizeSettings
+) -> Recipe:
+    """The default sizes are lowered alike until, under the user's own, they fit the cap."""
+    learned: Collection[str] = learned_columns(defaults.with_choices(choices))
+    widest = max((int(column.dim) for column in defaults.encodings.ids.values()), default=1)
+    for dim in range(widest, 0, -1):
+        lowered = defaults.with_choices({("categorical", "dim"): dim})
+        least = lowered.with_choices({**choices, **as_dims(dict.fromkeys(learned, 1))})
+        if (n_bytes := least.embedding_bytes(profile)) <= settings.max_bytes:
+            return lowered
+    raise InputError(
+        f"sizes.max_mb allows {size(settings.max_bytes)}, but the embeddings need {size(n_bytes)} "
+        "or more. Raise it, set smaller sizes, or hash the largest columns into fewer rows (--set "
+        "columns.NAME.encoder=hash --set columns.NAME.buckets=N)."
+    )
