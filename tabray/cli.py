@@ -56,9 +56,21 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "baseline": (bool, "", "Train CatBoost too. On by default."),
     },
     "Search": {
-        "space": (str, "FILE", "A search-space file, or the name of a ready one."),
-        "trials": (int, "N", "How many trials. 20 by default, or as many as fit --budget."),
+        "space": (str, "SPACE", "quick, default, thorough, compact, or a search-space file."),
+        "trials": (
+            int,
+            "N",
+            "Network trials. By default the space's own number, or as many as fit --budget.",
+        ),
         "budget": (float, "SECONDS", "Wall time for the whole command."),
+        "resume": (bool, "", "Continue the search in --out."),
+        "trials_at_once": (
+            int,
+            "N",
+            "Trials side by side. By default one for each GPU or CPU. More than there are GPUs "
+            "share them.",
+        ),
+        "trial_workers": (int, "N", "Workers for each trial. 1 by default."),
     },
     "CSV": {
         "delimiter": (str, "C", "The separator. Found by default."),
@@ -70,6 +82,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "encoding": (str, "E", "Such as latin-1. UTF-8 by default."),
     },
 }
+_WITHOUT_OPPOSITE = {"resume": ["--resume"]}  # other switches also get a --no- form
 _Data = Annotated[str | None, typer.Argument(help=_DATA_HELP, show_default=False)]
 
 
@@ -80,7 +93,12 @@ def _command(*panels: str) -> Callable[[Callable[..., None]], Callable[..., None
         *parameters, _ = inspect.signature(function).parameters.values()
         for panel in panels:
             for name, (kind, placeholder, text) in _FLAGS[panel].items():
-                option = typer.Option(help=text, metavar=placeholder or None, rich_help_panel=panel)
+                option = typer.Option(
+                    *_WITHOUT_OPPOSITE.get(name, ()),
+                    help=text,
+                    metavar=placeholder or None,
+                    rich_help_panel=panel,
+                )
                 annotation: Any = Annotated[kind | None, option]
                 keyword = inspect.Parameter.KEYWORD_ONLY
                 parameters.append(
