@@ -158,16 +158,29 @@ def predict(
         predict(validated(Prediction, wanted), data, out, overwrite, say)
 
 
+@app.command()
+def dashboard(
+    run: Annotated[str, typer.Argument(help="The folder of a search, running or finished.")],
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")
+    ] = 8080,
+) -> None:
+    """Show a search's trials in a browser on this machine, until Ctrl-C."""
+    from tabray.workflows.dashboard import serve_dashboard
+
+    serve_dashboard(run, port, lambda address: print(f"Dashboard: {address}", flush=True))
+
+
 def _compare(command: str, data: str | None, flags: dict[str, Any]) -> None:
     with stderr_progress() as say:
         from tabray.report.summary import describe_result
         from tabray.workflows.fit import fit
-        from tabray.workflows.run_folder import RESULT_FILE
+        from tabray.workflows.run_folder import REPORT_FILE
         from tabray.workflows.search import search
 
         job = _job(data, flags)
         result = fit(job, say) if command == "fit" else search(job, say)
-    print(printable(describe_result(result, Path(job.paths.out or "") / RESULT_FILE)))
+    print(printable(describe_result(result, Path(job.paths.out or "") / REPORT_FILE)))
 
 
 def _job(data: str | None, flags: dict[str, Any]) -> "Job":

@@ -42,11 +42,16 @@ def describe_table(findings: Findings) -> str:
 
 
 def describe_signs(findings: Findings) -> str:
+    rows = [[sign, "yes" if holds else "no", note] for sign, holds, note in signs(findings)]
+    return tabulate([["sign for a network", "here", ""], *rows])
+
+
+def signs(findings: Findings) -> list[tuple[str, bool, str]]:
     """The five things that favour a network. With none of them, trees usually win."""
     profile = findings.profile
     large = [name for name, key in profile.ids.items() if key.n_values > _MANY_VALUES]
     listed = ", ".join(large[:6]) + ", ..." * (len(large) > 6)
-    signs = [
+    return [
         (
             f"over {_MANY_ROWS:,} rows",
             profile.n_rows > _MANY_ROWS,
@@ -57,8 +62,6 @@ def describe_signs(findings: Findings) -> str:
         ("several targets", len(profile.labels) > 1, ""),
         ("drift over time", profile.time is not None, "judged by whether --time is given"),
     ]
-    rows = [[sign, "yes" if holds else "no", note] for sign, holds, note in signs]
-    return tabulate([["sign for a network", "here", ""], *rows])
 
 
 def tabulate(rows: list[list[str]]) -> str:

@@ -1,12 +1,17 @@
 """The contents of `result.json`."""
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from tabray.features.keys import key_name
 from tabray.features.profile import Profile
+from tabray.models.catboost_model import CatBoostSettings
 from tabray.report.findings import Findings
+from tabray.report.trials import counted, trial_front
 from tabray.scoring.verdict import Difference, Verdict
+from tabray.search.records import Record
 from tabray.table.options import Task
 from tabray.training.recipe import Recipe
 
@@ -30,25 +35,40 @@ def result_document(
     findings: Findings,
     profile: Profile,
     recipe: Recipe,
+    importances: Mapping[str, float],
     targets: dict[str, TargetResult],
-    n_trials: int,
     cpu_seconds: dict[str, float],
 ) -> dict[str, Any]:
     combinations = profile.combinations[: recipe.encodings.combinations.count]
     return {
         "format": FORMAT,
         "rows": dict(zip(("train", "valid", "test"), findings.n_rows, strict=True)),
-        "columns": _columns(profile, recipe),
+        "columns": _columns(profile, recipe, importances),
         "dropped": findings.dropped,
         "combinations": [key_name(combination.key) for combination in combinations],
         "targets": {name: asdict(result) for name, result in targets.items()},
-        "trials": n_trials,
+        "trials": 0,
         "embedding_bytes": recipe.embedding_bytes(profile),
         "cpu_seconds": {side: round(seconds, 2) for side, seconds in cpu_seconds.items()},
     }
 
 
-def _columns(profile: Profile, recipe: Recipe) -> dict[str, dict[str, Any]]:
+def search_entries(trials: Sequence[Record], tuned: CatBoostSettings | None) -> dict[str, Any]:
+    """What a search adds to `result_document`."""
+    return {
+        "trials": len(counted(trials, "network")),
+        "catboost_trials": len(counted(trials, "catboost")),
+        "catboost": asdict(tuned) if tuned else None,
+        "front": [
+            {"number": trial.number, "embedding_bytes": trial.n_bytes, "valid": trial.loss}
+            for trial in trial_front(trials)
+        ],
+    }
+
+
+def _columns(
+    profile: Profile, recipe: Recipe, importances: Mapping[str, float]
+) -> dict[str, dict[str, Any]]:
     """The table's own columns, then the fields that its timestamps gave."""
     columns: dict[str, dict[str, Any]] = {c.name: {"kind": c.kind} for c in profile.fields.columns}
     for name, key in profile.ids.items():
@@ -63,4 +83,7 @@ def _columns(profile: Profile, recipe: Recipe) -> dict[str, dict[str, Any]]:
         }
     for name, number in recipe.encodings.numbers.items():
         columns[name] = {"kind": "numeric", "encoder": number.encoder}
+    for name, column in columns.items():
+        # The share by which the validation loss rises when the column is shuffled, if measured.
+        column["importance"] = math.expm1(importances[name]) if name in importances else None
     return columns

@@ -1,4 +1,4 @@
-"""The verdict, as the terminal shows it."""
+"""The verdict in words, for the terminal and the page."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,41 +6,73 @@ from typing import Any
 
 from tabray.report.findings import tabulate
 
-_NAMES = {"constant": "constant", "catboost": "CatBoost", "network": "network", "blend": "blend"}
+NAMES = {"constant": "constant", "catboost": "CatBoost", "network": "network", "blend": "blend"}
+_AFTER_TUNING = {"catboost": "tuned CatBoost", "catboost_default": "default CatBoost"}
 _SIDE_METRICS = {"auc": "AUC", "accuracy": "accuracy", "mae": "MAE"}
+_HEADLINES = {
+    "network": "the network beats CatBoost",
+    "catboost": "CatBoost beats the network",
+    "tie": "the network and CatBoost tie",
+    None: "no verdict, as CatBoost was not run",
+}
+
+Document = Mapping[str, Any]  # `result.json`, or one of its targets
 
 
-def describe_result(result: Mapping[str, Any], path: Path) -> str:
+def describe_result(result: Document, path: Path) -> str:
     sections = [_describe_target(name, target) for name, target in result["targets"].items()]
-    costs = [f"{_NAMES[side]} {seconds:,.0f} s" for side, seconds in result["cpu_seconds"].items()]
-    trials = f" The network's includes {result['trials']} trials." if result["trials"] else ""
-    sections.append(f"CPU time: {', '.join(costs)}.{trials}\nReport: {path}")
-    return "\n\n".join(sections)
+    return "\n\n".join([*sections, f"{cost(result)}\nReport: {path}"])
 
 
-def _describe_target(name: str, target: Mapping[str, Any]) -> str:
-    shown = [key for key in _SIDE_METRICS if key in target["metrics"]["network"]]
-    rows = [["", f"test {target['metric']}", *(_SIDE_METRICS[key] for key in shown), ""]]
-    for model, loss in target["test"].items():
-        metrics = [f"{target['metrics'][model][key]:#.4g}" for key in shown]
-        mark = "<- shipped, chosen on the validation rows" if model == target["shipped"] else ""
-        rows.append([_NAMES[model], f"{loss:#.5g}", *metrics, mark])
-    return "\n".join([f"{name}: {_verdict(target)}", *target["notes"], tabulate(rows)])
+def headline(target: Document) -> str:
+    return _HEADLINES[target["verdict"]]
 
 
-def _verdict(target: Mapping[str, Any]) -> str:
+def relative_difference(target: Document) -> list[float]:
+    """The mean and the ends of its interval, in percent of CatBoost's loss."""
+    base = target["test"]["catboost"] or 1
+    return [100 * target["difference"][key] / base for key in ("mean", "low", "high")]
+
+
+def comparison(target: Document) -> str:
     if target["verdict"] is None:
-        return "no verdict, as CatBoost was not run."
-    mean, low, high = (
-        100 * target["difference"][key] / (target["test"]["catboost"] or 1)
-        for key in ("mean", "low", "high")
-    )
-    headline = {
-        "network": "the network beats CatBoost",
-        "catboost": "CatBoost beats the network",
-        "tie": "the network and CatBoost tie",
-    }[target["verdict"]]
+        return ""
+    mean, low, high = relative_difference(target)
     return (
-        f"{headline}. The network's {target['metric']} is {mean:+.1f}% against CatBoost's "
+        f"The network's {target['metric']} is {mean:+.1f}% against CatBoost's "
         f"(95% interval {low:+.1f}% to {high:+.1f}%)."
     )
+
+
+def cost(result: Document) -> str:
+    n_trials = {"network": result["trials"], "catboost": result.get("catboost_trials")}
+    costs = [
+        f"{NAMES[side]} {seconds:,.0f} s"
+        + (f" with {n:,} trial{'s' * (n > 1)}" if (n := n_trials[side]) else "")
+        for side, seconds in result["cpu_seconds"].items()
+    ]
+    return f"CPU time: {', '.join(costs)}."
+
+
+def model_names(target: Document) -> dict[str, str]:
+    return NAMES | _AFTER_TUNING if "catboost_default" in target["test"] else NAMES
+
+
+def score_table(target: Document) -> tuple[list[str], dict[str, list[str]]]:
+    """The headings, and each model's figures on the test rows."""
+    shown = [key for key in _SIDE_METRICS if key in target["metrics"]["network"]]
+    figures = {
+        model: [f"{loss:#.5g}", *(f"{target['metrics'][model][key]:#.4g}" for key in shown)]
+        for model, loss in target["test"].items()
+    }
+    return [f"test {target['metric']}", *(_SIDE_METRICS[key] for key in shown)], figures
+
+
+def _describe_target(name: str, target: Document) -> str:
+    headings, figures = score_table(target)
+    rows = [["", *headings, ""]]
+    for model, own in figures.items():
+        mark = "<- shipped, chosen on the validation rows" if model == target["shipped"] else ""
+        rows.append([model_names(target)[model], *own, mark])
+    verdict = f"{name}: {headline(target)}. {comparison(target)}".rstrip()
+    return "\n".join([verdict, *target["notes"], tabulate(rows)])

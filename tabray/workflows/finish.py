@@ -1,20 +1,29 @@
 """Judges the trained models, and writes the results into the work folder."""
 
 import json
+import shutil
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tabray.features.profile import Profile
+from tabray.models.catboost_model import CatBoostFit, CatBoostModel
 from tabray.models.documents import write_document
 from tabray.models.members import PROFILE_FILE
 from tabray.models.model import MODEL_FILE, Manifest
-from tabray.report.result import result_document
+from tabray.models.network_model import NetworkModel
+from tabray.report.embedding_map import EmbeddingMap, map_largest_embedding
+from tabray.report.page import MAX_DETAILED_TARGETS, Evidence, render_page
+from tabray.report.result import result_document, search_entries
 from tabray.workflows.engine import Engine
 from tabray.workflows.job import Job, write_job
 from tabray.workflows.judge import judge
-from tabray.workflows.outcome import Outcome
-from tabray.workflows.run_folder import RESULT_FILE, SETTINGS_FILE, RunFolder
+from tabray.workflows.outcome import DEFAULT_CATBOOST, Outcome
+from tabray.workflows.run_folder import REPORT_FILE, RESULT_FILE, SETTINGS_FILE, RunFolder
 from tabray.workflows.survey import Survey
+
+_HELD_BACK = {CatBoostModel.FOLDER: "CatBoost", DEFAULT_CATBOOST: "The default CatBoost"}
 
 
 def finish(
@@ -22,23 +31,58 @@ def finish(
 ) -> dict[str, Any]:
     """`profile` is the survey's, with the combinations."""
     engine.say("Scoring the validation and test rows")
-    findings, recipe = survey.findings, outcome.network.recipe
+    findings, network, fits = survey.findings, outcome.network, _catboost_fits(outcome)
     write_document(folder.model / PROFILE_FILE, profile)
-    members = ["network", "catboost"] if outcome.catboost else ["network"]
-    judged = judge(folder.model, members, survey.rows, findings.targets, profile.labels, engine)
-    write_document(folder.model / MODEL_FILE, Manifest(tuple(answer for answer, _ in judged)))
+    members = [NetworkModel.FOLDER, *fits]
+    judged = judge(
+        folder.model, members, survey.rows, findings.targets, profile, engine, MAX_DETAILED_TARGETS
+    )
+    if outcome.default_catboost:
+        shutil.rmtree(folder.model / DEFAULT_CATBOOST)
+    write_document(folder.model / MODEL_FILE, Manifest(tuple(one.answer for one in judged)))
     targets = {
-        answer.target.name: replace(result, notes=_notes(outcome, index))
-        for index, (answer, result) in enumerate(judged)
+        one.answer.target.name: replace(one.result, notes=_notes(outcome, index))
+        for index, one in enumerate(judged)
     }
-    n_trials = sum(trial.side == "network" for trial in outcome.trials)
-    result = result_document(findings, profile, recipe, targets, n_trials, outcome.cpu_seconds)
-    trees = outcome.catboost.settings if outcome.catboost else job.catboost
-    write_job(folder.work / SETTINGS_FILE, job, recipe, trees)
+    result = result_document(
+        findings, profile, network.recipe, network.importances, targets, outcome.cpu_seconds
+    )
+    tuned = outcome.catboost.settings if outcome.catboost else None
+    if outcome.trials:
+        result |= search_entries(outcome.trials, tuned)
+    write_job(folder.work / SETTINGS_FILE, job, network.recipe, tuned or job.catboost)
     (folder.work / RESULT_FILE).write_text(json.dumps(result, indent=2, allow_nan=False) + "\n")
+
+    evidence = Evidence(
+        data=Path(job.paths.data or "").name,
+        findings=findings,
+        history=network.history,
+        epochs=network.recipe.training.epochs,
+        fits=fits,
+        diagnoses={one.answer.target.name: one.diagnosis for one in judged if one.diagnosis},
+        embedding=engine.run([partial(_map_embedding, folder.model, profile)])[0].get(),
+        trials=outcome.trials,
+        winners=outcome.winners,
+        front=outcome.front,
+    )
+    # A file's name need not be valid Unicode.
+    (folder.work / REPORT_FILE).write_text(render_page(result, evidence), "utf-8", "replace")
     return result
 
 
+def _catboost_fits(outcome: Outcome) -> dict[str, list[CatBoostFit]]:
+    trained = {DEFAULT_CATBOOST: outcome.default_catboost, CatBoostModel.FOLDER: outcome.catboost}
+    return {model: own.fits for model, own in trained.items() if own}
+
+
 def _notes(outcome: Outcome, index: int) -> tuple[str, ...]:
-    limits = outcome.catboost.fits[index].limits if outcome.catboost else []
-    return (*(f"CatBoost was held back: {limit}." for limit in limits), *outcome.network.notes)
+    held_back = [
+        f"{_HELD_BACK[model]} was held back: {limit}."
+        for model, fits in reversed(_catboost_fits(outcome).items())
+        for limit in fits[index].limits
+    ]
+    return (*held_back, *outcome.network.notes)
+
+
+def _map_embedding(folder: Path, profile: Profile) -> EmbeddingMap | None:
+    return map_largest_embedding(NetworkModel.load(folder / NetworkModel.FOLDER, profile))

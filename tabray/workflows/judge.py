@@ -1,20 +1,27 @@
 """Scores the saved models, decides on the validation rows what to ship, and gives the verdict."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import cast
 from uuid import UUID, uuid4
 
 import numpy as np
 import pyarrow as pa
 
 from tabray.features.block import Block
+from tabray.features.fields import pack
+from tabray.features.keys import key_hashes
 from tabray.features.labels import Label
+from tabray.features.profile import Profile
 from tabray.features.rows import Rows
+from tabray.features.tally import frequencies
 from tabray.models.members import Members
 from tabray.models.model import Answer
+from tabray.models.network_model import NetworkModel
 from tabray.report.result import TargetResult
+from tabray.scoring.diagnosis import Diagnosis, diagnose
 from tabray.scoring.losses import loss, metric_name
 from tabray.scoring.metrics import side_metrics
 from tabray.scoring.mixture import Mixture, cross_fitted_loss, fit_mixture
@@ -22,6 +29,9 @@ from tabray.scoring.verdict import paired_difference
 from tabray.table.schema import Target
 from tabray.table.split import Part
 from tabray.workflows.engine import Engine
+from tabray.workflows.outcome import DEFAULT_CATBOOST
+
+_N_DIAGNOSED_COLUMNS = 3
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,14 @@ class Scored:
 
     targets: np.ndarray
     scores: dict[str, np.ndarray]  # raw, by member
+    counts: dict[str, np.ndarray] = field(default_factory=dict)  # see `_training_counts`
+
+
+@dataclass(frozen=True)
+class Judged:
+    answer: Answer
+    result: TargetResult
+    diagnosis: Diagnosis | None
 
 
 def judge(
@@ -37,20 +55,33 @@ def judge(
     members: Sequence[str],
     rows: Rows,
     targets: Sequence[Target],
-    labels: Sequence[Label],
+    profile: Profile,
     engine: Engine,
-) -> list[tuple[Answer, TargetResult]]:
-    """Scores come from the files that `predict` will load, so the two cannot differ."""
+    n_diagnosed: int,
+) -> list[Judged]:
+    """Scores come from the files that `predict` will load, so the two cannot differ.
+
+    Only the first `n_diagnosed` targets get a diagnosis.
+    """
+    labels, columns = profile.labels, _largest_ids(profile)
     scored = engine.map(rows, partial(_score, folder, members, uuid4()))
     _load.cache_clear()
 
-    def judge_target(index: int) -> tuple[Answer, TargetResult]:
+    def judge_target(index: int) -> Judged:
         block, label = scored.block(), labels[index]
-        valid, test = (_select(block, p, index, labels, members) for p in (Part.VALID, Part.TEST))
+        valid, test = (
+            _select(block, part, index, labels, members, columns)
+            for part in (Part.VALID, Part.TEST)
+        )
         mixtures, valid_losses = choose_mixtures(label, valid)
         shipped = min(valid_losses, key=valid_losses.__getitem__)
-        result = _result(label, mixtures, valid_losses, shipped, test)
-        return Answer(targets[index], mixtures, shipped), result
+        scores = _final_scores(label, mixtures, test)
+        result = _result(label, scores, valid_losses, shipped, test)
+        rivals = {name: scores[name] for name in ("network", "catboost") if name in scores}
+        diagnosis = None
+        if index < n_diagnosed:
+            diagnosis = diagnose(label, rivals, test.targets, test.counts)
+        return Judged(Answer(targets[index], mixtures, shipped), result, diagnosis)
 
     return [
         done.get() for done in engine.run([partial(judge_target, i) for i in range(len(labels))])
@@ -62,7 +93,7 @@ def choose_mixtures(label: Label, valid: Scored) -> tuple[dict[str, Mixture], di
     fitted = {"network": {"network": valid.scores["network"]}}
     mixtures, losses = {}, {}
     if "catboost" in valid.scores:
-        fitted["blend"] = valid.scores
+        fitted["blend"] = {name: valid.scores[name] for name in ("network", "catboost")}
         mixtures["catboost"] = Mixture.unchanged("catboost", label)
         losses["catboost"] = loss(label, valid.scores["catboost"], valid.targets)
     for name, scores in fitted.items():
@@ -71,15 +102,23 @@ def choose_mixtures(label: Label, valid: Scored) -> tuple[dict[str, Mixture], di
     return mixtures, losses
 
 
+def _final_scores(
+    label: Label, mixtures: Mapping[str, Mixture], test: Scored
+) -> dict[str, np.ndarray]:
+    """Of all that is reported. The untuned CatBoost is in no mixture, so it cannot be shipped."""
+    scores = {"constant": np.tile(label.constant, (len(test.targets), 1))}
+    if DEFAULT_CATBOOST in test.scores:
+        scores[DEFAULT_CATBOOST] = test.scores[DEFAULT_CATBOOST]
+    return scores | {name: mixture.apply(test.scores) for name, mixture in mixtures.items()}
+
+
 def _result(
     label: Label,
-    mixtures: Mapping[str, Mixture],
+    scores: Mapping[str, np.ndarray],
     valid: dict[str, float],
     shipped: str,
     test: Scored,
 ) -> TargetResult:
-    scores = {"constant": np.tile(label.constant, (len(test.targets), 1))}
-    scores |= {name: mixture.apply(test.scores) for name, mixture in mixtures.items()}
     difference = None
     if "catboost" in scores:
         difference = paired_difference(label, scores["network"], scores["catboost"], test.targets)
@@ -96,13 +135,28 @@ def _result(
 
 
 def _score(folder: Path, members: Sequence[str], token: UUID, table: pa.Table) -> pa.Table:
-    """Keeps the held-out rows, with each member's raw scores in place of their features."""
+    """Keeps the held-out rows, with raw scores for their numbers and id counts for their places."""
     block = Block.from_arrow(table)
     block = block[(block.part != Part.TRAIN) & block.is_labelled]
-    scores = [raw for name in members for raw in _load(folder, token).scores(name, block)]
-    packed, nothing = np.hstack(scores, dtype=np.float32), block.places[:, :0]
-    kept = Block(block.key, block.part, block.bucket, block.targets, packed, nothing, nothing)
-    return kept.to_arrow()
+    loaded = _load(folder, token)
+    scores = np.hstack([raw for name in members for raw in loaded.scores(name, block)], dtype="f4")
+    counts = _training_counts(cast(NetworkModel, loaded.load("network")), block)
+    return replace(block, numbers=scores, hashes=block.hashes[:, :0], places=counts).to_arrow()
+
+
+def _largest_ids(profile: Profile) -> list[str]:
+    ids = profile.ids
+    return sorted(ids, key=lambda name: -ids[name].n_values)[:_N_DIAGNOSED_COLUMNS]
+
+
+def _training_counts(model: NetworkModel, block: Block) -> np.ndarray:
+    """[n, n_columns]: how many training rows had each row's id, in the largest id columns."""
+    profile, counts = model.profile, []
+    for position in map(list(profile.ids).index, _largest_ids(profile)):
+        totals = model.totals[position]
+        values = totals.find(key_hashes(profile.keys[position].key, block))
+        counts.append(frequencies(totals.sums[values], len(profile.labels)).astype("i4"))
+    return pack(counts, len(block), "i4")
 
 
 @lru_cache(maxsize=1)
@@ -112,10 +166,16 @@ def _load(folder: Path, token: UUID) -> Members:
 
 
 def _select(
-    block: Block, part: Part, index: int, labels: Sequence[Label], members: Sequence[str]
+    block: Block,
+    part: Part,
+    index: int,
+    labels: Sequence[Label],
+    members: Sequence[str],
+    columns: Sequence[str],
 ) -> Scored:
     block = block[(block.part == part) & ~np.isnan(block.targets[:, index])]
     first = sum(label.n_outputs for label in labels[:index])
     by_member = np.split(block.numbers, len(members), axis=1)
     scores = [raw[:, first : first + labels[index].n_outputs].astype("f8") for raw in by_member]
-    return Scored(block.targets[:, index], dict(zip(members, scores, strict=True)))
+    counts = dict(zip(columns, block.places.T, strict=True))
+    return Scored(block.targets[:, index], dict(zip(members, scores, strict=True)), counts)

@@ -1,0 +1,105 @@
+"""Charts of the trained models: how they learned, their calibration, and an embedding."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+
+from tabray.models.catboost_model import CatBoostFit
+from tabray.report.drawing import COLOURS, Chart, Key, draw
+from tabray.report.embedding_map import EmbeddingMap
+from tabray.scoring.diagnosis import Calibration
+from tabray.table.options import Task
+from tabray.training.history import Evaluation
+
+SCALE = ("#3b2a7a", "#2c7fb8", "#41b6a6", "#f2c230")  # from a low mean target to a high one
+_MAX_POINTS = 300
+_CALIBRATION_AXES = {
+    "binary": ("predicted probability", "observed share"),
+    "multiclass": ("probability of the likeliest class", "share that was right"),
+    "regression": ("mean prediction", "mean actual value"),
+}
+
+
+def learning_charts(
+    history: Sequence[Evaluation],
+    epochs: float,
+    fits: Mapping[str, Sequence[CatBoostFit]],
+    names: Mapping[str, str],
+) -> list[Chart]:
+    """The network's and CatBoost's, on one scale."""
+    network = np.array([(epochs * point.done, point.loss) for point in history]).T
+    trees = {model: _joint_curve(own) for model, own in fits.items()}
+    curves = [network[1], *(losses for _, losses in trees.values())]
+    low = min(curve.min() for curve in curves)
+    # The steep start would flatten the part where the models differ.
+    high = max(curve[len(curve) // 12 :].max() for curve in curves)
+    margin = 0.08 * (high - low) or 0.01 * high or 1
+
+    def chart(lines: Mapping[str, np.ndarray], unit: str, marker: str) -> Chart:
+        def plot(axes: Axes) -> None:
+            for model, (x, y) in lines.items():
+                axes.plot(x, y, marker=marker, color=COLOURS[model], gid=f"learning-{model}")
+                axes.plot(x[y.argmin()], y.min(), "*", markersize=12, color=COLOURS[model])
+            axes.set(xlim=(0, None), ylim=(low - margin, high + margin))
+
+        legend = [Key(names[model], model) for model in lines]
+        return draw(plot, unit, "validation loss", [*legend, Key("lowest", "guide", "star")])
+
+    charts = [chart({"network": network}, "epochs", "o")]
+    return [*charts, chart(trees, "trees", "")] if trees else charts
+
+
+def calibration_chart(
+    task: Task, curves: Mapping[str, Calibration], names: Mapping[str, str]
+) -> Chart:
+    def plot(axes: Axes) -> None:
+        values = [value for curve in curves.values() for value in curve.predicted + curve.observed]
+        ends = [min(values), max(values)]
+        axes.plot(ends, ends, "--", color=COLOURS["guide"], linewidth=1)
+        for model, curve in curves.items():
+            gid = f"calibration-{model}"
+            axes.plot(curve.predicted, curve.observed, "o-", color=COLOURS[model], gid=gid)
+
+    legend = [Key(names[model], model) for model in curves]
+    return draw(plot, *_CALIBRATION_AXES[task], [*legend, Key("perfect", "guide", "dashes")])
+
+
+def colour_range(embedding: EmbeddingMap) -> tuple[float, float]:
+    """A few extreme ids must not take the whole scale."""
+    low, high = np.quantile(embedding.means, [0.05, 0.95])
+    return float(low), float(high)
+
+
+def map_chart(embedding: EmbeddingMap) -> Chart:
+    def plot(axes: Axes) -> None:
+        low, high = colour_range(embedding)
+        axes.scatter(
+            *embedding.points.T,
+            s=14 + 110 * np.sqrt(embedding.counts / embedding.counts.max()),
+            c=embedding.means,
+            cmap=LinearSegmentedColormap.from_list("means", SCALE),
+            vmin=low,
+            vmax=high,
+            alpha=0.85,
+            linewidths=0,
+            gid="ids",
+        )
+        axes.set(xticks=[], yticks=[])
+
+    x, y = (
+        f"{order} principal component ({share:.0%} of the variance)"
+        for order, share in zip(("first", "second"), embedding.shares, strict=True)
+    )
+    return draw(plot, x, y, wide=True)
+
+
+def _joint_curve(fits: Sequence[CatBoostFit]) -> np.ndarray:
+    """Trees and loss [2, n]: the geometric mean over targets, as the network's loss is."""
+    n_trees = max(len(fit.curve) for fit in fits)
+    # A target whose model has stopped stays at its best.
+    curves = [fit.curve + [fit.loss] * (n_trees - len(fit.curve)) for fit in fits]
+    joint = np.exp(np.log(np.maximum(curves, 1e-12)).mean(axis=0))
+    kept = np.union1d(np.linspace(0, n_trees - 1, _MAX_POINTS).astype(int), [joint.argmin()])
+    return np.array([kept + 1, joint[kept]])

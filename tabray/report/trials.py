@@ -1,0 +1,24 @@
+"""What a search's trials add up to."""
+
+from collections.abc import Sequence
+
+from tabray.search.records import Record, Side
+
+
+def counted(trials: Sequence[Record], side: Side) -> list[Record]:
+    """One side's trials that came to an end."""
+    return [t for t in trials if t.side == side and t.state not in ("lost", "running")]
+
+
+def can_win(trial: Record) -> bool:
+    return trial.has_model and not trial.is_over_cap
+
+
+def trial_front(trials: Sequence[Record]) -> list[Record]:
+    """The networks that no other beats in both bytes and loss, smallest first."""
+    trained = [trial for trial in counted(trials, "network") if trial.has_model]
+    front: list[Record] = []
+    for trial in sorted(trained, key=lambda trial: (trial.n_bytes, trial.loss)):
+        if trial.loss < (front[-1].loss if front else float("inf")):
+            front.append(trial)
+    return front

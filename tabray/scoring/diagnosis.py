@@ -1,0 +1,81 @@
+"""Where a model's loss comes from: its calibration, and its loss by how often an id was seen."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tabray.features.labels import Label
+from tabray.scoring.losses import log_probabilities, loss, predicted_values
+
+FREQUENT = 10  # training rows
+_BANDS = ("unseen", "rare", "frequent")
+_MAX_BINS, _MIN_BIN_ROWS = 12, 40
+
+Scores = Mapping[str, np.ndarray]  # raw [n, n_outputs], by model
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Means over bins of about as many rows each, in order of prediction."""
+
+    predicted: list[float]
+    observed: list[float]
+
+
+@dataclass(frozen=True)
+class Band:
+    """The rows whose id was unseen, rare or frequent in training."""
+
+    name: str
+    n_rows: int
+    losses: dict[str, float]  # by model
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """One target's, on the test rows."""
+
+    calibration: dict[str, Calibration]  # by model
+    bands: dict[str, list[Band]]  # by column
+
+
+def diagnose(
+    label: Label, scores: Scores, targets: np.ndarray, counts: Mapping[str, np.ndarray]
+) -> Diagnosis:
+    return Diagnosis(
+        {model: calibration(label, raw, targets) for model, raw in scores.items()},
+        {column: bands(label, scores, targets, seen) for column, seen in counts.items()},
+    )
+
+
+def calibration(label: Label, scores: np.ndarray, targets: np.ndarray) -> Calibration:
+    """With many classes: the likeliest one's probability, against how often it was right."""
+    if label.task == "regression":
+        predicted, observed = predicted_values(label, scores), targets
+    elif label.task == "binary":
+        predicted, observed = np.exp(log_probabilities(scores)[:, 1]), targets
+    else:
+        predicted = np.exp(log_probabilities(scores).max(axis=1))
+        observed = scores.argmax(axis=1) == targets
+    n_bins = int(np.clip(len(targets) // _MIN_BIN_ROWS, 1, _MAX_BINS))
+    # Bins go by value, not by rank: equal predictions must not be parted by the order of rows.
+    borders = np.quantile(predicted, np.arange(1, n_bins) / n_bins)
+    _, bins, sizes = np.unique(
+        np.searchsorted(borders, predicted), return_inverse=True, return_counts=True
+    )
+    return Calibration(*((np.bincount(bins, v) / sizes).tolist() for v in (predicted, observed)))
+
+
+def bands(label: Label, scores: Scores, targets: np.ndarray, counts: np.ndarray) -> list[Band]:
+    """`counts` [n] are the training rows of each row's id. A band without rows is left out."""
+    band_of_row = np.digitize(counts, [1, FREQUENT])
+    return [
+        Band(
+            name,
+            int(rows.sum()),
+            {model: loss(label, raw[rows], targets[rows]) for model, raw in scores.items()},
+        )
+        for index, name in enumerate(_BANDS)
+        if (rows := band_of_row == index).any()
+    ]
