@@ -1,31 +1,50 @@
-# A list is a set of choices, and {low, high} a range. See docs/settings.md.
+# For a few dozen trials. docs/search.md explains the keys.
 format: 1
+search.trials: 20
 
-# Each column that a rule selects is searched on its own.
+# Each column that a rule selects has settings of its own. They move together at first.
 rules:
   - kind: categorical
-    encoder: [embedding, none]
-    dim: [2, 4, 8]
-    statistic: [ordered, kfold, none]
+    dim: [2, 4, 8, default, learned]
+    statistic: [default, ordered, none]
     permutations: [1, 2, 4, 8]
   - kind: categorical
     min_cardinality: 50
     encoder: [embedding, hash, none]
-    dim: [4, 8, 16, 32, 64]
-    statistic: [ordered, kfold]
+    dim: [4, 8, default, 32, 64, learned]
+    statistic: [default, ordered]
+    prior_weight: [0.5, 2, 8]
   - kind: numeric
-    encoder: [ple, periodic, standard]
+    encoder: [default, periodic, cdf]
 
 combinations:
-  statistic: [ordered, kfold]
+  count: [8, 24, 48]
+  statistic: [default, ordered]
   permutations: [1, 2, 4, 8]
+  prior_weight: [0.5, 2, 8]
 
 network:
-  width: [64, 128, 192, 256]
+  members: {times: [1, 2]}
+  width: [64, 128, 256]
   depth: [1, 2, 3]
-  dropout: {low: 0.0, high: 0.3}
+  dropout: {low: 0.0, high: 0.4}
 
 training:
+  epochs: {times: [0.25, 0.5, 1, 2]}
   learning_rate: {low: 0.001, high: 0.01, log: true}
-  embedding_learning_rate: {low: 0.003, high: 0.1, log: true}
-  embedding_decay: {low: 0.1, high: 10.0, log: true}
+  weight_decay: {low: 0.01, high: 3, log: true}
+  embedding_learning_rate: {low: 0.003, high: 0.05, log: true}
+  embedding_decay: {low: 0.5, high: 16, log: true}
+
+catboost:
+  rate_factor: {low: 0.3, high: 6, log: true}
+  depth: [4, 6, 8, 10]
+  l2_leaf_reg: {low: 1, high: 100, log: true}
+  random_strength: {low: 0.1, high: 10, log: true}
+  one_hot_max_size: [2, 16, 64]
+  permutation_count: [1, 2, 4, 8]
+  max_ctr_complexity: [1, 2, 3, 4, 6]
+
+starts:
+  - {catboost.rate_factor: 3}
+  - {catboost.depth: 8}

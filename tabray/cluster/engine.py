@@ -61,10 +61,10 @@ class RayEngine:
     def run(self, tasks: Sequence[Callable[[], T]], cpus: int = 1) -> Sequence[Stored[T]]:
         return self._finished([_call.options(num_cpus=cpus).remote(self.mailbox, t) for t in tasks])
 
-    def train(self, job: TrainingJob) -> None:
+    def train(self, job: TrainingJob, share: dict[str, float] | None = None) -> None:
         from tabray.cluster.train import train_on_workers  # Ray Train takes a while to import
 
-        share = self.resources.for_each(job.plan.n_workers)
+        share = share or self.resources.for_each(job.plan.n_workers)
         with plain_input_errors():
             train_on_workers(job, share, self.mailbox, self._storage)
 
@@ -83,7 +83,7 @@ class RayEngine:
         return [Stored(result) for result in results]
 
 
-@ray.remote
+@ray.remote(scheduling_strategy="DEFAULT")  # not within the resources of a trial that calls it
 def _call(mailbox: Mailbox, function: Callable[..., Any], *arguments: Any) -> Any:
     with mailbox.metered():
         return function(*arguments)

@@ -12,7 +12,7 @@ import ray
 _POLL_SECONDS = 1.0
 
 
-@ray.remote(num_cpus=0)
+@ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")
 class _Post:
     def __init__(self) -> None:
         self._lines: list[str] = []

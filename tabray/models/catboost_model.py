@@ -1,6 +1,7 @@
 """The baseline: CatBoost on the same rows, ids and time features."""
 
 import math
+import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -15,12 +16,13 @@ from tabray.errors import require_range
 from tabray.features.block import Block
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
-from tabray.models.documents import reading
+from tabray.models.documents import read_document, reading, write_document
 from tabray.table.hashing import uniform
 from tabray.training.job import Limit, TrainingData
 
 _LOSSES = {"binary": "Logloss", "multiclass": "MultiClass", "regression": "RMSE"}
 _PATIENCE = 100
+_FITS_FILE = "fits.json"
 _OWN_SETTINGS = ("rate_factor", "max_trees", "max_rows", "max_seconds")
 
 
@@ -67,6 +69,22 @@ class CatBoostFit:
     loss: float  # on the validation rows
     curve: list[float]  # that loss after each tree
     limits: list[str]  # how it was held back, if it was
+    is_cut: bool = False  # by the `Limit`
+
+
+@dataclass(frozen=True)
+class _Fits:
+    fits: list[CatBoostFit]
+
+
+def save_fits(folder: Path, fits: list[CatBoostFit]) -> None:
+    write_document(folder / _FITS_FILE, _Fits(fits))
+
+
+def copy_catboost(source: Path, folder: Path) -> list[CatBoostFit]:
+    """Copies the models that `save_fits` was told of, and returns their fits."""
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns(_FITS_FILE))
+    return read_document(source / _FITS_FILE, _Fits).fits
 
 
 def fit_catboost(
@@ -120,10 +138,11 @@ def fit_catboost(
         limits, n_trees = [], len(watch.curve)
         if len(train) < len(data.train):
             limits.append(f"it saw a sample of {len(train):,} of the training rows")
-        if n_trees - model.tree_count_ < _PATIENCE:
+        if is_early := n_trees - model.tree_count_ < _PATIENCE:
             cause = "its cap" if n_trees == settings.max_trees else "its share of the time"
             limits.append(f"it was stopped by {cause} at {n_trees:,} trees, maybe too early")
-        fits.append(CatBoostFit(min(watch.curve), watch.curve, limits))
+        is_cut = is_early and n_trees < settings.max_trees
+        fits.append(CatBoostFit(min(watch.curve), watch.curve, limits, is_cut))
     return fits
 
 

@@ -4,8 +4,13 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from tabray.training.history import Evaluation, best_of
+
+if TYPE_CHECKING:
+    from tabray.search.records import Record
+    from tabray.search.side import SideSearch
 
 _SECONDS_BETWEEN_REPORTS = 15
 
@@ -45,5 +50,28 @@ def catboost_reporter(say: Callable[[str], None]) -> Callable[[int, int, float],
         if time.time() - reported > _SECONDS_BETWEEN_REPORTS:
             say(f"  CatBoost tree {trees:,}: validation loss {loss:.5g}")
             reported = time.time()
+
+    return report
+
+
+def trial_reporter(say: Callable[[str], None]) -> Callable[["SideSearch", "Record"], None]:
+    """A line when a trial ends, and now and then one about a trial that is running."""
+    reported = time.time()
+
+    def report(side: "SideSearch", trial: "Record") -> None:
+        nonlocal reported
+        if trial.state == "running" and time.time() - reported < 2 * _SECONDS_BETWEEN_REPORTS:
+            return
+        reported, is_repeat = time.time(), "of" in trial.findings
+        name = "network" if trial.side == "network" else "CatBoost"
+        title = (
+            f"{name} {trial.role}" if is_repeat else f"{name} trial {trial.number}, {trial.role}"
+        )
+        if trial.state == "failed":
+            say(f"  {title}: failed; it diverged, or ray.log has the reason")
+            return
+        remarks = {"running": " so far", "pruned": " when stopped", "cut": " when cut short"}
+        mark = " (best)" if trial is side.standings.leader else ""
+        say(f"  {title}: validation loss {trial.loss:.5g}{remarks.get(trial.state, '')}{mark}")
 
     return report

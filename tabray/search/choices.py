@@ -58,11 +58,8 @@ def flatten(
 
 def validated(settings: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """Build a dataclass of settings from what a person typed."""
-    known = [field.name for field in fields(settings)]  # type: ignore[arg-type]
     for key in values:
-        if key not in known:
-            advice = suggestion(key, known) or f" There are: {', '.join(known)}."
-            raise InputError(f'"{prefix}{key}" is not a setting.{advice}')
+        _check_key(key, [settings], prefix)
     try:
         return _adapter(settings).validate_python(values)
     except ValidationError as error:
@@ -78,6 +75,18 @@ def validated(settings: type[T], values: Mapping[str, Any], prefix: str = "") ->
         raise InputError(
             f"{prefix}{key} is {values.get(key)!r:.80}, but must be {needs}."
         ) from None
+
+
+def check_name(path: Path) -> None:
+    sections = ("categorical", "numeric") if path[0] == "columns" else path[:1]
+    _check_key(path[-1], [SECTIONS[name] for name in sections], ".".join(path[:-1]) + ".")
+
+
+def _check_key(key: str, settings: Collection[type], prefix: str) -> None:
+    known = dict.fromkeys(field.name for kind in settings for field in fields(kind))
+    if key not in known:
+        advice = suggestion(key, known) or f" There are: {', '.join(known)}."
+        raise InputError(f'"{prefix}{key}" is not a setting.{advice}')
 
 
 def section_of(settings: type[T], choices: Choices) -> T:

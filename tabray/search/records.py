@@ -16,15 +16,21 @@ class Record:
     state: State
     parameters: dict[str, Any] = field(default_factory=dict)
     curve: dict[int, float] = field(default_factory=dict)  # the best validation loss by step
-    seconds: float = 0.0  # that it held its place for
+    seconds: float = 0.0  # of training and scoring
     cpu_seconds: float = 0.0
     n_bytes: int = 0  # of a network's embeddings
     is_over_cap: bool = False  # so it cannot win
     findings: dict[str, Any] = field(default_factory=dict)  # whatever else the trial measured
+    value: float | None = None  # its model's validation loss
 
     @property
     def loss(self) -> float:
-        return min(self.curve.values(), default=float("inf"))
+        return min(self.curve.values(), default=float("inf")) if self.value is None else self.value
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """What `learned` meant in this trial."""
+        return self.findings.get("sizes", {})
 
     @property
     def has_model(self) -> bool:

@@ -1,12 +1,13 @@
 """A search-space file, and the dimensions it has for one table."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path as FilePath
 from typing import Any, Literal
 
-from tabray.errors import InputError, naming, suggestion
+from tabray.errors import InputError, naming, require_range, suggestion
+from tabray.features.combinations import CombinationSettings
 from tabray.features.profile import Profile
 from tabray.search.choices import (
     check_against_kind,
@@ -16,23 +17,30 @@ from tabray.search.choices import (
     parse_path,
     validated,
 )
+from tabray.search.dimensions import (
+    Dimension,
+    Written,
+    ends,
+    is_written_as_mapping,
+    read_dimension,
+    resolve,
+)
 from tabray.search.yaml_file import read_yaml
 from tabray.training.recipe import Choices, Path
 
+MAX_RULE_COLUMNS = 64
 _READY_SPACES = FilePath(__file__).parent / "spaces"
 
 
 @dataclass(frozen=True)
-class Range:
-    low: Any
-    high: Any
-    log: bool = False
+class Strategy:
+    sampler: Literal["structured", "tpe", "random"] = "structured"
+    trials: int = 20  # unless the command gives a number or a budget
+    trial_rows: int = 10_000_000  # the most that the defaults' trial trains on, over all epochs
+    bytes_price: float = 0.0  # the share of the loss that twice the embedding bytes must save
 
-    def __contains__(self, value: Any) -> bool:
-        return isinstance(value, int | float) and self.low <= value <= self.high
-
-
-Dimension = Range | tuple[Any, ...]
+    def __post_init__(self) -> None:
+        require_range(self, trials=(1, 100_000), trial_rows=(1, 10**15), bytes_price=(0, 1))
 
 
 @dataclass(frozen=True)
@@ -42,32 +50,40 @@ class Selector:
     min_cardinality: int = 0
     max_cardinality: int | None = None
 
-    def fields(self, profile: Profile) -> Iterator[str]:
-        cardinalities = {name: key.n_values for name, key in profile.ids.items()}
+    def fields(self, profile: Profile) -> list[str]:
+        """Of very many, those with most values."""
+        sizes = {name: key.n_values for name, key in profile.ids.items()}
         for field, distribution in zip(profile.fields.numbers, profile.distributions, strict=True):
-            cardinalities[field.name] = distribution.n_distinct
-        for name, kind in field_kinds(profile).items():
-            n_values = cardinalities[name]
-            fits = self.min_cardinality <= n_values <= (self.max_cardinality or n_values)
-            if kind == self.kind and fits and fnmatchcase(name, self.match):
-                yield name
+            sizes[field.name] = distribution.n_distinct
+        selected = [
+            name
+            for name, kind in field_kinds(profile).items()
+            if kind == self.kind
+            and self.min_cardinality <= sizes[name] <= (self.max_cardinality or sizes[name])
+            and fnmatchcase(name, self.match)
+        ]
+        return sorted(selected, key=lambda name: -sizes[name])[:MAX_RULE_COLUMNS]
 
 
 @dataclass(frozen=True)
 class Space:
-    named: dict[Path, Dimension]
+    named: dict[Path, Written]
     # Each column that a rule selects gets dimensions of its own. Later rules win.
-    rules: tuple[tuple[Selector, dict[str, Dimension]], ...]
+    rules: tuple[tuple[Selector, dict[str, Written]], ...]
+    starts: tuple[Choices, ...] = ()  # changes that are tried first, each on the best so far
+    strategy: Strategy = Strategy()
 
-    @property
-    def most_combinations(self) -> int:
-        counts = self.named.get(("combinations", "count"), (0,))
-        return counts.high if isinstance(counts, Range) else max(counts)
+    def most_combinations(self, pinned: Choices) -> int:
+        path = ("combinations", "count")
+        counts = resolve(path, self.named.get(path, ()), CombinationSettings().count)
+        return 0 if path in pinned else max(ends(counts), default=0)
 
-    def dimensions(self, profile: Profile, pinned: Choices) -> dict[Path, Dimension]:
+    def dimensions(
+        self, profile: Profile, pinned: Choices, defaults: Choices, widest: int
+    ) -> dict[Path, Dimension]:
         """What is left to search once the user's own settings are `pinned`."""
         kinds = field_kinds(profile)
-        dimensions: dict[Path, Dimension] = {
+        written: dict[Path, Written] = {
             ("columns", name, key): dimension
             for selector, settings in self.rules
             for name in selector.fields(profile)
@@ -75,66 +91,81 @@ class Space:
             if (selector.kind, key) not in pinned
         }
         for path, dimension in self.named.items():
-            for value in _ends(dimension):
+            for value in ends(dimension):
                 check_against_kind(path, value, profile)
             if path[0] != "columns" or path[1] in kinds:
-                dimensions[path] = dimension
-        moot = "permutations" if profile.time else None  # time allows only one order
-        return {
-            path: d for path, d in dimensions.items() if path not in pinned and path[-1] != moot
+                written[path] = dimension
+        # Settings of something that the table lacks would spend trials on no change.
+        moot = {"categorical", "numeric"} - set(kinds.values())
+        moot |= {"permutations"} if profile.time else set()  # time allows only one order
+        moot |= set() if profile.combinations else {"combinations"}
+        moot |= set() if profile.ids else _ABOUT_IDS
+        dimensions = {
+            path: resolve(path, dimension, defaults.get(path))
+            for path, dimension in written.items()
+            if path not in pinned and not moot & {path[0], path[-1]}
         }
+        return {
+            # Sizes are learned from a trial at the widest.
+            path: (*d, widest) if isinstance(d, tuple) and "learned" in d and widest not in d else d
+            for path, d in dimensions.items()
+            if d
+        }
+
+
+_ABOUT_IDS = {"embedding_learning_rate", "embedding_decay", "interactions"}
+_ABOUT_IDS |= {"one_hot_max_size", "max_ctr_complexity"}
 
 
 def read_space(name: str) -> Space:
     """From a file, or by the name of one in `search_spaces/`."""
     ready = {path.stem: path for path in _READY_SPACES.glob("*.yaml")}
-    path = FilePath(name) if FilePath(name).is_file() else ready.get(name)
-    if path is None:
+    own = FilePath(name).expanduser()
+    if (path := own if own.is_file() else ready.get(name)) is None:
         raise InputError(
             f'--space "{name}" is neither a file nor one of {", ".join(sorted(ready))}.'
             + suggestion(name, ready)
         )
     document = read_yaml(path)
     with naming(path):
-        rules = document.pop("rules", None) or []
-        if not isinstance(rules, list) or not all(isinstance(rule, dict) for rule in rules):
-            raise InputError("rules must be a list, each item with its own keys.")
-        entries = [(parse_path(key), value) for key, value in flatten(document, _is_range)]
+        rules, starts = (_mappings(document, key) for key in ("rules", "starts"))
+        entries = dict(flatten(document, is_written_as_mapping))
+        own_keys = [key for key in entries if key.startswith("search.")]
+        strategy = {key.removeprefix("search."): entries.pop(key) for key in own_keys}
         if not entries and not rules:
             raise InputError("There is nothing to search. Give a setting a list or a range.")
-        return Space({key: _dimension(key, v) for key, v in entries}, tuple(map(_rule, rules)))
+        named = {parse_path(key): value for key, value in entries.items()}
+        space = Space(
+            {key: read_dimension(key, value) for key, value in named.items()},
+            tuple(map(_rule, rules)),
+            tuple(map(_start, starts)),
+            validated(Strategy, strategy, "search."),
+        )
+    if any(key[0] == "catboost" for key in named):
+        return space
+    return _with_catboost_of(read_space(str(ready["default"])), space)
 
 
-def _rule(rule: Mapping[str, Any]) -> tuple[Selector, dict[str, Dimension]]:
+def _with_catboost_of(ready: Space, space: Space) -> Space:
+    """A space that is silent on CatBoost must not leave it untuned."""
+    named = {path: written for path, written in ready.named.items() if path[0] == "catboost"}
+    starts = [start for start in ready.starts if set(start) <= set(named)]
+    return Space(space.named | named, space.rules, (*space.starts, *starts), space.strategy)
+
+
+def _mappings(document: dict[str, Any], key: str) -> list[Mapping[str, Any]]:
+    items = document.pop(key, None) or []
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise InputError(f"{key} must be a list, each item with its own keys.")
+    return items
+
+
+def _rule(rule: Mapping[str, Any]) -> tuple[Selector, dict[str, Written]]:
     conditions = {key: value for key, value in rule.items() if key in vars(Selector())}
     selector = validated(Selector, conditions, "rules.")
     settings = {key: value for key, value in rule.items() if key not in conditions}
-    return selector, {key: _dimension((selector.kind, key), v) for key, v in settings.items()}
+    return selector, {key: read_dimension((selector.kind, key), v) for key, v in settings.items()}
 
 
-def _is_range(value: Any) -> bool:
-    return isinstance(value, Mapping) and any(
-        not isinstance(value.get(end, {}), Mapping) for end in ("low", "high")
-    )
-
-
-def _dimension(path: Path, written: Any) -> Dimension:
-    name = ".".join(path)
-    if path[0] == "catboost":
-        raise InputError(f"{name} cannot be searched. Give it with --set.")
-    if not isinstance(written, Mapping):
-        values = written if isinstance(written, list) else [written]
-        if not values:
-            raise InputError(f"{name} has an empty list. Give it a value, or remove it.")
-        return tuple(dict.fromkeys(check_choice(path, value) for value in values))
-    given = validated(Range, {"low": None, "high": None, **written}, f"{name}.")
-    low, high = check_choice(path, given.low), check_choice(path, given.high)
-    if not all(type(end) in (int, float) for end in (low, high)) or low > high:
-        raise InputError(f"{name} needs two numbers, low and then high, or a list of values.")
-    if given.log and low <= 0:
-        raise InputError(f"{name} is searched on a log scale, so its low must be above zero.")
-    return Range(low, high, given.log)
-
-
-def _ends(dimension: Dimension) -> tuple[Any, ...]:
-    return (dimension.low, dimension.high) if isinstance(dimension, Range) else dimension
+def _start(start: Mapping[str, Any]) -> Choices:
+    return {parse_path(key): check_choice(parse_path(key), v) for key, v in flatten(start)}

@@ -1,20 +1,30 @@
-"""Turns Optuna's suggestions into a recipe."""
+"""One side's dimensions as Optuna parameters, and parameters as settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from optuna import Trial
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from tabray.models.catboost_model import CatBoostSettings
 from tabray.search.choices import SECTIONS
-from tabray.search.space import Dimension, Range
+from tabray.search.dimensions import Dimension, Range
 from tabray.training.recipe import Choices, Path, Recipe
 
-if TYPE_CHECKING:
-    from optuna import Trial
+Parameters = dict[str, Any]
 
+_EMBEDDED = ("embedding", "hash", "qr")
 # A setting is suggested only where the one it depends on gives it a meaning.
 _NEEDS = {
-    "dim": ("encoder", ("embedding", "hash", "qr")),
+    "dim": ("encoder", _EMBEDDED),
+    "dropout": ("encoder", _EMBEDDED),
     "buckets": ("encoder", ("hash",)),
     "bins": ("encoder", ("bins", "ple")),
     "permutations": ("statistic", ("ordered",)),
@@ -22,57 +32,97 @@ _NEEDS = {
 }
 
 
+def spelled_out(recipe: Recipe, catboost: CatBoostSettings) -> dict[Path, Any]:
+    """Every setting, and those of a kind of column where all its columns agree."""
+    settings = recipe.as_choices()
+    settings |= {("catboost", key): value for key, value in vars(catboost).items()}
+    by_kind: dict[Path, set[Any]] = {}
+    for path, value in settings.items():
+        if path[0] == "columns":
+            kind = "categorical" if path[1] in recipe.encodings.ids else "numeric"
+            by_kind.setdefault((kind, path[2]), set()).add(value)
+    return settings | {path: values.pop() for path, values in by_kind.items() if len(values) == 1}
+
+
 @dataclass(frozen=True)
 class Suggestions:
-    defaults: Recipe
-    pinned: Choices
+    settings: Choices  # before any search, from `spelled_out`
     dimensions: Mapping[Path, Dimension]
 
-    def first_trial(self) -> dict[str, Any]:
-        """The defaults as Optuna parameters, as far as the space holds them."""
+    @cached_property
+    def paths(self) -> dict[str, Path]:
+        """By parameter, each after the one it depends on."""
+        ordered = sorted(self.dimensions, key=lambda path: path[-1] in _NEEDS)
+        return {parameter_name(path): path for path in ordered}
+
+    @cached_property
+    def defaults(self) -> Parameters:
+        """As far as the dimensions hold them."""
         return {
-            parameter_name(path): self._settings[path]
-            for path, dimension in self.dimensions.items()
-            if path in self._settings and self._settings[path] in dimension
+            name: self.settings[path]
+            for name, path in self.paths.items()
+            if path in self.settings and self.settings[path] in self.dimensions[path]
         }
 
-    def suggest(self, trial: "Trial") -> None:
-        first = self.first_trial() if trial.number == 0 else None
-        for path in sorted(self.dimensions, key=lambda path: path[-1] in _NEEDS):
-            name, dimension = parameter_name(path), self.dimensions[path]
-            if (first is not None and name not in first) or not self._matters(path, trial.params):
+    @cached_property
+    def distributions(self) -> dict[str, BaseDistribution]:
+        return {name: _distribution(self.dimensions[path]) for name, path in self.paths.items()}
+
+    def suggest(self, trial: Trial, only_defaults: bool = False) -> Parameters:
+        chosen: Parameters = {}
+        for name, path in self.paths.items():
+            if (only_defaults and name not in self.defaults) or not self._matters(path, chosen):
                 continue
+            dimension = self.dimensions[path]
             if not isinstance(dimension, Range):
-                trial.suggest_categorical(name, dimension)
-            elif isinstance(dimension.low, int):
-                trial.suggest_int(name, dimension.low, dimension.high, log=dimension.log)
+                chosen[name] = trial.suggest_categorical(name, dimension)
             else:
-                trial.suggest_float(name, dimension.low, dimension.high, log=dimension.log)
+                suggest = trial.suggest_int if type(dimension.low) is int else trial.suggest_float
+                chosen[name] = suggest(name, dimension.low, dimension.high, log=dimension.log)
+        return chosen
 
-    def recipe(self, parameters: Mapping[str, Any]) -> Recipe:
-        suggested = {self._paths[name]: value for name, value in parameters.items()}
-        return self.defaults.with_choices({**self.pinned, **suggested})
+    def effective(self, parameters: Parameters) -> Parameters:
+        """Without those that the others leave no meaning."""
+        return {k: v for k, v in parameters.items() if self._matters(self.paths[k], parameters)}
 
-    def _matters(self, path: Path, parameters: Mapping[str, Any]) -> bool:
+    def choices(self, parameters: Parameters) -> dict[Path, Any]:
+        return {self.paths[name]: value for name, value in parameters.items()}
+
+    def parameters(self, choices: Choices) -> Parameters:
+        """Those that the dimensions hold. A kind's setting stands for its columns' too."""
+        found = {}
+        for name, path in self.paths.items():
+            shared = (self._kind(path[1]), path[2]) if path[0] == "columns" else path
+            value = choices.get(path, choices.get(shared))
+            if value is not None and value in self.dimensions[path]:
+                found[name] = value
+        return found
+
+    def _kind(self, column: str) -> str:
+        return "categorical" if ("columns", column, "dim") in self.settings else "numeric"
+
+    def _matters(self, path: Path, parameters: Parameters) -> bool:
         if path[-1] not in _NEEDS:
             return True
         key, values = _NEEDS[path[-1]]
         owner = (*path[:-1], key)
-        if owner in self.dimensions:
-            return parameters.get(parameter_name(owner), values[0]) in values
-        is_shared = any((kind, key) in self.dimensions for kind in ("categorical", "numeric"))
-        return is_shared or self._settings.get(owner, values[0]) in values
-
-    @cached_property
-    def _settings(self) -> dict[Path, Any]:
-        return self.defaults.with_choices(self.pinned).as_choices()
-
-    @cached_property
-    def _paths(self) -> dict[str, Path]:
-        return {parameter_name(path): path for path in self.dimensions}
+        if path[0] in ("categorical", "numeric"):  # any of its columns may have an owner's value
+            if any(other[0] == "columns" and other[2] == key for other in self.dimensions):
+                return True
+        elif path[0] == "columns" and owner not in self.dimensions:
+            shared = parameter_name((self._kind(path[1]), key))
+            return parameters.get(shared, self.settings[owner]) in values
+        return parameters.get(parameter_name(owner), self.settings.get(owner, values[0])) in values
 
 
 def parameter_name(path: Path) -> str:
     """`tailnum.dim`, unless that could be taken for another section's setting."""
     is_clear = path[0] == "columns" and path[1].split(".")[0] not in (*SECTIONS, "columns")
     return ".".join(path[1:] if is_clear else path)
+
+
+def _distribution(dimension: Dimension) -> BaseDistribution:
+    if not isinstance(dimension, Range):
+        return CategoricalDistribution(dimension)
+    kind = IntDistribution if type(dimension.low) is int else FloatDistribution
+    return kind(dimension.low, dimension.high, log=dimension.log)

@@ -29,7 +29,10 @@ class Checkpoints:
     def history(self) -> list[Evaluation]:
         """The evaluations up to the latest whole checkpoint."""
         manifest = max(self.root.glob(f"step-*/{_MANIFEST}"), default=None)
-        entries = json.loads(manifest.read_text())["history"] if manifest else []
+        try:
+            entries = json.loads(manifest.read_text())["history"] if manifest else []
+        except FileNotFoundError:  # training has just replaced it
+            return self.history()
         return [Evaluation(**entry) for entry in entries]
 
     def save(self, learner: Learner, history: list[Evaluation], workers: Workers) -> None:

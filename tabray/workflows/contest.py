@@ -69,7 +69,7 @@ class Contest:
         """Of all that decides the encoded rows."""
         run, profile = self._job.run, self.data.profile
         layout = (profile.fields, profile.time, [key.key for key in profile.keys])
-        return _digest(self._survey.checksum, layout, run.seed, run.max_ids)
+        return digest(self._survey.checksum, layout, run.seed, run.max_ids)
 
     def learn_sizes(self, deadline: float = math.inf) -> list[Cut]:
         """Turns every `learned` in `recipe` into a number, and returns the sizes' front."""
@@ -126,7 +126,7 @@ class Contest:
     def _train(self, recipe: Recipe, purpose: str, deadline: float) -> Checkpoints:
         run, engine = self._job.run, self._engine
         # Named after all that decides the weights, so that only the same fit resumes them.
-        own = self._folder.checkpoints / purpose / _digest(self.fingerprint, recipe)
+        own = self._folder.checkpoints / purpose / digest(self.fingerprint, recipe)
         for other in set(own.parent.glob("*")) - {own}:
             shutil.rmtree(other)
         checkpoints = Checkpoints(own)
@@ -163,5 +163,5 @@ class Contest:
         self.cpu_seconds[side] = self.cpu_seconds.get(side, 0.0) + spent
 
 
-def _digest(*values: object) -> str:
+def digest(*values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:16]

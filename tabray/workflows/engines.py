@@ -22,7 +22,15 @@ _MEMORY_PER_TABLE_BYTE = 12
 def check_workers(job: Job) -> None:
     """Before anything is started. A cluster is asked once it is joined."""
     if not is_in_cluster():
-        Resources.of_this_machine().check_workers(job.run.workers)
+        _check_workers(job, Resources.of_this_machine())
+
+
+def _check_workers(job: Job, resources: Resources) -> None:
+    run = job.run
+    resources.check_workers(run.workers)
+    if run.trial_workers > 1:  # which cannot share a GPU, as single trials can
+        n_workers = run.trial_workers * (run.trials_at_once or 1)
+        resources.check_workers(n_workers, "--trial-workers x --trials-at-once =")
 
 
 @contextmanager
@@ -47,6 +55,6 @@ def open_ray_engine(
         from tabray.cluster.engine import RayEngine
         from tabray.cluster.mailbox import open_mailbox
 
-        Resources.of_cluster().check_workers(job.run.workers)
+        _check_workers(job, Resources.of_cluster())
         with open_mailbox(say) as mailbox:
             yield RayEngine(mailbox, folder.work / "train")

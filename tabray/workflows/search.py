@@ -1,71 +1,183 @@
-"""`tabray search`: the best network that the trials find, against CatBoost."""
+"""`tabray search`: the best network that the trials find, against the best CatBoost."""
 
 import math
+import signal
+import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from tabray.embeddings.store import TableShape
 from tabray.errors import InputError
+from tabray.models.catboost_model import CatBoostModel, copy_catboost
+from tabray.report.progress import trial_reporter
+from tabray.search.candidates import CatBoosts, Networks, front_of
 from tabray.search.choices import check_column_names
+from tabray.search.director import Director, Schedule
+from tabray.search.records import Record
+from tabray.search.side import DEFAULTS, SideSearch
 from tabray.search.space import read_space
-from tabray.search.suggestions import Suggestions
+from tabray.training.batches import row_bytes
+from tabray.training.checkpoints import Checkpoints
+from tabray.training.history import best_of
 from tabray.training.plan import size
 from tabray.workflows.contest import Contest
-from tabray.workflows.engine import Engine
 from tabray.workflows.engines import check_workers, open_ray_engine
 from tabray.workflows.job import Job
-from tabray.workflows.run_folder import claim
+from tabray.workflows.outcome import DEFAULT_CATBOOST, Outcome, TrainedCatBoost, TrainedNetwork
+from tabray.workflows.run_folder import RunFolder, claim
+from tabray.workflows.sides import candidates_of, open_sides
 from tabray.workflows.sources import open_sources
 
-DEFAULT_TRIALS = 20
-_BASELINE_SHARE = 0.35  # of what is left of the budget once the table is prepared
-_CLOSING_SECONDS = 15.0  # scoring, and stopping Ray
+if TYPE_CHECKING:
+    from tabray.cluster.engine import RayEngine
+
+_CLOSING_SECONDS = 20.0  # scoring, the report, and stopping Ray
 _WORKER_START_SECONDS = 25.0
+_SPEED_UP = 0.65  # of the ideal, on more CPUs
+_CATBOOST_COPIES = 8  # of its rows, about, that it holds in memory
 
 
 def search(job: Job, say: Callable[[str], None]) -> dict[str, Any]:
-    deadline = time.time() + (job.run.budget or math.inf) - _CLOSING_SECONDS
-    if job.run.engine == "local":
+    run = job.run
+    deadline = time.time() + (run.budget or math.inf) - _CLOSING_SECONDS
+    if run.engine == "local":
         raise InputError("A search runs on Ray. Drop --engine local, or use `tabray fit`.")
-    space, sources = read_space(job.run.space), open_sources(job)
-    check_column_names(space.named, [*sources.features, *job.table.ignore])
+    space, sources = read_space(run.space), open_sources(job)
+    named = [*space.named, *(path for start in space.starts for path in start)]
+    check_column_names(named, [*sources.features, *job.table.ignore])
     check_workers(job)
-    with claim(job.paths.out) as folder, open_ray_engine(job, folder, say) as engine:
-        from tabray.cluster.tune import SearchLimits, TrialFolders, best_trial, run_trials
+    with claim(job.paths.out, run.resume) as folder, open_ray_engine(job, folder, say) as engine:
+        from tabray.cluster.places import Places
+        from tabray.cluster.tune import run_trials
 
-        contest = Contest(job, sources, folder, engine, space.most_combinations)
-        dimensions = space.dimensions(contest.data.profile, job.choices)
-        suggestions = Suggestions(contest.defaults, job.choices, dimensions)
-        n_trials = job.run.trials or (None if job.run.budget else DEFAULT_TRIALS)
-        tables = suggestions.recipe({}).tables(contest.data.profile)
-        at_once = _trials_that_fit(tables, engine.resources.trials_at_once(n_trials), engine)
-        # A trial is the very run that one worker would repeat, so its weights are kept instead.
-        refits = job.run.needs_processes
-        trials_end = deadline - _WORKER_START_SECONDS * refits
-        spare = max(1.0, trials_end - time.time())
-        contest.train_catboost(spare * _BASELINE_SHARE if job.run.budget else None)
+        contest = Contest(job, sources, folder, engine, space.most_combinations(job.choices))
+        front = contest.learn_sizes(time.time() + (deadline - time.time()) / 3)
+        n_places, room = _places_that_fit(job, contest, engine)
+        share = engine.resources.for_each(n_places * run.trial_workers)
+        networks, catboosts = candidates = candidates_of(job, space, contest, room)
+        sides = open_sides(job, space, contest, candidates, folder)
 
-        engine.say(f"Searching {len(dimensions)} settings")
-        final_cpus = job.run.workers * engine.resources.for_each(job.run.workers)["CPU"]
-        limits = SearchLimits(n_trials, at_once, trials_end, final_cpus if refits else None)
-        folders = TrialFolders(folder.trials, folder.work / "trials")
-        with contest.charging("network"):
-            study = run_trials(contest.data, suggestions, limits, job.run.seed, folders, engine)
-        number, parameters = best_trial(study)
-        engine.say(f"Trial {number} is the best" if number else "No trial beat the defaults")
-        begun = folders.checkpoints_of(number)
-        contest.train_network(suggestions.recipe(parameters), deadline, begun)
-        return contest.finish(sum(trial.state.is_finished() for trial in study.trials))
+        refits = networks.fidelity < 1 or run.needs_processes
+        final_cpus = run.workers * engine.resources.for_each(run.workers)["CPU"]
+        pace = min(1.0, run.trial_workers * share["CPU"] / final_cpus / _SPEED_UP)
+        most = (deadline - time.time()) / 2
+
+        def reserve(seconds: float) -> float:
+            return refits * min(most, _WORKER_START_SECONDS + seconds * pace / networks.fidelity)
+
+        folders = (folder.trials / "models", folder.work / "trials")
+        schedule = Schedule(n_places, deadline, reserve)
+        director = Director(sides, schedule, run.seed, folders, trial_reporter(say))
+        n_earlier = sum(trial.state != "lost" for trial in sides[0].trials.records)
+        after = f", after {n_earlier} earlier trials" if n_earlier else ""
+        say(f"Searching {len(networks.suggestions.paths)} settings, {n_places} at a time{after}")
+        places = Places(n_places, run.trial_workers, share, folder.work / "train")
+        with _first_ctrl_c(director, say):
+            run_trials(director, contest.data, places, folder.trials)
+
+        winners = {side.name: w for side in sides if (w := _winner(side, director, folder, say))}
+        is_refit = refits and not director.is_interrupted and time.time() < deadline
+        best = winners["network"]
+        network = _network(contest, networks, best, director, deadline if is_refit else None)
+        tuned = default = None
+        if "catboost" in winners:
+            untuned = next((t for t in sides[1].standings.ranked if t.role == DEFAULTS), None)
+            tuned = _catboost(
+                catboosts, winners["catboost"], director, folder, CatBoostModel.FOLDER
+            )
+            if untuned:
+                default = _catboost(catboosts, untuned, director, folder, DEFAULT_CATBOOST)
+        cpu_seconds: dict[str, float] = {
+            side.name: contest.cpu_seconds.get(side.name, 0)
+            + sum(r.cpu_seconds for r in side.records)
+            for side in sides
+        }
+        trials = [t for side in sides for t in side.trials.records if t.state != "lost"]
+        numbers: dict[str, int] = {name: trial.number for name, trial in winners.items()}
+        front = front or front_of(trials)
+        return contest.finish(Outcome(network, tuned, cpu_seconds, default, trials, numbers, front))
 
 
-def _trials_that_fit(tables: Sequence[TableShape], most: int, engine: Engine) -> int:
-    n_bytes = sum(table.n_bytes for table in tables)
-    for at_once in range(most, 0, -1):
-        if n_bytes <= (room := engine.memory(at_once).room):
-            return at_once
+def _places_that_fit(job: Job, contest: Contest, engine: "RayEngine") -> tuple[int, int]:
+    """How many trials run at once, and the bytes that each has for its embeddings."""
+    run, data = job.run, contest.data
+    n_bytes = sum(table.n_bytes for table in contest.recipe.tables(data.profile))
+    n_rows = min(len(data.train), job.catboost.max_rows) * run.baseline
+    of_catboost = _CATBOOST_COPIES * n_rows * row_bytes(data.train)
+    for count in range(
+        run.trials_at_once or engine.resources.trials_at_once(run.trial_workers), 0, -1
+    ):
+        memory = engine.memory(count * run.trial_workers)
+        room = memory.room * run.trial_workers
+        if n_bytes <= room and (count == 1 or count * of_catboost <= sum(memory.hosts)):
+            return count, room
     raise InputError(
-        f"A trial holds all its embeddings in one process. They need {size(n_bytes)}, and there is "
-        f"room for {size(room)}. Search with smaller sizes (--set categorical.dim=N), or use "
-        "`tabray fit`, which spreads them over --workers or --servers."
+        f"A trial's embeddings need {size(n_bytes)}, and there is room for {size(room)}. Spread "
+        "them over more --trial-workers, search with smaller sizes (--set sizes.max_mb=N), or use "
+        "`tabray fit`, which can hold them on --servers."
     )
+
+
+@contextmanager
+def _first_ctrl_c(director: Director, say: Callable[[str], None]) -> Iterator[None]:
+    """Ends the trials and keeps the best so far. A second one ends the command."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, before)
+        director.interrupt()
+        say("Keeping the best so far, once the trials have stopped. Ctrl-C again gives up")
+
+    before = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def _winner(
+    side: SideSearch, director: Director, folder: RunFolder, say: Callable[[str], None]
+) -> Record | None:
+    """CatBoost may be without one, if Ctrl-C came before its turn."""
+    name = "network" if side.name == "network" else "CatBoost"
+    if winner := side.standings.winner:
+        is_default = winner.role == DEFAULTS
+        say(f"The best {name} is {'the defaults' if is_default else f'trial {winner.number}'}")
+    elif not director.is_interrupted:
+        raise InputError(
+            f"No {name} trial gave a model. If they diverged, lower the learning rate; "
+            f"otherwise {folder.log} has the reason."
+        )
+    elif side.name == "network":
+        raise KeyboardInterrupt
+    return winner
+
+
+def _network(
+    contest: Contest, networks: Networks, best: Record, director: Director, refit_by: float | None
+) -> TrainedNetwork:
+    """The trial's own weights, unless it is trained again and that does not end up behind."""
+    recipe = networks.settings(best.parameters, best.sizes)
+    checkpoints, notes = Checkpoints(director.folder(best)), []
+    if refit_by is not None:
+        full = networks.full_recipe(best.parameters, best.sizes)
+        history = (refit := contest.train_network(full, refit_by)).history()
+        if history[-1].done == 1 or best_of(history).loss < best.loss:
+            recipe, checkpoints = full, refit
+    if networks.fidelity < 1 and checkpoints.root == director.folder(best):
+        notes.append(f"The network is a trial's, which ran {networks.fidelity:.1%} of its epochs.")
+    if director.is_interrupted:
+        notes.append("The search was interrupted. --resume continues it.")
+    saved = contest.save_network(recipe, checkpoints)
+    return replace(saved, notes=(*saved.notes, *notes))
+
+
+def _catboost(
+    catboosts: CatBoosts, trial: Record, director: Director, folder: RunFolder, name: str
+) -> TrainedCatBoost:
+    fits = copy_catboost(director.folder(trial), folder.model / name)
+    return TrainedCatBoost(catboosts.settings(trial.parameters, {}), fits)

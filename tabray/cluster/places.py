@@ -1,0 +1,86 @@
+"""Where a trial runs: in its Tune actor, or on Ray Train workers of its own."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from tabray.cluster.engine import RayEngine
+from tabray.cluster.mailbox import open_mailbox
+from tabray.search.trial import Order, Report
+from tabray.training.checkpoints import Checkpoints
+from tabray.training.history import Evaluation
+from tabray.training.job import TrainingJob
+from tabray.training.loop import train
+from tabray.training.plan import Plan
+from tabray.training.workers import Workers
+
+T = TypeVar("T")
+_POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Places:
+    count: int
+    n_workers: int  # in each
+    share: dict[str, float]  # of each worker
+    storage: Path
+
+    @property
+    def of_actor(self) -> dict[str, float]:
+        """An actor that only watches workers must leave them every CPU."""
+        return self.share if self.n_workers == 1 else {"memory": 1 << 20}
+
+    @contextmanager
+    def open(self, order: Order) -> Iterator["_InActor | _OnWorkers"]:
+        if self.n_workers == 1:
+            yield _InActor(max(1, int(self.share["CPU"])))
+        else:
+            with open_mailbox(lambda line: None) as mailbox:
+                yield _OnWorkers(self, RayEngine(mailbox, self.storage / order.name))
+
+
+class _InActor:
+    def __init__(self, threads: int) -> None:
+        torch.set_num_threads(threads)
+        self.threads, self._started = threads, time.process_time()
+
+    def train(self, job: TrainingJob, report: Callable[[Sequence[Evaluation]], None]) -> None:
+        train(job, Workers.alone(), report)
+
+    def call(self, task: Callable[[Report], T], report: Report) -> T:
+        return task(report)
+
+    def cpu_seconds(self) -> float:
+        return time.process_time() - self._started
+
+
+class _OnWorkers:
+    def __init__(self, places: Places, engine: RayEngine) -> None:
+        self._places, self._engine = places, engine
+        self.threads = min(engine.node_cpus, max(1, int(places.n_workers * places.share["CPU"])))
+        self.cpu_seconds = engine.cpu_seconds
+
+    def train(self, job: TrainingJob, report: Callable[[Sequence[Evaluation]], None]) -> None:
+        """The workers' progress is read from their checkpoints."""
+        assert job.checkpoints is not None
+        checkpoints, n_reported = Checkpoints(job.checkpoints), 0
+        job = replace(job, plan=Plan("sharded", self._places.n_workers))
+        with ThreadPoolExecutor(1) as pool:
+            training, is_done = pool.submit(self._engine.train, job, self._places.share), False
+            while not is_done:
+                is_done = bool(wait([training], _POLL_SECONDS).done)
+                history = checkpoints.history()
+                for count in range(n_reported + 1, len(history) + 1):
+                    report(history[:count])
+                    n_reported = count
+            training.result()
+
+    def call(self, task: Callable[[Report], T], report: Report) -> T:
+        return self._engine.run([partial(task, lambda step, loss: None)], self.threads)[0].get()

@@ -1,0 +1,199 @@
+"""One side's search: the defaults, then the starts, then sampled trials, then repeats."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import mean
+
+from optuna.pruners import NopPruner, SuccessiveHalvingPruner
+from optuna.samplers import RandomSampler, TPESampler
+from optuna.storages import BaseStorage
+
+from tabray.search.candidates import CatBoosts, Networks
+from tabray.search.ledger import Ledger
+from tabray.search.records import Record, Side
+from tabray.search.sampler import Knowledge, StructuredSampler
+from tabray.search.space import Space
+from tabray.search.standings import Standings
+from tabray.search.suggestions import Parameters
+
+DEFAULTS, WIDEST = "defaults", "widest sizes"
+_FIRST_RUNG = {"network": 25, "catboost": 100}  # see `trial.Report`
+_REPEATS_SHARE = 0.25  # the most of a side's time
+_REPEAT_PLANS = ((3, 2), (3, 1), (2, 1))  # finalists and further seeds, the dearest first
+_MOST_FAILURES = 5  # in a row
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """Seconds are those of one place, of which several run at once."""
+
+    total: float  # for the side's whole search
+    left: float
+    wall: float  # until all trials must have ended
+    may_grow: bool = False
+
+
+class SideSearch:
+    def __init__(
+        self,
+        candidates: Networks | CatBoosts,
+        space: Space,
+        storage: BaseStorage,
+        seed: int,
+        margin: float,
+        n_trials: int | None,
+    ) -> None:
+        self.name: Side = "network" if isinstance(candidates, Networks) else "catboost"
+        self.candidates, self.n_trials = candidates, n_trials
+        self._space, self._margin = space, margin
+        self._sampler = {
+            "structured": lambda: StructuredSampler(candidates.suggestions, seed, self._knowledge),
+            "tpe": lambda: TPESampler(seed=seed),
+            "random": lambda: RandomSampler(seed),
+        }[space.strategy.sampler]()
+        pruner = SuccessiveHalvingPruner(_FIRST_RUNG[self.name], reduction_factor=2)
+        self.trials = Ledger(storage, self.name, self.name, sampler=self._sampler, pruner=pruner)
+        self.repeats = Ledger(storage, f"{self.name} repeats", self.name, pruner=NopPruner())
+        self._n_earlier = len(self.trials.records)
+        self._repeats_due: list[tuple[Record, int]] | None = None  # set when the trials end
+
+    @property
+    def standings(self) -> Standings:
+        price = self._space.strategy.bytes_price
+        return Standings(self.trials.records, self.repeats.records, self._margin, price)
+
+    @property
+    def records(self) -> list[Record]:
+        return self.trials.records + self.repeats.records
+
+    @property
+    def typical_seconds(self) -> float:
+        return mean([r.seconds for r in self.trials.records if r.seconds][-10:] or [0.0])
+
+    @property
+    def needs_defaults(self) -> bool:
+        return not self._has_tried(DEFAULTS)
+
+    @property
+    def may_repeat(self) -> bool:
+        return self._repeats_due is None
+
+    def seconds_to_come(self) -> float:
+        """A guess at the trials and repeats that have not begun, were there no deadline."""
+        if self._repeats_due is not None:
+            return _seconds(self._repeats_due)
+        return math.inf if self.n_trials is None else self._n_to_come() * self.typical_seconds
+
+    def next(self, allowance: Allowance) -> tuple[Ledger, Record] | None:
+        """Begins a trial or a repeat, unless there is none to begin just now."""
+        if self.needs_defaults:
+            return self._begin(DEFAULTS, self.candidates.suggestions.defaults)
+        if self._repeats_due is None:
+            repeats = self._plan_repeats(allowance)
+            leader = self.standings.leader
+            # CatBoost has a model however early it is stopped.
+            needed = (leader.seconds if leader else 0) * (1 if self.name == "network" else 0.4)
+            has_time = min(allowance.left - _seconds(repeats), allowance.wall) > needed
+            if has_time and self._n_to_come() > 0:
+                fixed = next((s for s in self._starts() if not self._has_tried(s[0])), None)
+                return self._begin(*fixed or ("sampled", None))
+            if allowance.may_grow or any(t.state == "running" for t in self.trials.records):
+                return None
+            self._repeats_due = repeats
+        while self._repeats_due:
+            trial, offset = self._repeats_due.pop(0)
+            if trial.seconds < allowance.wall:
+                return self._repeat(trial, offset)
+        return None
+
+    def should_stop(self, trial: Record) -> bool:
+        """Asked when ASHA says so. Curves cross, so a small lag is no reason."""
+        return trial.role not in (DEFAULTS, WIDEST) and self.standings.lag(trial) > self._margin
+
+    def _n_to_come(self) -> float:
+        records = self.trials.records
+        if [r.state for r in records[-_MOST_FAILURES:]] == ["failed"] * _MOST_FAILURES:
+            return 0
+        if self.n_trials is not None:
+            return max(0, self.n_trials - sum(record.state != "lost" for record in records))
+        is_fixed = all(d.single() for d in self.candidates.suggestions.distributions.values())
+        is_exhausted = getattr(self._sampler, "is_exhausted", False)
+        return 0 if is_exhausted or (is_fixed and len(records) > 1) else math.inf
+
+    def _has_tried(self, role: str) -> bool:
+        """What an earlier command began and did not end is tried again."""
+        return any(
+            trial.role == role
+            and (trial.number >= self._n_earlier or trial.state not in ("lost", "cut"))
+            for trial in self.trials.records
+        )
+
+    def _starts(self) -> Iterator[tuple[str, Parameters]]:
+        if self._space.strategy.sampler == "random":
+            return
+        suggestions, records = self.candidates.suggestions, self.trials.records
+        leader, learned = self.standings.leader, self.candidates.learned
+        base = suggestions.defaults | (leader.parameters if leader else {})
+        if learned and self.candidates.sized_columns():
+            yield WIDEST, suggestions.defaults | self.candidates.widest
+        changes = [
+            (f"start {n}", suggestions.parameters(s)) for n, s in enumerate(self._space.starts, 1)
+        ]
+        if self.candidates.learned_sizes(records):
+            changes.insert(0, ("learned sizes", learned))
+        for role, change in changes:
+            is_new = suggestions.effective(base | change) != suggestions.effective(base)
+            if is_new and self._is_allowed(base | change):
+                yield role, base | change
+
+    def _begin(self, role: str, fixed: Parameters | None) -> tuple[Ledger, Record]:
+        trial = self.trials.ask(fixed)
+        parameters = self.candidates.suggestions.suggest(trial, only_defaults=role == DEFAULTS)
+        sizes = self.candidates.learned_sizes(self.trials.records)
+        described = self.candidates.describe(parameters, sizes)
+        return self.trials, self.trials.begin(trial, parameters, role=role, **described)
+
+    def _repeat(self, trial: Record, offset: int) -> tuple[Ledger, Record]:
+        attributes = {"of": trial.number, "seed_offset": offset, "sizes": trial.sizes}
+        role = f"repeat of {trial.number}"
+        begun = self.repeats.begin(
+            self.repeats.ask(None), trial.parameters, role=role, **attributes
+        )
+        return self.repeats, begun
+
+    def _plan_repeats(self, allowance: Allowance) -> list[tuple[Record, int]]:
+        done = {
+            (repeat.findings["of"], repeat.findings["seed_offset"])
+            for repeat in self.repeats.records
+            if repeat.state == "finished"
+        }
+        finalists = self.standings.finalists
+        for n_finalists, n_seeds in _REPEAT_PLANS:
+            plan = [(t, seed + 1) for seed in range(n_seeds) for t in finalists[:n_finalists]]
+            due = [(trial, offset) for trial, offset in plan if (trial.number, offset) not in done]
+            if _seconds(due) <= min(allowance.left, _REPEATS_SHARE * allowance.total):
+                return due
+        return []
+
+    def _is_allowed(self, parameters: Parameters) -> bool:
+        sizes = self.candidates.learned_sizes(self.trials.records)
+        is_known = bool(sizes) or "learned" not in parameters.values()
+        return is_known and not self.candidates.describe(parameters, sizes).get("is_over_cap")
+
+    def _knowledge(self) -> Knowledge:
+        standings, records = self.standings, self.trials.records
+        ended = [trial for trial in records if trial.state not in ("running", "lost")]
+        return Knowledge(
+            leader=standings.leader.parameters if standings.leader else {},
+            scores=[(trial.parameters, standings.lag(trial)) for trial in ended],
+            tried=[trial.parameters for trial in records if trial.state != "lost"],
+            importances=next(
+                (t.findings["importances"] for t in ended if "importances" in t.findings), {}
+            ),
+            is_allowed=self._is_allowed,
+        )
+
+
+def _seconds(repeats: Sequence[tuple[Record, int]]) -> float:
+    return sum(trial.seconds for trial, _ in repeats)

@@ -1,0 +1,66 @@
+"""Sets up both sides' searches for a prepared table, from their journal if there is one."""
+
+import math
+
+from tabray.errors import naming
+from tabray.search.candidates import CatBoosts, Networks
+from tabray.search.journal import JOURNAL_FILE, open_journal
+from tabray.search.side import SideSearch
+from tabray.search.space import Space
+from tabray.search.suggestions import Suggestions, spelled_out
+from tabray.workflows.contest import Contest, digest
+from tabray.workflows.job import Job
+from tabray.workflows.run_folder import RunFolder
+
+_OTHER_DATA = (
+    "Its trials ran on other rows: the table, its column options or --seed has changed since. "
+    "Give the same again, or search into another --out."
+)
+_OTHER_SETTINGS = (
+    "Its trials had another search space or other settings. Give the same --space, --config and "
+    "--set again, or search into another --out."
+)
+
+
+def candidates_of(
+    job: Job, space: Space, contest: Contest, room: int
+) -> tuple[Networks, CatBoosts]:
+    recipe, profile = contest.recipe, contest.data.profile
+    settings = spelled_out(recipe, job.catboost)
+    dimensions = space.dimensions(profile, job.choices, settings, job.sizes.widest)
+    of_network, of_catboost = (
+        Suggestions(settings, {p: d for p, d in dimensions.items() if (p[0] == "catboost") == its})
+        for its in (False, True)
+    )
+    # From the recipe, where a `learned` of the user's has become a number.
+    pinned = {p: settings[p] for p in job.choices if p[0] == "columns" and p in settings}
+    fidelity = min(1.0, space.strategy.trial_rows / (recipe.training.epochs * profile.n_rows))
+    networks = Networks(of_network, recipe, pinned, profile, job.sizes, room, fidelity)
+    return networks, CatBoosts(of_catboost, job.catboost)
+
+
+def open_sides(
+    job: Job,
+    space: Space,
+    contest: Contest,
+    candidates: tuple[Networks, CatBoosts],
+    folder: RunFolder,
+) -> list[SideSearch]:
+    run = job.run
+    folder.trials.mkdir(exist_ok=True)
+    storage = open_journal(folder.trials / JOURNAL_FILE)
+    margin = 1 / math.sqrt(len(contest.data.valid))
+    n_trials = run.trials or (None if run.budget else space.strategy.trials)
+    sides = [SideSearch(candidates[0], space, storage, run.seed, margin, n_trials)]
+    if run.baseline:
+        sides.append(SideSearch(candidates[1], space, storage, run.seed, margin, None))
+    networks = candidates[0]
+    searched = [sorted(each.suggestions.dimensions.items()) for each in candidates]
+    settings = digest(networks.recipe, networks.fidelity, job.sizes, job.catboost, searched)
+    with naming(f"Cannot resume {folder.path}"):
+        for side in sides:
+            side.trials.resume(
+                data=(contest.fingerprint, _OTHER_DATA), settings=(settings, _OTHER_SETTINGS)
+            )
+            side.repeats.resume()
+    return sides
