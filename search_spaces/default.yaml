@@ -8,6 +8,8 @@ rules:
     dim: [2, 4, 8, default, learned]
     statistic: [default, ordered, none]
     permutations: [1, 2, 4, 8]
+    recency: [0, 3, 6, 12]
+    lag: [0, 0.03, 0.06, 0.12]
   - kind: categorical
     min_cardinality: 50
     encoder: [embedding, hash, none]
@@ -18,6 +20,8 @@ rules:
     encoder: [default, periodic, cdf]
 
 combinations:
+  recency: [0, 3, 6, 12]
+  lag: [0, 0.03, 0.06, 0.12]
   count: [8, 24, 48]
   statistic: [default, ordered]
   permutations: [1, 2, 4, 8]
@@ -45,6 +49,13 @@ catboost:
   permutation_count: [1, 2, 4, 8]
   max_ctr_complexity: [1, 2, 3, 4, 6]
 
+# Tried first, each on the best so far.
 starts:
+  # Under --time: statistics that forget, and that are as stale in training as they will be in use.
+  - categorical: {recency: 6, lag: 0.03}
+    combinations: {recency: 6, lag: 0.03}
+  # Gentler training, for tables that drift or soon overfit.
+  - {training.learning_rate: 0.001, training.embedding_learning_rate: 0.004}
+  - {network.width: 256, network.dropout: 0.15}
   - {catboost.rate_factor: 3}
   - {catboost.depth: 8}

@@ -43,7 +43,9 @@ def test_fit_prints_the_verdict_and_predict_replaces_nothing_unasked(tabray, tmp
     status, out, err = tabray("fit shop.csv --target bought --out run --set catboost.max_trees=20")
     assert status == 0
     assert "95% interval" in out
+    assert "Report: run/report.html" in out
     assert "validation loss" in err
+    assert "report is run/report.html" in tabray("dashboard run")[2]
     assert tabray("fit shop.csv --target bought --out run")[0] == 2
     before = (tmp_path / "shop.csv").read_bytes()
     assert tabray("predict run shop.csv --out shop.csv")[0] == 2
@@ -70,6 +72,8 @@ def test_fit_prints_the_verdict_and_predict_replaces_nothing_unasked(tabray, tmp
         ("shop.csv --target bought --test ./shop.csv", "must not be trained on"),
         ("shop.csv --target bought --valid shop.csv --test *.csv", "both --valid and --test"),
         ("shop.csv --target bought --workers 100000", "workers must be between"),
+        ("shop.csv --target bought --trials-at-once 0", "trials_at_once must be between"),
+        ("--resume shop.csv --target bought --trial-workers 0", "trial_workers must be between"),
         ("shop.csv --target bought --out .", "holds other files"),
     ],
 )
@@ -86,3 +90,11 @@ def test_more_workers_than_the_machine_has(tabray, monkeypatch):
     status, _, err = tabray("fit shop.csv --target bought --out run --workers 3")
     assert status == 2
     assert "there are 2" in err
+
+
+@pytest.mark.parametrize(("run", "message"), [("absent", "no folder absent"), (".", "no trials")])
+def test_a_dashboard_needs_a_search(tabray, tmp_path, run, message):
+    status, _, err = tabray(f"dashboard {run}")
+    assert status == 2
+    assert message in err
+    assert [path.name for path in tmp_path.iterdir()] == ["shop.csv"]

@@ -14,7 +14,7 @@ from tabray.features.labels import evidence
 from tabray.features.numbers import NumberEncoder, NumberSettings
 from tabray.features.profile import Profile
 from tabray.features.statistic_encoder import StatisticEncoder
-from tabray.features.statistics import N_HOLDOUT_BUCKETS, Prior, StatisticSettings
+from tabray.features.statistics import N_HOLDOUT_BUCKETS, Prior, StatisticSettings, by_time
 from tabray.features.tally import UNSEEN_ROW, Tally, Totals
 from tabray.table.hashing import uniform
 
@@ -37,6 +37,19 @@ class Encodings:
 
     def tables(self, profile: Profile) -> dict[int, list[int]]:
         return {d: [size for _, size in fused] for d, fused in self.lookups(profile).items()}
+
+    def statistics(self, profile: Profile) -> list[StatisticSettings]:
+        """For the first of the profile's keys: the ids, then the combinations in use."""
+        combinations = [self.combinations] * min(self.combinations.count, len(profile.combinations))
+        return [*(self.ids[name] for name in profile.ids), *combinations]
+
+    def totals(self, profile: Profile, tallies: Sequence[Tally]) -> list[Totals]:
+        """What rows that are not trained on are encoded with."""
+        totals = [tally.totals for tally in tallies]
+        for index, settings in enumerate(self.statistics(profile)):
+            if profile.time and settings.statistic == "ordered" and settings.recency:
+                totals[index] = replace(totals[index], recent=by_time(tallies[index], settings)[1])
+        return totals
 
 
 @dataclass(frozen=True)
@@ -70,8 +83,7 @@ class Encoder:
             for position, field in enumerate(profile.fields.numbers)
             if (settings := encodings.numbers[field.name]).encoder != "none"
         }
-        statistics: list[StatisticSettings] = [encoder.settings for encoder in self._ids]
-        statistics += [encodings.combinations] * encodings.combinations.count
+        statistics = encodings.statistics(profile)
         self._statistics = {
             position: StatisticEncoder(
                 settings, Prior.of(profile.labels, settings.prior_weight), key.typical_log_count
@@ -105,10 +117,10 @@ class Encoder:
 
     def for_training(self, tallies: Sequence[Tally], seed: int) -> Callable[[Block], Inputs]:
         """The transform of training rows under one draw of the folds, orders and dropped ids."""
-        by_time = self._profile.time is not None
+        is_timed = self._profile.time is not None
         drawn = {
             # One draw for all keys: were their folds to differ, comparing them would leak.
-            position: encoder.draw(tallies[position], by_time, np.random.default_rng(seed))
+            position: encoder.draw(tallies[position], is_timed, np.random.default_rng(seed))
             for position, encoder in self._statistics.items()
         }
         sets_aside = any(e.settings.statistic == "holdout" for e in self._statistics.values())

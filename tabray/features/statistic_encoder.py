@@ -18,7 +18,8 @@ class StatisticEncoder:
     typical_log_count: float
 
     def for_new_rows(self, totals: Totals, values: np.ndarray) -> list[np.ndarray]:
-        return self.inputs(self.prior.estimate(totals.sums.take(values, axis=0)))
+        sums = totals.recent if len(totals.recent) else totals.sums
+        return self.inputs(self.prior.estimate(sums.take(values, axis=0)))
 
     def draw(self, tally: Tally, by_time: bool, rng: np.random.Generator) -> np.ndarray | None:
         """This epoch's inputs for each cell, and last for unknown ones; None if they are by row."""

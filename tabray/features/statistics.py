@@ -1,7 +1,7 @@
 """Target statistics: what a training row may know of its value's targets without leaking its own.
 
 An estimate is a matrix shaped like a tally's sums: each target's count, then each channel's
-smoothed mean. Rows that are not trained on always get the estimate over all training rows.
+smoothed mean. Rows that are not trained on get the estimate over all training rows.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,9 +27,14 @@ class StatisticSettings:
     permutations: int = 4
     folds: int = 8
     prior_weight: float = 2.0
+    # For `ordered` by time. How often a row's weight halves from the last row back to the first,
+    # and the share of the rows just before a training row that it may not see, as a new row cannot.
+    recency: float = 0.0
+    lag: float = 0.0
 
     def __post_init__(self) -> None:
         require_range(self, permutations=(1, 64), folds=(2, N_BUCKETS), prior_weight=(0.001, 1e6))
+        require_range(self, recency=(0, 64), lag=(0, 0.5))
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,24 @@ def ordered(tally: Tally, prior: Prior, orders: Sequence[np.ndarray]) -> np.ndar
     return mean / np.float32(len(orders))
 
 
+def by_time(tally: Tally, settings: StatisticSettings) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted sums that each cell may see, and those of each value after the last bucket."""
+    members = _cells_by_group(tally.buckets, N_BUCKETS)
+    fading, n_hidden = (
+        np.float32(0.5 ** (settings.recency / N_BUCKETS)),
+        round(settings.lag * N_BUCKETS),
+    )
+    running, earlier = np.zeros_like(tally.totals.sums), np.zeros_like(tally.cells.sums)
+    for bucket, cells in enumerate(members):
+        if settings.recency:
+            running *= fading
+        values = tally.values[cells]
+        _put_rows(running, values, running.take(values, 0) + tally.cells.sums.take(cells, 0))
+        for later in members[bucket + 1 + n_hidden :][:1]:
+            _put_rows(earlier, later, running.take(tally.values[later], axis=0))
+    return earlier, running
+
+
 def out_of_fold(tally: Tally, prior: Prior, fold_of_bucket: np.ndarray) -> np.ndarray:
     """The estimate from the buckets of the other folds."""
     others = np.empty_like(tally.cells.sums)
@@ -98,12 +121,16 @@ def holdout(tally: Tally, prior: Prior) -> np.ndarray:
 
 
 def cell_estimates(
-    tally: Tally, prior: Prior, settings: StatisticSettings, by_time: bool, rng: np.random.Generator
+    tally: Tally,
+    prior: Prior,
+    settings: StatisticSettings,
+    is_timed: bool,
+    rng: np.random.Generator,
 ) -> np.ndarray | None:
     """One epoch's draw of a statistic that is made of buckets; None for the others."""
     match settings.statistic:
-        case "ordered" if by_time:
-            return ordered(tally, prior, [np.arange(N_BUCKETS)])
+        case "ordered" if is_timed:
+            return prior.estimate(by_time(tally, settings)[0])
         case "ordered":
             orders = [rng.permutation(N_BUCKETS) for _ in range(settings.permutations)]
             return ordered(tally, prior, orders)

@@ -6,7 +6,7 @@ each value's cells and a range of hashes is a slice.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
@@ -33,6 +33,8 @@ class Totals:
     hashes: np.ndarray  # uint64 [n_values], ascending, without the bucket bits
     sums: np.ndarray  # float32 [n_values + 1, n_targets + n_channels]
     rows: np.ndarray  # int32 [n_values + 1]: each value's embedding row
+    # Like `sums`, with later rows weighing more; empty unless a statistic's `recency` asks for it.
+    recent: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
 
     def find(self, hashes: np.ndarray) -> np.ndarray:
         return _find(self.hashes, hashes & ~_BUCKET_BITS)

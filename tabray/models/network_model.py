@@ -1,6 +1,5 @@
 """The saved network. Its embeddings and statistics stay in their files, which are mapped."""
 
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -15,12 +14,12 @@ from tabray.embeddings.mapped import MappedRows
 from tabray.features.block import Block
 from tabray.features.encoder import Encoder, Inputs, place_new_rows
 from tabray.features.profile import Profile
-from tabray.features.rows import Handle
-from tabray.features.tally import Tally, Totals
+from tabray.features.tally import Totals
 from tabray.models.documents import read_document, reading, write_document
 from tabray.network.network import Network, mix
 from tabray.training.batches import SCORING_ROWS, Batch
 from tabray.training.checkpoints import NETWORK_FILE
+from tabray.training.job import TrainingData
 from tabray.training.recipe import Recipe
 
 _RECIPE_FILE, _TOTALS_FILE = "recipe.json", "totals.safetensors"
@@ -29,17 +28,18 @@ _RECIPE_FILE, _TOTALS_FILE = "recipe.json", "totals.safetensors"
 def save_network(
     folder: Path,
     recipe: Recipe,
-    tallies: Sequence[Handle[Tally]],
+    data: TrainingData,
     checkpoint: Path,
-    transfer: Callable[[Path, Path], object] = shutil.move,
+    transfer: Callable[[Path, Path], object],
 ) -> None:
-    """By default the weights are moved out of `checkpoint`, not copied."""
+    """`transfer` moves or copies each file of weights."""
     folder.mkdir(parents=True, exist_ok=True)
     write_document(folder / _RECIPE_FILE, recipe)
+    totals = recipe.encodings.totals(data.profile, [tally.get() for tally in data.tallies])
     arrays = {
         f"{index}.{name}": array
-        for index, tally in enumerate(tallies)
-        for name, array in vars(tally.get().totals).items()
+        for index, own in enumerate(totals)
+        for name, array in vars(own).items()
     }
     save_file(arrays, folder / _TOTALS_FILE)
     for file in [checkpoint / NETWORK_FILE, *checkpoint.glob("embeddings-*")]:

@@ -29,7 +29,7 @@ class Probe:
 
     def __init__(self, data: TrainingData, recipe: Recipe, checkpoints: Checkpoints) -> None:
         best = checkpoints.folder(best_of(checkpoints.history()))
-        totals = [tally.get().totals for tally in data.tallies]
+        totals = recipe.encodings.totals(data.profile, [tally.get() for tally in data.tallies])
         self.model = NetworkModel(best, data.profile, recipe, totals)
         self._profile, self._valid = data.profile, data.valid
 

@@ -117,8 +117,9 @@ class StructuredSampler(BaseSampler):
     def _features(self, parameters: Parameters, weights: Mapping[str, float]) -> dict[Any, float]:
         """A column's setting counts towards its group's effect, and has one of its own."""
         features: dict[Any, float] = {}
+        parameters = self._suggestions.effective(parameters)
         for index, group in enumerate(self._groups):
-            for name in group:
+            for name in filter(parameters.__contains__, group):
                 for knot, share in _knots(self._dimensions[name], parameters[name]):
                     features[index, knot] = features.get((index, knot), 0) + share * weights[name]
                     if len(group) > 1:
@@ -160,10 +161,12 @@ def _position(dimension: Dimension, value: Any) -> float | None:
 
 
 def _knots(dimension: Dimension, value: Any) -> list[tuple[Any, float]]:
-    """A number's effect runs straight between those of the low end, the middle and the high end."""
+    """A listed value has an effect of its own. A number shares some with its neighbours."""
+    own = [] if isinstance(dimension, Range) else [(str(value), 1.0)]
     if (position := _position(dimension, value)) is None:
-        return [(str(value), 1.0)]
-    return [(knot, max(0.0, 1 - abs(2 * position - knot))) for knot in range(3)]
+        return own
+    shared = [(knot, max(0.0, 1 - abs(2 * position - knot))) for knot in range(3)]
+    return [(knot, share / (1 + len(own)) ** 0.5) for knot, share in (*own, *shared)]
 
 
 def _move(dimension: Dimension, value: Any, rng: np.random.Generator) -> Any:

@@ -97,7 +97,7 @@ class Space:
                 written[path] = dimension
         # Settings of something that the table lacks would spend trials on no change.
         moot = {"categorical", "numeric"} - set(kinds.values())
-        moot |= {"permutations"} if profile.time else set()  # time allows only one order
+        moot |= {"permutations"} if profile.time else {"recency", "lag"}  # time is the one order
         moot |= set() if profile.combinations else {"combinations"}
         moot |= set() if profile.ids else _ABOUT_IDS
         dimensions = {

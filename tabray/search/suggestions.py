@@ -28,6 +28,8 @@ _NEEDS = {
     "buckets": ("encoder", ("hash",)),
     "bins": ("encoder", ("bins", "ple")),
     "permutations": ("statistic", ("ordered",)),
+    "recency": ("statistic", ("ordered",)),
+    "lag": ("statistic", ("ordered",)),
     "folds": ("statistic", ("kfold", "beta")),
 }
 

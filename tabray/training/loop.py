@@ -31,7 +31,8 @@ def train(
     """Train, or resume, until the schedule ends, validation stops improving or it diverges."""
     data, settings = job.data, job.recipe.training
     tallies = [handle.get() for handle in data.tallies]
-    encoder = Encoder(data.profile, job.recipe.encodings, [tally.totals for tally in tallies])
+    encodings = job.recipe.encodings
+    encoder = Encoder(data.profile, encodings, encodings.totals(data.profile, tallies))
     order = Order.of(data.train, row_bytes(data.train), settings.batch_size, job.seed)
     network = Network(encoder.shape, data.profile.labels, job.recipe.network, job.seed)
     store = _open_store(job, workers, servers)

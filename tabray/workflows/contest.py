@@ -102,7 +102,7 @@ class Contest:
         )
         with self._charging("network"):
             importances = self._run(lambda: Probe(data, recipe, checkpoints).importances())
-            self._run(partial(save_network, folder, recipe, data.tallies, best, transfer))
+            self._run(partial(save_network, folder, recipe, data, best, transfer))
         notes = []
         if not is_finished(history, recipe.training.patience):
             notes.append(f"The network was stopped {history[-1].done:.0%} of the way through.")

@@ -1,4 +1,3 @@
-import json
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,10 +12,7 @@ from tabray.training.checkpoints import Checkpoints
 from tabray.training.loop import train
 from tabray.training.plan import Plan
 from tabray.training.workers import Workers
-from tabray.workflows.fit import fit
-from tabray.workflows.job import make_job
 from tabray.workflows.predict import Prediction, predict
-from tabray.workflows.search import search
 from tests import tables
 from tests.training.layouts import assert_same_weights
 
@@ -104,67 +100,3 @@ def title(process):
     with suppress(psutil.Error):
         return " ".join(process.cmdline())
     return ""
-
-
-def test_search_starts_from_the_defaults_and_varies_each_column(cluster, tmp_path):
-    import optuna
-    from optuna.storages.journal import JournalFileBackend, JournalStorage
-
-    (tmp_path / "space.yaml").write_text(
-        "rules: [{match: '????', encoder: [embedding, hash], dim: [2, 4, 8, 16],\n"
-        "         statistic: [ordered], permutations: [1, 2, 4]}]"
-    )
-    flags = {
-        "data": tables.write_shards(tables.only(tables.shop(), "bought"), tmp_path / "data", 2),
-        "target": ["bought"],
-        "out": str(tmp_path / "run"),
-        "space": str(tmp_path / "space.yaml"),
-        "trials": 8,
-    }
-    lines = []
-    result = search(make_job(flags, sets=[*tables.QUICK, "catboost.max_trees=20"]), lines.append)
-    journal = JournalFileBackend(str(tmp_path / "run" / "trials" / "optuna.journal"))
-    study = optuna.load_study(study_name="network", storage=JournalStorage(journal))
-    trials = pd.DataFrame(trial.params for trial in study.trials)
-    assert result["trials"] == len(trials) == 8
-    assert any("the defaults: validation loss" in line for line in lines)
-    for setting in ("dim", "encoder", "permutations"):
-        assert (trials[f"user.{setting}"][1:] != trials[f"item.{setting}"][1:]).any()
-    for name, value in study.best_params.items():
-        column, setting = name.split(".")
-        assert result["columns"][column][setting] == value
-    assert not any("Training the network" in line for line in lines)
-    again = make_job(
-        {"out": str(tmp_path / "again"), "baseline": False, "engine": "local"},
-        str(tmp_path / "run" / "best.yaml"),
-    )
-    ours, theirs = (r["targets"]["bought"]["test"] for r in (result, fit(again, lines.append)))
-    assert ours["network"] == pytest.approx(theirs["network"], rel=1e-4)
-    assert json.loads((tmp_path / "run" / "result.json").read_text())["trials"] == 8
-    assert list((tmp_path / "run" / "trials").rglob("events.out.tfevents.*"))
-
-
-def test_a_search_with_no_time_to_spare_ships_the_defaults_and_says_so(cluster, tmp_path):
-    data = tables.write_shards(tables.only(tables.shop(600), "bought"), tmp_path / "data")
-    flags = {"data": data, "target": ["bought"], "out": str(tmp_path / "run"), "budget": 1}
-    lines = []
-    result = search(make_job(flags, sets=tables.QUICK), lines.append)
-    assert "No trial beat the defaults" in lines
-    catboost, network = result["targets"]["bought"]["notes"]
-    assert "its share of the time" in catboost
-    assert "stopped 50% of the way" in network
-
-
-def test_the_defaults_win_while_they_lead_even_if_cut_short():
-    from optuna import create_study
-    from optuna.trial import TrialState, create_trial
-
-    from tabray.cluster.tune import best_trial
-
-    study = create_study()
-    study.add_trial(create_trial(state=TrialState.PRUNED, intermediate_values={1: 0.5, 2: 0.4}))
-    study.add_trial(create_trial(state=TrialState.PRUNED, intermediate_values={1: 0.1}))
-    study.add_trial(create_trial(value=0.45))
-    assert best_trial(study) == (0, {})
-    study.add_trial(create_trial(value=0.35))
-    assert best_trial(study) == (3, {})

@@ -29,6 +29,21 @@ def by_row(name, targets, noise=0.0):
     return statistics.ROW_STATISTICS[name](0 * own + own.sum(axis=0), own, PRIOR, noise)[:, 1]
 
 
+@pytest.mark.parametrize(
+    ("recency", "lag", "counts", "sums"),
+    [
+        (0, 0, [0, 1, 2, 3], [0, 0, 1, 2]),
+        (32, 0, [0, 1, 1.5, 1.75], [0, 0, 1, 1.5]),
+        (32, 1 / 32, [0, 0, 1, 1.5], [0, 0, 0, 1]),
+    ],
+)
+def test_by_time_old_rows_fade_and_the_latest_are_hidden(recency, lag, counts, sums):
+    latest = one_value([0, 1, 1, 0], [28, 29, 30, 31])
+    seen, final = statistics.by_time(latest, StatisticSettings(recency=recency, lag=lag))
+    assert seen.T.tolist() == [counts, sums]
+    assert final[0].tolist() == ([1.875, 0.75] if recency else [4, 2])
+
+
 def test_ordered():
     estimates = statistics.ordered(one_value([0, 1, 1, 0]), PRIOR, [np.arange(32)])
     assert estimates[:, 1] == pytest.approx([0.05, 0.025, 0.35, 0.5125])

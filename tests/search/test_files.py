@@ -1,7 +1,12 @@
+from dataclasses import replace
+
 import pytest
 
 from tabray.errors import InputError
+from tabray.models.catboost_model import CatBoostSettings
 from tabray.search.space import read_space
+from tabray.search.suggestions import Suggestions, spelled_out
+from tabray.training.defaults import default_recipe
 from tabray.workflows.job import make_job
 
 
@@ -57,9 +62,57 @@ def test_a_mistake_in_a_job_file_names_the_file(tmp_path, text, message):
         ("network: {dropout: {low: 0, high: 0.5, log: true}}", "above zero"),
         ("rules: [{kind: categorical, encoder: [ple]}]", "categorical.encoder is 'ple'"),
         ("format: 1", "nothing to search"),
+        ("network: {widht: {times: [1, 2]}}", 'Did you mean "width"'),
+        ("network: {width: {times: [0]}}", "times must be between"),
+        ("network: {width: [8]}\nsearch: {sampler: best}", "search.sampler is 'best'"),
+        ("network: {width: [8]}\nstarts: [{network.depth: deep}]", "network.depth is 'deep'"),
+        ("network: {width: [8]}\nstarts: 3", "starts must be a list"),
+        ("sizes.max_mb: [1, 2]", "cannot be searched"),
     ],
 )
 def test_a_mistake_in_a_space_names_the_file(tmp_path, text, message):
     (tmp_path / "space.yaml").write_text(text)
     with pytest.raises(InputError, match=rf"space\.yaml.*{message}"):
         read_space(str(tmp_path / "space.yaml"))
+
+
+def dimensions_of(space, profile, pinned=()):
+    defaults = spelled_out(default_recipe(profile), CatBoostSettings())
+    return space.dimensions(profile, dict(pinned), defaults, 64), defaults
+
+
+@pytest.mark.parametrize("name", ["quick", "default", "thorough", "compact"])
+def test_a_ready_space_holds_the_defaults_and_its_own_starts(shop_data, name):
+    space = read_space(name)
+    dimensions, defaults = dimensions_of(space, shop_data.profile)
+    dimensions |= dimensions_of(space, replace(shop_data.profile, time="when"))[0]
+    assert [path for path, d in dimensions.items() if defaults[path] not in d] == []
+    assert {("catboost", "permutation_count"), ("catboost", "max_ctr_complexity")} <= set(
+        dimensions
+    )
+    assert "learned" in dimensions["columns", "item", "dim"]
+    suggestions = Suggestions(defaults, dimensions)
+    assert all(len(suggestions.parameters(start)) >= len(start) for start in space.starts)
+
+
+def test_rules_select_by_name_pattern_kind_and_cardinality(shop_data, tmp_path):
+    (tmp_path / "space.yaml").write_text(
+        "rules:\n"
+        "  - {dim: [1, default]}\n"
+        "  - {match: 'when:*', dim: [2]}\n"
+        "  - {min_cardinality: 100, dim: {times: [0.5, 2, 1000]}}\n"
+        "  - {kind: numeric, match: price, bins: [4, 8]}\n"
+        "columns.user.folds: [2, 4]\n"
+    )
+    pinned = {("columns", "when:hour", "dim"): 3}
+    dimensions, _ = dimensions_of(
+        read_space(str(tmp_path / "space.yaml")), shop_data.profile, pinned
+    )
+    assert {path[1:]: d for path, d in dimensions.items() if path[0] == "columns"} == {
+        ("user", "dim"): (1, 16),
+        ("item", "dim"): (8, 32),
+        ("when:date", "dim"): (2,),
+        ("price", "bins"): (4, 8),
+        ("user", "folds"): (2, 4),
+    }
+    assert ("catboost", "depth") in dimensions  # though the file is silent on it

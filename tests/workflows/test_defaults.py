@@ -73,6 +73,21 @@ def test_a_cycle_of_the_time_column_is_used_once_it_has_repeated(tmp_path, days,
     assert (numbers["when:trend"].bins, numbers["price"].bins) == (1, 32)
 
 
+def test_a_saved_statistic_with_recency_follows_ids_that_have_changed(tmp_path):
+    rng, day = np.random.default_rng(0), np.arange(6000) // 10
+    ids = rng.integers(40, size=len(day))
+    effects = rng.normal(size=(2, 40))[(day > 300).astype(int), ids]
+    frame = pd.DataFrame(
+        {"id": [f"i{i}" for i in ids], "day": day, "y": effects + rng.normal(size=6000) / 4}
+    )
+    sets = [*tables.QUICK, "categorical.encoder=none", "categorical.lag=0.03"]
+    plain, recent = (
+        losses(frame, tmp_path / str(r), [*sets, f"categorical.recency={r}"], time="day")[0]
+        for r in (0, 12)
+    )
+    assert recent["network"] < 0.7 * plain["network"]
+
+
 def test_the_textbook_recipe_trains(tmp_path):
     frame = tables.only(tables.shop(), "bought").rename(columns={"bought": "y"})
     test, result = losses(frame, tmp_path, config=Path(__file__).parents[2] / "jobs/textbook.yaml")

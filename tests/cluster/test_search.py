@@ -1,0 +1,171 @@
+import json
+import signal
+import subprocess
+import sys
+
+import optuna
+import pandas as pd
+import psutil
+import pytest
+
+from tabray import InputError
+from tabray.search.journal import open_journal
+from tabray.workflows.fit import fit
+from tabray.workflows.job import make_job
+from tabray.workflows.search import search
+from tests import tables
+from tests.browser import browser, dashboard
+
+SETS = [*tables.QUICK, "catboost.max_trees=40"]
+SPACE = """
+rules:
+  - match: '????'
+    encoder: [embedding, hash]
+    dim: [2, 4, default, learned]
+    statistic: [ordered]
+    permutations: [1, 2, 4]
+catboost: {depth: [2, 3, 4, 6], permutation_count: [1, 2, 4], max_ctr_complexity: [1, 2, 4]}
+"""
+
+
+def flags_for(folder, n_rows=1500, space=SPACE, **flags):
+    (folder / "space.yaml").write_text(space)
+    data = tables.write_shards(tables.only(tables.shop(n_rows), "bought"), folder / "data", 2)
+    paths = {"data": data, "out": str(folder / "run"), "space": str(folder / "space.yaml")}
+    return {**paths, "target": ["bought"], **flags}
+
+
+def trials_of(folder, name):
+    storage = open_journal(folder / "run" / "trials" / "optuna.journal")
+    return optuna.load_study(study_name=name, storage=storage).trials
+
+
+@pytest.fixture(scope="module")
+def searched(cluster, tmp_path_factory):
+    folder, lines = tmp_path_factory.mktemp("searched"), []
+    result = search(make_job(flags_for(folder, trials=18), sets=SETS), lines.append)
+    return folder, result, lines
+
+
+def test_it_starts_from_the_defaults_learns_sizes_and_frees_columns(searched):
+    folder, result, lines = searched
+    trials = trials_of(folder, "network")
+    assert result["trials"] == len(trials) == 18
+    roles = [trial.user_attrs["role"] for trial in trials]
+    assert roles[:2] == ["defaults", "widest sizes"]
+    assert (trials[0].params["user.dim"], trials[1].params["user.dim"]) == (16, 64)
+    learned = trials[roles.index("learned sizes")].user_attrs
+    assert set(learned["sizes"]) == {"user", "item"}
+    assert learned["n_bytes"] < trials[1].user_attrs["n_bytes"]
+    assert len({json.dumps(trial.params, sort_keys=True) for trial in trials}) == 18
+    assert not any("Training the network" in line for line in lines)
+    assert json.loads((folder / "run" / "result.json").read_text())["trials"] == 18
+    assert list((folder / "run" / "trials").rglob("events.out.tfevents.*"))
+
+
+def test_catboost_is_tuned_too_and_reported_both_ways(searched):
+    folder, result, _ = searched
+    trials = trials_of(folder, "catboost")
+    assert len(trials) > 1
+    assert trials[0].params == {
+        "catboost.depth": 6,
+        "catboost.permutation_count": 4,
+        "catboost.max_ctr_complexity": 4,
+    }
+    assert {"catboost", "catboost_default"} <= set(result["targets"]["bought"]["test"])
+    assert not (folder / "run" / "model" / "catboost_default").exists()
+
+
+def test_best_yaml_trains_the_winner_again(searched):
+    folder, result, _ = searched
+    flags = {"out": str(folder / "again"), "baseline": False, "engine": "local"}
+    again = fit(make_job(flags, str(folder / "run" / "best.yaml")), tables.quiet)
+    ours, theirs = (each["targets"]["bought"]["test"]["network"] for each in (result, again))
+    assert ours == pytest.approx(theirs, rel=1e-4)
+    assert again["embedding_bytes"] == result["embedding_bytes"]
+
+
+def test_a_browser_finds_the_real_trials_in_the_report_and_the_dashboard(searched):
+    folder, result, _ = searched
+    best = min(
+        trial.value for trial in trials_of(folder, "network") if trial.state.name == "COMPLETE"
+    )
+    with browser() as visit, dashboard(folder / "run") as address:
+        page = visit.page
+        page.goto((folder / "run" / "report.html").as_uri())
+        text = page.inner_text("body")
+        assert "18 trials" in text
+        assert f"{result['targets']['bought']['test']['catboost_default']:#.5g}" in text
+        assert (len(visit.requests), visit.errors) == (1, [])
+        page.goto(address)
+        page.get_by_text("network").first.click()
+        page.get_by_text("user.dim").first.wait_for()
+        page.get_by_text(str(best)[:8]).first.wait_for()
+
+
+def test_with_no_time_to_spare_it_ships_the_defaults_and_says_so(cluster, tmp_path):
+    lines = []
+    result = search(make_job(flags_for(tmp_path, 600, budget=1), sets=SETS), lines.append)
+    assert "The best network is the defaults" in lines
+    notes = " ".join(result["targets"]["bought"]["notes"])
+    assert "its share of the time" in notes
+    assert "stopped 50% of the way" in notes
+
+
+def test_a_killed_search_resumes_and_ctrl_c_keeps_the_best_so_far(cluster, tmp_path):
+    flags = flags_for(tmp_path, trials=500)
+    arguments = [flags["data"], "--target=bought", *(f"--set={setting}" for setting in SETS)]
+    arguments += [f"--{name}={flags[name]}" for name in ("out", "space", "trials")]
+    with subprocess.Popen(
+        [sys.executable, "-m", "tabray", "search", *arguments], stderr=subprocess.PIPE, text=True
+    ) as command:
+        try:
+            next(line for line in command.stderr if "network trial 3" in line)
+            started = psutil.Process(command.pid).children(recursive=True)
+        finally:
+            command.kill()
+    _, left = psutil.wait_procs(started, timeout=60)
+    assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
+    before = [trial for trial in trials_of(tmp_path, "network") if trial.state.is_finished()]
+    assert len(before) >= 2
+
+    with pytest.raises(InputError, match=r"unfinished search.*--resume"):
+        search(make_job(flags, sets=SETS), tables.quiet)
+    flags["resume"] = True
+    with pytest.raises(InputError, match="other settings"):
+        search(make_job(flags, sets=[*SETS, "network.width=8"]), tables.quiet)
+    frame = pd.read_parquet(flags["data"])
+    frame.loc[700, "user"] = "u1" if frame.loc[700, "user"] != "u1" else "u2"
+    with pytest.raises(InputError, match="other rows"):
+        changed = tables.write_shards(frame, tmp_path / "changed")
+        search(make_job(flags | {"data": changed}, sets=SETS), tables.quiet)
+
+    def press_ctrl_c(line):
+        if "network trial" in line and not pressed:
+            pressed.append(line)
+            signal.raise_signal(signal.SIGINT)
+
+    pressed = []
+    result = search(make_job(flags, sets=SETS), press_ctrl_c)
+    after = trials_of(tmp_path, "network")
+    assert all(after[trial.number] == trial for trial in before)
+    assert len(before) < result["trials"] < len(before) + 4
+    assert all(trial.state.is_finished() for trial in after)
+    assert "interrupted" in " ".join(result["targets"]["bought"]["notes"])
+
+    longer = search(make_job(flags | {"trials": result["trials"] + 1}, sets=SETS), tables.quiet)
+    assert longer["trials"] == result["trials"] + 1
+    assert "interrupted" not in " ".join(longer["targets"]["bought"]["notes"])
+
+
+def test_a_cheap_trial_on_two_workers_is_trained_again_in_full(cluster, tmp_path):
+    space = "search.trial_rows: 420\nnetwork.width: [8, 16]"
+    flags, lines = flags_for(tmp_path, 600, space, trials=1, trial_workers=2), []
+    result = search(make_job(flags, sets=SETS), lines.append)
+    (trial,) = trials_of(tmp_path, "network")
+    assert set(trial.intermediate_values) >= {100}
+    (model,) = (tmp_path / "run" / "trials" / "models").glob("network-*")
+    assert list(model.rglob("embeddings-0-00001-of-00002.safetensors"))
+    assert any("Training the network on 1 worker" in line for line in lines)
+    assert "epochs: 2.0" in (tmp_path / "run" / "best.yaml").read_text()
+    assert result["cpu_seconds"]["catboost"] > 0

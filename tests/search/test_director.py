@@ -1,0 +1,136 @@
+"""The director on a clock of its own, with trials whose losses and times are given by a rule."""
+
+import math
+from zlib import crc32
+
+import optuna
+import pytest
+
+from tabray.models.catboost_model import CatBoostSettings
+from tabray.search.candidates import CatBoosts, Networks
+from tabray.search.director import Director, Schedule
+from tabray.search.side import SideSearch
+from tabray.search.sizes import SizeSettings
+from tabray.search.space import read_space
+from tabray.search.suggestions import Suggestions, spelled_out
+from tabray.search.trial import TrialResult
+from tabray.training.defaults import default_recipe
+from tabray.training.recipe import Recipe
+
+MARGIN = 0.01
+
+
+@pytest.fixture
+def simulate(shop_data, tmp_path, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("time.time", lambda: clock[0])
+
+    def run(loss, n_trials=None, deadline=math.inf, seconds=(10, 7), n_places=2, max_mb=None):
+        profile, space = shop_data.profile, read_space("default")
+        recipe, sizes = default_recipe(profile), SizeSettings(max_mb=max_mb)
+        settings, storage = (
+            spelled_out(recipe, CatBoostSettings()),
+            optuna.storages.InMemoryStorage(),
+        )
+        dimensions = space.dimensions(profile, {}, settings, sizes.widest)
+        ours, theirs = (
+            Suggestions(
+                settings, {p: d for p, d in dimensions.items() if (p[0] == "catboost") == its}
+            )
+            for its in (False, True)
+        )
+        networks = Networks(ours, recipe, {}, profile, sizes, room=10**12)
+        sides = [
+            SideSearch(networks, space, storage, 0, MARGIN, n_trials),
+            SideSearch(CatBoosts(theirs, CatBoostSettings()), space, storage, 0, MARGIN, None),
+        ]
+        folders = (tmp_path / "models", tmp_path / "scratch")
+        director = Director(sides, Schedule(n_places, deadline), 0, folders, lambda *_: None)
+        running = {}  # by name: the order, when it began, and its reports so far
+        while True:
+            while order := director.next():
+                running[order.name] = order, clock[0], 0
+            if not running:
+                return sides, clock[0]
+
+            def due(name):
+                order, began, n_reports = running[name]
+                return began + (n_reports + 1) / 4 * seconds[not isinstance(order.settings, Recipe)]
+
+            name = min(running, key=due)
+            clock[0], (order, began, n_reports) = due(name), running[name]
+            step = (n_reports + 1) * (25 if isinstance(order.settings, Recipe) else 100)
+            director.report(name, step, loss(order))
+            running[name] = order, began, n_reports + 1
+            if n_reports == 3 or order.limit.is_reached():
+                del running[name]
+                director.end(name, TrialResult(loss(order), n_reports == 3), clock[0] - began, 0)
+
+    return run
+
+
+def by_rate(order):
+    settings = order.settings
+    is_network = isinstance(settings, Recipe)
+    return 1 + (settings.training.learning_rate * 100 if is_network else settings.l2_leaf_reg / 100)
+
+
+def spent(side):
+    return sum(record.seconds for record in side.records)
+
+
+@pytest.mark.parametrize("n_places", [1, 2, 5])
+@pytest.mark.parametrize("seconds", [(10, 3), (4, 30)])
+def test_the_deadline_holds_and_both_sides_get_the_same_time(simulate, n_places, seconds):
+    deadline = 300 / n_places
+    (network, catboost), ended = simulate(by_rate, None, deadline, seconds, n_places)
+    assert 0.8 * deadline < ended <= deadline + max(seconds) / 4
+    assert spent(catboost) == pytest.approx(spent(network), rel=0.2)
+
+
+@pytest.mark.parametrize("n_places", [1, 3])
+def test_with_a_number_of_trials_catboost_gets_the_time_that_they_take(simulate, n_places):
+    (network, catboost), _ = simulate(by_rate, n_trials=12, n_places=n_places)
+    assert len(network.trials.records) == 12
+    assert spent(catboost) == pytest.approx(spent(network), rel=0.15)
+
+
+def test_without_a_deadline_catboosts_defaults_run_to_their_end(simulate):
+    (_, catboost), _ = simulate(by_rate, n_trials=2, seconds=(1, 100))
+    assert [trial.state for trial in catboost.records] == ["finished"]
+
+
+def test_only_trials_that_are_clearly_behind_are_pruned(simulate):
+    (network, _), _ = simulate(lambda order: 1 + crc32(order.name.encode()) % 50 / 1000, 20)
+    pruned = [trial for trial in network.trials.records if trial.state == "pruned"]
+    assert pruned
+    assert all(trial.loss > (1 + MARGIN) * network.standings.leader.loss for trial in pruned)
+    assert all(max(trial.curve) < 100 and trial.number > 1 for trial in pruned)
+
+
+def test_a_lucky_seed_does_not_win(simulate, shop_data):
+    defaults = default_recipe(shop_data.profile)
+
+    def loss(order):
+        """The defaults are best on the first seed alone."""
+        return 1.0 if order.settings != defaults else 0.998 if order.seed == 0 else 1.01
+
+    (network, _), _ = simulate(loss, n_trials=8, deadline=10_000)
+    assert network.standings.leader.number == 0
+    assert network.standings.winner.number != 0
+
+
+def test_nothing_over_the_cap_wins_however_good(simulate, shop_data):
+    def loss(order):
+        is_network = isinstance(order.settings, Recipe)
+        return 1 / (1 + order.settings.embedding_bytes(shop_data.profile)) if is_network else 1
+
+    (network, _), _ = simulate(loss, n_trials=12, max_mb=0.03)
+    over = [trial.role for trial in network.trials.records if trial.n_bytes > 30_000]
+    assert over == ["widest sizes"]
+    assert network.standings.winner.n_bytes <= 30_000
+
+
+def test_a_side_whose_trials_all_fail_gives_up(simulate):
+    (network, _), _ = simulate(lambda order: math.nan, deadline=10_000, n_places=1)
+    assert [trial.state for trial in network.records] == ["failed"] * 5
