@@ -13,7 +13,7 @@ from statistics import mean, stdev
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from workloads import print_header, print_row, quiet, table_flags
+from workloads import print_header, print_row, quiet, reference_run, table_flags
 
 from tabray.workflows.fit import fit
 from tabray.workflows.job import make_job
@@ -49,8 +49,7 @@ def main() -> None:
             for seed in range(options.seeds)
         ]
         compared, metric = [one for one in runs if one["verdict"]], runs[0]["metric"]
-        entries = references[table][runs[0]["name"]]["catboost"]
-        best = min((e for e in entries if e["status"] == "finished"), key=lambda e: e[metric])
+        best = reference_run(options.folder, table, runs[0]["name"], metric)
         seconds = [
             best["fit_cpu_seconds"],
             mean(one["cpu"]["network"] for one in runs),

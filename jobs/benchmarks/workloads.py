@@ -5,6 +5,8 @@ column or null, and a `split` that starts with "By time" if it is one.
 """
 
 import json
+import subprocess
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tabray.features.combinations import CombinationSettings
+from tabray.search.yaml_file import write_yaml
 from tabray.training.job import TrainingData
 from tabray.workflows.encode import encode
 from tabray.workflows.engine import Engine
@@ -43,6 +46,21 @@ def table_flags(folder: Path) -> dict[str, Any]:
         ],
         "time": about["time"] if about["split"].startswith("By time") else None,
     }
+
+
+def reference_run(folder: Path, table: str, target: str, metric: str) -> dict[str, Any]:
+    """The best finished run of CatBoost in the folder's baselines.json."""
+    entries = json.loads((folder / "baselines.json").read_text())[table][target]["catboost"]
+    return min((e for e in entries if e["status"] == "finished"), key=lambda e: e[metric])
+
+
+def run_command(name: str, settings: dict[str, Any], out: Path) -> dict[str, Any]:
+    """`tabray NAME` in a process of its own, as a user would run it. Returns its result.json."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_yaml(config := out.with_suffix(".yaml"), settings)
+    command = [sys.executable, "-m", "tabray", name, f"--config={config}", f"--out={out}"]
+    subprocess.run(command, stdout=sys.stderr, check=True)
+    return json.loads((out / "result.json").read_text())
 
 
 def prepare(flags: dict[str, Any], engine: Engine) -> TrainingData:

@@ -76,7 +76,8 @@ def map_chart(embedding: EmbeddingMap) -> Chart:
     def plot(axes: Axes) -> None:
         low, high = colour_range(embedding)
         axes.scatter(
-            *embedding.points.T,
+            embedding.points[:, 0],
+            embedding.points[:, 1],
             s=14 + 110 * np.sqrt(embedding.counts / embedding.counts.max()),
             c=embedding.means,
             cmap=LinearSegmentedColormap.from_list("means", SCALE),

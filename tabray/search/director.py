@@ -15,6 +15,7 @@ from tabray.search.trial import Order, TrialResult
 from tabray.training.job import Limit
 
 _LONGEST_CATBOOST = 0.5  # of its time, for one trial
+_MOST_OVERHEAD = 2.0  # seconds of one trial; any more was a wait for an actor or a machine
 _RELIABLE_PERCENT = 15  # from which a network's pace tells when it will end
 
 
@@ -61,6 +62,7 @@ class Director:
         self._sides, self._schedule, self._seed, self._announce = sides, schedule, seed, announce
         self._models, self._scratch = folders
         self._running: dict[str, _Running] = {}
+        self._overheads = dict.fromkeys(sides, 0.0)  # seconds that trials held a place, idle
         self._scratch.mkdir(parents=True, exist_ok=True)
         for side in sides:
             self._discard_losers(side)
@@ -111,7 +113,9 @@ class Director:
         state: State = "failed"
         if result and math.isfinite(result.loss):
             state = "finished" if result.is_whole else "pruned" if running.is_pruned else "cut"
-        spent = {"seconds": seconds or time.time() - running.started, "cpu_seconds": cpu_seconds}
+        held = time.time() - running.started
+        spent = {"seconds": seconds or held, "cpu_seconds": cpu_seconds}
+        self._overheads[running.side] += min(max(0.0, held - spent["seconds"]), _MOST_OVERHEAD)
         loss, findings = (result.loss, result.findings) if result else (None, {})
         record = running.ledger.end(running.number, state, loss, **spent, **findings)
         self._announce(running.side, record)
@@ -161,7 +165,8 @@ class Director:
         return [time.time() - r.started for r in self._running.values() if r.side is side]
 
     def _spent(self, side: SideSearch) -> float:
-        return sum(record.seconds for record in side.records) + sum(self._running_of(side))
+        working = sum(record.seconds for record in side.records) + sum(self._running_of(side))
+        return working + self._overheads[side]
 
     def _committed(self, side: SideSearch) -> float:
         typical = side.typical_seconds

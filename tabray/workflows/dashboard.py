@@ -1,6 +1,7 @@
 """`tabray dashboard`: a search's trials in a browser, to read and never to change."""
 
 import json
+import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -46,7 +47,8 @@ def serve_dashboard(run: str, port: int, announce: Callable[[str], None]) -> Non
             f"Cannot listen on port {port}: {error.strerror}. "
             "Choose another with --port, or any free one with --port 0."
         ) from error
-    with server, suppress(KeyboardInterrupt):
+    # Optuna warns of few trials each time that the page draws its importances.
+    with server, suppress(KeyboardInterrupt), warnings.catch_warnings(action="ignore"):
         server.set_app(_read_only(wsgi(open_journal(journal))))
         announce(f"http://{_HOST}:{server.server_port}/dashboard")
         server.serve_forever()

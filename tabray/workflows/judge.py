@@ -77,7 +77,7 @@ def judge(
         shipped = min(valid_losses, key=valid_losses.__getitem__)
         scores = _final_scores(label, mixtures, test)
         result = _result(label, scores, valid_losses, shipped, test)
-        rivals = {name: scores[name] for name in ("network", "catboost") if name in scores}
+        rivals = {name: raw for name, raw in scores.items() if name in ("network", "catboost")}
         diagnosis = None
         if index < n_diagnosed:
             diagnosis = diagnose(label, rivals, test.targets, test.counts)

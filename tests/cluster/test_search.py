@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import optuna
 import pandas as pd
@@ -98,7 +99,7 @@ def test_a_browser_finds_the_real_trials_in_the_report_and_the_dashboard(searche
         assert f"{result['targets']['bought']['test']['catboost_default']:#.5g}" in text
         assert (len(visit.requests), visit.errors) == (1, [])
         page.goto(address)
-        page.get_by_text("network").first.click()
+        page.get_by_text("0. network").click()
         page.get_by_text("user.dim").first.wait_for()
         page.get_by_text(str(best)[:8]).first.wait_for()
 
@@ -124,6 +125,10 @@ def test_a_killed_search_resumes_and_ctrl_c_keeps_the_best_so_far(cluster, tmp_p
             started = psutil.Process(command.pid).children(recursive=True)
         finally:
             command.kill()
+    for process in started:
+        with suppress(psutil.Error):
+            if process.name().endswith("Agent"):  # Ray's own, which take over a minute to notice
+                process.kill()
     _, left = psutil.wait_procs(started, timeout=60)
     assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
     before = [trial for trial in trials_of(tmp_path, "network") if trial.state.is_finished()]

@@ -1,7 +1,6 @@
-import shutil
-
 """One contract, for every encoder and statistic."""
 
+import shutil
 from dataclasses import replace
 from typing import get_args
 

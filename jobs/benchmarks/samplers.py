@@ -1,0 +1,58 @@
+"""The structured sampler against random draws from the same space, at equal trials.
+
+    python jobs/benchmarks/samplers.py FOLDER TABLE ... [--trials 12] [--seeds 3]
+
+Both start with the defaults, prune alike, and run their best few again on other seeds.
+"""
+
+import argparse
+from pathlib import Path
+from statistics import mean
+from tempfile import TemporaryDirectory
+
+from workloads import print_header, print_row, quiet, table_flags
+
+from tabray.cluster.session import ray_session
+from tabray.search.yaml_file import read_yaml, write_yaml
+from tabray.workflows.job import make_job
+from tabray.workflows.search import search
+
+SPACE = Path(__file__).parents[2] / "search_spaces" / "default.yaml"
+
+
+def losses(table: Path, sampler: str, n_trials: int, seed: int) -> tuple[float, float]:
+    """The best trial's on the validation rows, and the winner's on the test rows."""
+    with TemporaryDirectory() as scratch:
+        space = Path(scratch) / "space.yaml"
+        write_yaml(space, read_yaml(SPACE) | {"search.sampler": sampler})
+        flags = {"space": str(space), "trials": n_trials, "seed": seed, "baseline": False}
+        result = search(make_job(table_flags(table) | flags | {"out": f"{scratch}/run"}), quiet)
+    (target,) = result["targets"].values()
+    return min(point["valid"] for point in result["front"]), target["test"]["network"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("tables", nargs="+")
+    parser.add_argument("--trials", type=int, default=12)
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    rows = []
+    with ray_session():
+        for table in options.tables:
+            for sampler in ("structured", "random"):
+                folder, seeds = options.folder / table, range(options.seeds)
+                runs = [losses(folder, sampler, options.trials, seed) for seed in seeds]
+                cells = [
+                    f"{mean(own):.5f} ({', '.join(f'{loss:.5f}' for loss in own)})"
+                    for own in zip(*runs, strict=True)
+                ]
+                rows.append([table, sampler, *cells])
+    print_header(["Table", "Sampler", "Validation loss (by seed)", "Test loss (by seed)"])
+    for row in rows:
+        print_row(row)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""What a search with a budget gains over the defaults, and over CatBoost tuned beside it.
+
+    python jobs/benchmarks/search.py FOLDER TABLE ... [--budget 900] [--keep RUNS]
+
+FOLDER is laid out as quality.py says. The interval is paired, over the test rows.
+"""
+
+import argparse
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from workloads import print_header, print_row, reference_run, run_command, table_flags
+
+from tabray.models.model import Model
+from tabray.scoring.verdict import Difference, paired_difference
+from tabray.table.source import open_table
+
+
+def against_defaults(searched: Path, default: Path, test: str) -> Difference:
+    """Of the two runs' calibrated networks."""
+    scores = []
+    for run in (searched, default):
+        model = Model(run)
+        (answer,), profile = model._answers, model._members.profile
+        columns = [answer.target.name, *(column.name for column in profile.fields.columns)]
+        pieces = open_table(test, columns, only_required=True).pieces
+        blocks = [
+            profile.fields.parse(batch, [answer.target]) for p in pieces for batch in p.read()
+        ]
+        raw = np.vstack([model._members.scores("network", block)[0] for block in blocks])
+        scores.append(answer.mixtures["network"].apply({"network": raw}))
+    targets = np.concatenate([block.targets[:, 0] for block in blocks])
+    return paired_difference(profile.labels[0], scores[0], scores[1], targets)
+
+
+def compare(folder: Path, table: str, budget: float, runs: Path) -> list[Any]:
+    flags, searched, default = table_flags(folder / table), runs / "search", runs / "default"
+    started = time.monotonic()
+    result = run_command("search", flags | {"budget": budget}, searched)
+    seconds = time.monotonic() - started
+    run_command("fit", flags | {"baseline": False}, default)
+    ((name, target),) = result["targets"].items()
+    test, gain = target["test"], against_defaults(searched, default, flags["test"])
+    before = test["network"] - gain.mean
+    reference = reference_run(folder, table, name, target["metric"])[target["metric"]]
+    return [
+        table,
+        f"{before:.5f}",
+        f"{test['network']:.5f}",
+        f"{gain.mean / before:+.2%} ({gain.low / before:+.2%} to {gain.high / before:+.2%})",
+        f"{reference:.5f}, {test['catboost_default']:.5f}, {test['catboost']:.5f}",
+        f"{test['network'] / min(reference, test['catboost']) - 1:+.1%}",
+        f"{result['trials']}, {result['catboost_trials']}",
+        ", ".join(f"{result['cpu_seconds'][side]:.0f}" for side in ("network", "catboost")),
+        f"{seconds:.0f}",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("tables", nargs="+")
+    parser.add_argument("--budget", type=float, default=900)
+    parser.add_argument("--keep", type=Path, help="a new folder for the runs")
+    options = parser.parse_args()
+    titles = ["Table", "Default network", "Searched", "Change (95% interval)"]
+    titles += ["CatBoost: reference, default, tuned", "Against the better CatBoost"]
+    print_header([*titles, "Trials", "CPU s", "Wall s"])
+    with TemporaryDirectory() as scratch:
+        for table in options.tables:
+            runs = (options.keep or Path(scratch)) / table
+            print_row(compare(options.folder, table, options.budget, runs))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""Learned embedding sizes against a uniform 64, and against one size of at least as many bytes.
+
+python jobs/benchmarks/sizes.py FOLDER TABLE ...
+"""
+
+import argparse
+import math
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from workloads import print_header, print_row, quiet, table_flags
+
+from tabray.workflows.fit import fit
+from tabray.workflows.job import make_job
+
+WIDEST = 64
+
+
+def run(table: Path, dim: int | str) -> dict[str, Any]:
+    with TemporaryDirectory() as out:
+        flags = table_flags(table) | {"out": out, "baseline": False}
+        result = fit(make_job(flags, sets=[f"categorical.dim={dim}"]), quiet)
+    (target,) = result["targets"].values()
+    dims = [f"{name} {own['dim']}" for name, own in result["columns"].items() if "dim" in own]
+    return {"bytes": result["embedding_bytes"], "loss": target["test"]["network"], "dims": dims}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("tables", nargs="+")
+    options = parser.parse_args()
+    print_header(["Table", "Sizes", "Embedding bytes", "Test loss"])
+    for name in options.tables:
+        widest, learned = (run(options.folder / name, dim) for dim in (WIDEST, "learned"))
+        equal = math.ceil(WIDEST * learned["bytes"] / widest["bytes"])
+        runs = {
+            f"all {WIDEST}": widest,
+            f"learned: {', '.join(learned['dims'])}": learned,
+            f"all {equal}": run(options.folder / name, equal),
+        }
+        for sizes, own in runs.items():
+            n_bytes = f"{own['bytes']:,} ({own['bytes'] / widest['bytes']:.0%})"
+            loss = f"{own['loss']:.5f} ({own['loss'] / widest['loss'] - 1:+.2%})"
+            print_row([name, sizes, n_bytes, loss])
+
+
+if __name__ == "__main__":
+    main()
