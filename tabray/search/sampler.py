@@ -72,9 +72,10 @@ class StructuredSampler(BaseSampler):
         freeing = float(np.clip((trial.number - _SHARED_TRIALS) / (2 * _SHARED_TRIALS), 0, 0.5))
         tried = {frozenset(parameters.items()) for parameters in known.tried}
         # Where the near neighbours have all been tried, look further.
-        for most_moves, share in ((_MOST_MOVES, freeing), (4 * _MOST_MOVES, 0.5)):
+        near, far = (_MOST_MOVES, freeing, self._leading(weights)), (4 * _MOST_MOVES, 0.5, weights)
+        for most_moves, share, odds in (near, far):
             counts = rng.integers(0, most_moves + 1, _N_CANDIDATES)
-            candidates = [self._moved(base, count, share, weights, rng) for count in counts]
+            candidates = [self._moved(base, count, share, odds, rng) for count in counts]
             features = [self._features(candidate, weights) for candidate in candidates]
             scores = [
                 (self._features(base | p, weights), s) for p, s in known.scores[-_REMEMBERED:]
@@ -98,18 +99,27 @@ class StructuredSampler(BaseSampler):
             weights |= dict(zip(group, (own / own.sum()).tolist(), strict=True))
         return weights
 
+    def _leading(self, weights: Mapping[str, float]) -> dict[str, float]:
+        """The model would favour the other columns, where a change is harmless and useless."""
+        odds: dict[str, float] = {}
+        for group in self._groups:
+            own = np.array([weights[name] for name in group])
+            own *= own >= 0.99 / len(group)
+            odds |= dict(zip(group, (own / own.sum()).tolist(), strict=True))
+        return odds
+
     def _moved(
         self,
         base: Parameters,
         n_moves: int,
         freeing: float,
-        weights: Mapping[str, float],
+        odds: Mapping[str, float],
         rng: np.random.Generator,
     ) -> Parameters:
         moved = dict(base)
         for index in rng.integers(len(self._groups), size=n_moves):
             group = self._groups[index]
-            name = group[rng.choice(len(group), p=[weights[name] for name in group])]
+            name = group[rng.choice(len(group), p=[odds[name] for name in group])]
             value = _move(self._dimensions[name], moved[name], rng)
             moved |= dict.fromkeys([name] if rng.random() < freeing else group, value)
         return moved

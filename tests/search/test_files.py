@@ -84,9 +84,9 @@ def dimensions_of(space, profile, pinned=()):
 @pytest.mark.parametrize("name", ["quick", "default", "thorough", "compact"])
 def test_a_ready_space_holds_the_defaults_and_its_own_starts(shop_data, name):
     space = read_space(name)
-    dimensions, defaults = dimensions_of(space, shop_data.profile)
-    dimensions |= dimensions_of(space, replace(shop_data.profile, time="when"))[0]
-    assert [path for path, d in dimensions.items() if defaults[path] not in d] == []
+    for time in (None, "when"):
+        dimensions, defaults = dimensions_of(space, replace(shop_data.profile, time=time))
+        assert [path for path, d in dimensions.items() if defaults[path] not in d] == []
     assert {("catboost", "permutation_count"), ("catboost", "max_ctr_complexity")} <= set(
         dimensions
     )
