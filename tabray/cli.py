@@ -3,7 +3,6 @@
 import inspect
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -22,6 +21,7 @@ app = typer.Typer(
 )
 
 _DATA_HELP = "A Parquet or CSV file, a folder, a glob or a URI."
+_RUN_HELP = "The folder or s3:// address of a finished run."
 # Flags that several commands share, by panel: name -> (type, placeholder, help).
 _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
     "Table": {
@@ -45,7 +45,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "engine": (str, "ENGINE", "auto, ray or local."),
     },
     "Training": {
-        "out": (str, "RUN", "A new folder for the run."),
+        "out": (str, "RUN", "A new folder or s3:// address for the run."),
         "workers": (
             int,
             "N",
@@ -72,6 +72,14 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         ),
         "trial_workers": (int, "N", "Workers for each trial. 1 by default."),
     },
+    "Prediction": {
+        "out": (str, "FILE", "A new .csv or .parquet file, which may be on S3."),
+        "model": (str, "MODEL", "best, network, catboost or blend. best by default."),
+        "keep": (list[str], "COL", "Copy this column. Repeats."),
+        "overwrite": (bool, "", "Replace --out."),
+        "engine": (str, "ENGINE", "auto (Ray in a cluster), ray or local."),
+        "config": (str, "FILE", "A job file with any of these, `run` and `data`. Flags win."),
+    },
     "CSV": {
         "delimiter": (str, "C", "The separator. Found by default."),
         "skip_rows": (int, "N", "Lines to skip above the header."),
@@ -82,7 +90,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "encoding": (str, "E", "Such as latin-1. UTF-8 by default."),
     },
 }
-_WITHOUT_OPPOSITE = {"resume": ["--resume"]}  # other switches also get a --no- form
+_WITHOUT_OPPOSITE = {"resume": ["--resume"], "overwrite": ["--overwrite"]}  # no --no- form
 _Data = Annotated[str | None, typer.Argument(help=_DATA_HELP, show_default=False)]
 
 
@@ -136,26 +144,19 @@ def search(data: _Data = None, **flags: Any) -> None:
     _compare("search", data, flags)
 
 
-@_command("CSV")
+@_command("Prediction", "CSV")
 def predict(
-    run: Annotated[str, typer.Argument(help="The folder of a finished run.")],
-    data: Annotated[str, typer.Argument(help=_DATA_HELP)],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A new .csv or .parquet file.")],
-    model: Annotated[str, typer.Option(help="best, network, catboost or blend.")] = "best",
-    keep: Annotated[list[str] | None, typer.Option(metavar="COL", help="Copy this column.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
-    engine: Annotated[str, typer.Option(help="auto (Ray in a cluster), ray or local.")] = "auto",
+    run: Annotated[str | None, typer.Argument(help=_RUN_HELP, show_default=False)] = None,
+    data: _Data = None,
     **flags: Any,
 ) -> None:
     """Write one prediction for each row of DATA, in order."""
-    from tabray.search.choices import validated
-    from tabray.table.csv import CsvOptions
-    from tabray.workflows.predict import Prediction, predict
+    from tabray.workflows.predict import make_prediction, predict
 
-    csv = validated(CsvOptions, _given(flags))
-    wanted = {"run": run, "model": model, "keep": keep or (), "engine": engine, "csv": csv}
+    given = _given({"run": run, "data": data, **flags})
+    config = given.pop("config", None)
     with stderr_progress() as say:
-        predict(validated(Prediction, wanted), data, out, overwrite, say)
+        predict(make_prediction(given, config), say)
 
 
 @app.command()
@@ -174,13 +175,15 @@ def dashboard(
 def _compare(command: str, data: str | None, flags: dict[str, Any]) -> None:
     with stderr_progress() as say:
         from tabray.report.summary import describe_result
+        from tabray.storage import locate
         from tabray.workflows.fit import fit
         from tabray.workflows.run_folder import REPORT_FILE
         from tabray.workflows.search import search
 
         job = _job(data, flags)
         result = fit(job, say) if command == "fit" else search(job, say)
-    print(printable(describe_result(result, Path(job.paths.out or "") / REPORT_FILE)))
+    run = locate(job.paths.out or "")
+    print(printable(f"{describe_result(result, run / REPORT_FILE)}\nRun: {run}"))
 
 
 def _job(data: str | None, flags: dict[str, Any]) -> "Job":

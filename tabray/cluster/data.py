@@ -31,30 +31,34 @@ class Stored(Generic[T]):
         return ray.get(self.reference)
 
 
-def read(readers: Sequence[Reader], mailbox: Mailbox) -> Rows:
+def read(readers: Sequence[Reader], mailbox: Mailbox, cpus: float) -> Rows:
     def metered(reader: Reader) -> Iterator[pa.Table]:
         with mailbox.metered():
             yield from reader()
 
     with _context():
-        return _materialise(_dataset([partial(metered, reader) for reader in readers]))
+        return _materialise(_dataset([partial(metered, reader) for reader in readers], cpus))
 
 
-def stream(readers: Sequence[Reader]) -> Iterator[pa.Table]:
+def stream(readers: Sequence[Reader], cpus: float) -> Iterator[pa.Table]:
     """What the readers yield, in order. They run no further ahead than the memory allows."""
     with _context():
-        for bundle in _dataset(readers).iter_internal_ref_bundles():
+        for bundle in _dataset(readers, cpus).iter_internal_ref_bundles():
             yield from ray.get(list(bundle.block_refs))
 
 
-def transform(rows: Rows, function: Callable[[pa.Table], pa.Table], mailbox: Mailbox) -> Rows:
+def transform(
+    rows: Rows, function: Callable[[pa.Table], pa.Table], mailbox: Mailbox, cpus: float
+) -> Rows:
     def metered(table: pa.Table) -> pa.Table:
         with mailbox.metered():
             return function(table)
 
     with _context():
         dataset = ray.data.from_arrow_refs(references(rows))
-        return _materialise(dataset.map_batches(metered, batch_size=None, batch_format="pyarrow"))
+        return _materialise(
+            dataset.map_batches(metered, batch_size=None, batch_format="pyarrow", num_cpus=cpus)
+        )
 
 
 def references(rows: Rows) -> list[Any]:
@@ -74,8 +78,10 @@ class _Readers(Datasource):
         return [ReadTask(reader, unknown) for reader in self._readers]
 
 
-def _dataset(readers: Sequence[Reader]) -> Dataset:
-    return ray.data.read_datasource(_Readers(readers), override_num_blocks=len(readers))
+def _dataset(readers: Sequence[Reader], cpus: float) -> Dataset:
+    return ray.data.read_datasource(
+        _Readers(readers), override_num_blocks=len(readers), num_cpus=cpus
+    )
 
 
 @contextmanager

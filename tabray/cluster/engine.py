@@ -1,6 +1,7 @@
 """The engine that runs a workflow on Ray."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,10 +11,13 @@ import ray
 from tabray.cluster import data
 from tabray.cluster.data import Reader, Stored
 from tabray.cluster.errors import plain_input_errors
-from tabray.cluster.mailbox import Mailbox
-from tabray.cluster.resources import Resources, gpu_memory
+from tabray.cluster.mailbox import Mailbox, open_mailbox
+from tabray.cluster.resources import Resources, gpu_memory, working_nodes
+from tabray.cluster.waits import announcing_waits
+from tabray.errors import InputError
 from tabray.features.block import Block
 from tabray.features.rows import Rows
+from tabray.storage import Location
 from tabray.training.job import TrainingJob
 from tabray.training.plan import Memory
 
@@ -23,19 +27,29 @@ T = TypeVar("T")
 class RayEngine:
     """See `workflows.engine.Engine`. Steps run one after another, so none starves another."""
 
-    def __init__(self, mailbox: Mailbox, storage: Path) -> None:
+    def __init__(self, mailbox: Mailbox, storage: Location) -> None:
         self.mailbox, self.say = mailbox, mailbox.say
         self.resources = Resources.of_cluster()
-        self.node_cpus = max(self.resources.cpus)
-        self._storage = storage
+        self._storage, self._cpus = storage, self.resources.task_cpus
+        self._task = _call.options(num_cpus=self._cpus).remote
+
+    def check_sees(self, file: Path, complaint: str) -> None:
+        """On every node that is up, or else on the first to come."""
+        selectors = [{"ray.io/node-id": node} for node in working_nodes()]
+        looks = [_call.options(num_cpus=0, label_selector=own).remote for own in selectors]
+        if not all(ray.get([look(self.mailbox, file.exists) for look in looks or [self._task]])):
+            raise InputError(complaint)
 
     def read(self, readers: Sequence[Reader]) -> Rows:
         with plain_input_errors():
-            return data.read(readers, self.mailbox)
+            return data.read(readers, self.mailbox, self._cpus)
+
+    def stream(self, readers: Sequence[Reader]) -> Iterator[pa.Table]:
+        return data.stream(readers, self._cpus)
 
     def map(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows:
         with plain_input_errors():
-            return data.transform(rows, transform, self.mailbox)
+            return data.transform(rows, transform, self.mailbox, self._cpus)
 
     def gather(
         self,
@@ -50,26 +64,43 @@ class RayEngine:
             parts = summarise(Block.concatenate([Block.from_arrow(table) for table in tables]))
             return tuple(parts) if n_partitions > 1 else parts[0]
 
-        mapper, summariser = _call.options(num_returns=n_partitions), ray.put(summarise_tables)
+        mapper = _call.options(num_cpus=self._cpus, num_returns=n_partitions)
+        summariser = ray.put(summarise_tables)
         summaries = [
             mapper.remote(self.mailbox, summariser, *data.references(run)) for run in rows.runs()
         ]
         partitions = zip(*summaries, strict=True) if n_partitions > 1 else [summaries]
         merger = ray.put(lambda *parts: merge(parts))
-        return self._finished([_call.remote(self.mailbox, merger, *parts) for parts in partitions])
+        return self._finished([self._task(self.mailbox, merger, *parts) for parts in partitions])
 
-    def run(self, tasks: Sequence[Callable[[], T]], cpus: int = 1) -> Sequence[Stored[T]]:
-        return self._finished([_call.options(num_cpus=cpus).remote(self.mailbox, t) for t in tasks])
+    def run(self, tasks: Sequence[Callable[[], T]], cpus: int = 0) -> Sequence[Stored[T]]:
+        start = _call.options(num_cpus=cpus or self._cpus).remote
+        return self._finished([start(self.mailbox, task) for task in tasks])
+
+    def run_on_a_node(self, task: Callable[[int, bool], T], n_bytes: int) -> T:
+        """A node is started for it only if none that is up has the memory."""
+        running = Resources.of_nodes(list(working_nodes().values()))
+        nodes = running if max(running.memory, default=0) >= n_bytes else self.resources
+        asked = nodes.node_for(n_bytes, ray.available_resources().get("GPU", 0) >= 1)
+        told = asked["num_cpus"], bool(asked["num_gpus"])
+        with plain_input_errors():
+            return ray.get(_call.options(**asked).remote(self.mailbox, task, *told))
 
     def train(self, job: TrainingJob, share: dict[str, float] | None = None) -> None:
+        """With a `share`, others train beside it, and its number of workers is fixed."""
         from tabray.cluster.train import train_on_workers  # Ray Train takes a while to import
 
-        share = share or self.resources.for_each(job.plan.n_workers)
+        plan, fewest = job.plan, None
+        if self.resources.may_lose_nodes and not share:
+            in_workers = 0 if plan.n_servers else plan.n_bytes
+            needed = -(-in_workers // self.memory(plan.n_workers).room)
+            fewest = min(plan.n_workers, max(1, needed))
+        share = share or self.resources.for_each(plan.n_workers)
         with plain_input_errors():
-            train_on_workers(job, share, self.mailbox, self._storage)
+            train_on_workers(job, share, self.mailbox, self._storage, fewest)
 
     def memory(self, n_workers: int) -> Memory:
-        on_gpu = _call.options(num_gpus=1).remote
+        on_gpu = _call.options(num_cpus=self._cpus, num_gpus=1).remote
         gpu = ray.get(on_gpu(self.mailbox, gpu_memory)) if sum(self.resources.gpus) else None
         return self.resources.memory_for(n_workers, gpu)
 
@@ -79,8 +110,14 @@ class RayEngine:
     def _finished(self, results: list[Any]) -> list[Stored[Any]]:
         """Wait, and raise what a task raised, without bringing any result to the driver."""
         with plain_input_errors():
-            ray.get([_call.remote(self.mailbox, lambda _: None, result) for result in results])
+            ray.get([self._task(self.mailbox, lambda _: None, result) for result in results])
         return [Stored(result) for result in results]
+
+
+@contextmanager
+def connect(say: Callable[[str], None], storage: Location) -> Iterator[RayEngine]:
+    with open_mailbox(say) as mailbox, announcing_waits(mailbox):
+        yield RayEngine(mailbox, storage)
 
 
 @ray.remote(scheduling_strategy="DEFAULT")  # not within the resources of a trial that calls it

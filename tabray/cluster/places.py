@@ -6,14 +6,15 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 import torch
 
 from tabray.cluster.engine import RayEngine
 from tabray.cluster.mailbox import open_mailbox
+from tabray.cluster.resources import threads_of
 from tabray.search.trial import Order, Report
+from tabray.storage import Location
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import Evaluation
 from tabray.training.job import TrainingJob
@@ -30,7 +31,7 @@ class Places:
     count: int
     n_workers: int  # in each
     share: dict[str, float]  # of each worker
-    storage: Path
+    storage: Location
 
     @property
     def of_actor(self) -> dict[str, float]:
@@ -40,7 +41,7 @@ class Places:
     @contextmanager
     def open(self, order: Order) -> Iterator["_InActor | _OnWorkers"]:
         if self.n_workers == 1:
-            yield _InActor(max(1, int(self.share["CPU"])))
+            yield _InActor(threads_of(self.share))
         else:
             with open_mailbox(lambda line: None) as mailbox:
                 yield _OnWorkers(self, RayEngine(mailbox, self.storage / order.name))
@@ -64,7 +65,7 @@ class _InActor:
 class _OnWorkers:
     def __init__(self, places: Places, engine: RayEngine) -> None:
         self._places, self._engine = places, engine
-        self.threads = min(engine.node_cpus, max(1, int(places.n_workers * places.share["CPU"])))
+        self.threads = min(max(engine.resources.cpus), places.n_workers * threads_of(places.share))
         self.cpu_seconds = engine.cpu_seconds
 
     def train(self, job: TrainingJob, report: Callable[[Sequence[Evaluation]], None]) -> None:

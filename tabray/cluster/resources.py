@@ -1,5 +1,7 @@
 """What the cluster has, and how it is shared out."""
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,25 +11,64 @@ from tabray.errors import InputError
 from tabray.training.plan import Memory
 
 _MOST_TRIALS_AT_ONCE = 8  # with more, the sampler has too few results to learn from
+_MOST_NODES = 64  # of one type, where the autoscaler has no limit
+
+Node = Mapping[str, float]
 
 
 @dataclass(frozen=True)
 class Resources:
+    """Of the nodes that do work. A head without CPUs is not one."""
+
     cpus: tuple[int, ...]  # of each node
     gpus: tuple[int, ...]
     memory: tuple[int, ...]
+    n_running: int | None = None  # if the nodes are all that an autoscaler may start
 
     @classmethod
     def of_this_machine(cls) -> "Resources":
         return cls((available_cpus(),), (torch.cuda.device_count(),), (total_memory(),))
 
     @classmethod
-    def of_cluster(cls) -> "Resources":
-        import ray
+    def of_nodes(cls, nodes: Sequence[Node], n_running: int | None = None) -> "Resources":
+        cpus, gpus, memory = (
+            tuple(int(node.get(kind, 0)) for node in nodes) for kind in ("CPU", "GPU", "memory")
+        )
+        return cls(cpus, gpus, memory, n_running)
 
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        kinds = ("CPU", "GPU", "memory")
-        return cls(*(tuple(int(node.get(kind, 0)) for node in nodes) for kind in kinds))
+    @classmethod
+    def of_cluster(cls) -> "Resources":
+        """As large as it may grow. Asking for what is not yet there is what makes it grow."""
+        from ray._private.state import state
+
+        running, config = list(working_nodes().values()), state.get_cluster_config()
+        allowed = [
+            dict(group.resources)
+            for group in (config.node_group_configs if config else ())
+            if group.resources.get("CPU") and group.resources.get("memory")
+            for _ in range(
+                _MOST_NODES if group.max_count < 0 else min(group.max_count, _MOST_NODES)
+            )
+        ]
+        if len(allowed) > len(running):
+            return cls.of_nodes(allowed, len(running))
+        if not running:
+            raise InputError("No node of the cluster has a CPU. See `ray status`, and add workers.")
+        return cls.of_nodes(running)
+
+    @property
+    def may_lose_nodes(self) -> bool:
+        return len(self.cpus) > 1 or self.n_running is not None
+
+    @property
+    def task_cpus(self) -> float:
+        """What a task on rows asks for, and what workers leave free on each node.
+
+        Ray Data remakes a lost node's rows while the workers wait for them. This is as near to a
+        whole CPU as can be left without making room for one more worker.
+        """
+        least = min(self.cpus)
+        return _rounded_down(least / (least + 1) - 0.01) if self.may_lose_nodes else 1
 
     @property
     def n_slots(self) -> int:
@@ -46,14 +87,26 @@ class Resources:
         """The largest equal share that lets `n_workers` run at once, be it part of a GPU."""
         per_gpu = -(-n_workers // self.n_slots)
 
-        def fitting(cpus_each: float) -> int:
+        def fitting(cpus_each: float) -> list[int]:
             slots = [int(cpus / cpus_each) for cpus in self.cpus]
             on_gpus = [per_gpu * gpus for gpus in self.gpus]
-            return sum(map(min, slots, on_gpus) if sum(self.gpus) else slots)
+            return list(map(min, slots, on_gpus)) if sum(self.gpus) else slots
 
         shares = [*range(max(self.cpus), 0, -1), *map(_part, range(2, n_workers + 1))]
-        cpus = next(share for share in shares if fitting(share) >= n_workers)
+        cpus = next(share for share in shares if sum(fitting(share)) >= n_workers)
+        if self.may_lose_nodes:
+            nodes = zip(self.cpus, fitting(cpus), strict=True)
+            cpus = min(cpus, *(_rounded_down((own - self.task_cpus) / n) for own, n in nodes if n))
         return {"CPU": cpus, "GPU": _part(per_gpu)} if sum(self.gpus) else {"CPU": cpus}
+
+    def node_for(self, n_bytes: int, has_free_gpu: bool) -> dict[str, float]:
+        """All CPUs of one node, chosen by its memory, then its GPU, then its size."""
+        nodes = zip(self.cpus, self.gpus, self.memory, strict=True)
+        cpus, gpus, memory = max(
+            nodes, key=lambda node: (min(node[2], n_bytes), bool(node[1]) == has_free_gpu, node[0])
+        )
+        on_gpu = int(has_free_gpu and gpus > 0)
+        return {"num_cpus": cpus, "num_gpus": on_gpu, "memory": min(memory, n_bytes)}
 
     def memory_for(self, n_workers: int, gpu_bytes: int | None) -> Memory:
         """Without GPUs, the workers that can land on one node share its memory."""
@@ -64,15 +117,33 @@ class Resources:
             for cpus, memory in zip(self.cpus, self.memory, strict=True)
             if cpus >= each
         ]
-        return Memory(int(gpu_bytes * share["GPU"]) if gpu_bytes else min(shares), self.memory)
+        per_worker = int(gpu_bytes * share["GPU"]) if gpu_bytes else min(shares)
+        return Memory(per_worker, self.memory, self.n_running)
 
     def trials_at_once(self, trial_workers: int) -> int:
         return min(self.n_slots // trial_workers, _MOST_TRIALS_AT_ONCE)
 
 
+def working_nodes() -> dict[str, Node]:
+    """By id."""
+    import ray
+
+    alive = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+    return {name: node for name, node in alive.items() if node.get("CPU")}
+
+
+def threads_of(share: Mapping[str, float]) -> int:
+    """What is left free for Ray Data is seldom used, so the workers use it meanwhile."""
+    return math.ceil(share["CPU"])
+
+
 def _part(n_parts: int) -> float:
+    return _rounded_down(1 / n_parts)
+
+
+def _rounded_down(amount: float) -> float:
     """Ray counts resources in ten-thousandths."""
-    return (10_000 // n_parts) / 10_000
+    return math.floor(amount * 10_000) / 10_000
 
 
 def gpu_memory() -> int | None:

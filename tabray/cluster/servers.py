@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from tabray.cluster.mailbox import Mailbox
+from tabray.cluster.resources import working_nodes
 from tabray.embeddings.calls import Caller, Door, serve
 from tabray.embeddings.served import RowServer, Server
 from tabray.embeddings.store import TableShape
@@ -40,8 +41,12 @@ def open_servers(job: TrainingJob, workers: Workers, mailbox: Mailbox) -> Iterat
     doors: list[Any] = [None] * plan.n_servers
     try:
         if workers.rank == 0:
+            heads = {node["NodeID"] for node in ray.nodes()} - set(working_nodes())
             start = ray.remote(ParameterServer).options(
-                num_cpus=0, memory=plan.bytes_each, scheduling_strategy="SPREAD"
+                num_cpus=0,
+                memory=plan.bytes_each,
+                scheduling_strategy="SPREAD",
+                label_selector={"ray.io/node-id": f"!in({','.join(heads)})"} if heads else None,
             )
             actors = [start.remote() for _ in doors]
             opening = [a.open.remote(job.tables, job.seed, i, plan) for i, a in enumerate(actors)]

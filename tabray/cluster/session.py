@@ -5,10 +5,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from tabray.cluster.machine import available_cpus, total_memory
+from tabray.errors import InputError
+from tabray.storage import Location
 
 # Ray reads these when it is imported or started. A user's own values win.
 _SETTINGS = {
@@ -38,6 +41,22 @@ def is_in_cluster() -> bool:
     """`ray job submit` sets the address; a caller from Python may have connected already."""
     ray = sys.modules.get("ray")
     return bool(os.environ.get("RAY_ADDRESS")) or (ray is not None and ray.is_initialized())
+
+
+def refuse_if_temporary(out: Location) -> None:
+    """A job with a working directory runs in a copy of it, which Ray later deletes."""
+    if isinstance(out, Path) and "working_dir_files" in out.resolve().parts:
+        raise InputError(
+            f"--out {out} is in the job's temporary folder, and would be lost. Give an s3:// "
+            "address, or an absolute path on a disk that every node shares."
+        )
+
+
+def storage_options(folder: Location) -> dict[str, Any]:
+    """For the `RunConfig` of Ray Train or Tune."""
+    if isinstance(folder, Path):
+        return {"storage_path": str(folder)}
+    return {"storage_path": folder.path, "storage_filesystem": folder.filesystem}
 
 
 @contextmanager

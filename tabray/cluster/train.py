@@ -1,16 +1,19 @@
 """Runs the training loop on Ray Train's workers: gloo on CPUs, NCCL on GPUs."""
 
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer, get_device
 
 from tabray.cluster.mailbox import Mailbox
+from tabray.cluster.resources import threads_of
+from tabray.cluster.session import storage_options
 from tabray.report.progress import training_reporter
+from tabray.storage import Location
 from tabray.training.job import TrainingJob
 
-_MAX_RESTARTS = 3
+_RESTARTS, _RESTARTS_WITH_NODES = 3, 20
 
 
 class _Trainer(TorchTrainer):
@@ -19,17 +22,29 @@ class _Trainer(TorchTrainer):
 
 
 def train_on_workers(
-    job: TrainingJob, share: dict[str, float], mailbox: Mailbox, storage: Path
+    job: TrainingJob,
+    share: dict[str, float],
+    mailbox: Mailbox,
+    storage: Location,
+    fewest: int | None = None,
 ) -> None:
-    """When a worker or a server is lost, Ray Train starts all again, and the loop resumes."""
+    """When a worker or a server is lost, Ray Train starts all again, and the loop resumes.
+
+    Where nodes come and go, it trains on as many workers as there is room for, down to `fewest`.
+    """
+    most = job.plan.n_workers
+    n_workers: Any = (fewest, most) if fewest and fewest < most else most
     _Trainer(
         _work,
-        train_loop_config={"job": job, "mailbox": mailbox, "threads": int(share["CPU"])},
+        train_loop_config={"job": job, "mailbox": mailbox, "threads": threads_of(share)},
         scaling_config=ScalingConfig(
-            num_workers=job.plan.n_workers, use_gpu="GPU" in share, resources_per_worker=share
+            num_workers=n_workers,
+            use_gpu="GPU" in share,
+            resources_per_worker=share,
         ),
         run_config=RunConfig(
-            storage_path=str(storage), failure_config=FailureConfig(max_failures=_MAX_RESTARTS)
+            failure_config=FailureConfig(_RESTARTS_WITH_NODES if fewest else _RESTARTS),
+            **storage_options(storage),
         ),
     ).fit()
 
@@ -45,8 +60,9 @@ def _work(config: dict[str, Any]) -> None:
     job, mailbox = config["job"], config["mailbox"]
     torch.set_num_threads(config["threads"])
     workers = Workers.of_process_group(get_device())
+    job = replace(job, plan=replace(job.plan, n_workers=workers.count))
     report = training_reporter(mailbox.say) if workers.rank == 0 else lambda history: None
     if workers.rank == 0 and (history := Checkpoints(job.checkpoints).history()):
-        mailbox.say(f"  A worker or server was lost. Resuming from {history[-1].done:.0%}")
+        mailbox.say(f"  Resuming on {workers.count} worker(s) from {history[-1].done:.0%}")
     with mailbox.metered(), open_servers(job, workers, mailbox) as servers:
         train(job, workers, report, servers)

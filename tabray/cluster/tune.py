@@ -1,19 +1,22 @@
 """Runs a search's trials with Ray Tune, both sides in the same reused actors."""
 
 import time
-from pathlib import Path
 from typing import Any
 
 from ray import tune
 from ray.tune.search import Searcher
 
 from tabray.cluster.places import Places
+from tabray.cluster.session import storage_options
 from tabray.search.director import Director
 from tabray.search.trial import Order, run_trial
+from tabray.storage import Location
 from tabray.training.job import TrainingData
 
+_RETRIES = 2  # of a trial whose process or node is lost; a network goes on from its checkpoint
 
-def run_trials(director: Director, data: TrainingData, places: Places, records: Path) -> None:
+
+def run_trials(director: Director, data: TrainingData, places: Places, records: Location) -> None:
     if (first := director.next()) is None:
         return
     trial = tune.with_parameters(_trial, data=data, places=places)
@@ -26,7 +29,12 @@ def run_trials(director: Director, data: TrainingData, places: Places, records: 
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.config["order"]().name,
         ),
-        run_config=tune.RunConfig(name="tune", storage_path=str(records), verbose=0),
+        run_config=tune.RunConfig(
+            name="tune",
+            verbose=0,
+            failure_config=tune.FailureConfig(_RETRIES),
+            **storage_options(records),
+        ),
     ).fit()
 
 

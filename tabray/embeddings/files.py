@@ -7,12 +7,14 @@ the safetensors library wants each tensor whole and contiguous in host memory.
 import json
 import re
 from collections.abc import Iterable
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from tabray.embeddings.store import TableShape
 from tabray.errors import InputError
+from tabray.storage import Location, fetched
 
 _FLOAT = np.dtype("<f4")
 _ALIGNMENT = 64
@@ -24,11 +26,11 @@ def shard_shape(shape: TableShape, index: int, n_shards: int) -> TableShape:
     return TableShape(len(range(index, shape.n_rows, n_shards)), shape.d)
 
 
-def shard_path(folder: Path, name: str, index: int, n_shards: int) -> Path:
+def shard_path(folder: Location, name: str, index: int, n_shards: int) -> Location:
     return folder / f"{name}-{index:05}-of-{n_shards:05}.safetensors"
 
 
-def write_shard(path: Path, shape: TableShape, chunks: Iterable[np.ndarray]) -> None:
+def write_shard(path: Location, shape: TableShape, chunks: Iterable[np.ndarray]) -> None:
     """Write consecutive runs of rows as one tensor, named "rows"."""
     header = json.dumps(_header(shape)).encode()
     header += b" " * (-(8 + len(header)) % _ALIGNMENT)
@@ -41,23 +43,27 @@ def write_shard(path: Path, shape: TableShape, chunks: Iterable[np.ndarray]) -> 
 class SavedMatrix:
     """The mapped files of one matrix, however many shards wrote them."""
 
-    def __init__(self, folder: Path, name: str, shape: TableShape) -> None:
+    def __init__(self, folder: Location, name: str, shape: TableShape) -> None:
         n_shards = _count_shards(folder, name)
         self._d = shape.d
+        paths = [shard_path(folder, name, index, n_shards) for index in range(n_shards)]
         self._shards = [
-            _map(shard_path(folder, name, index, n_shards), shard_shape(shape, index, n_shards))
-            for index in range(n_shards)
+            cache(partial(_map, path, shard_shape(shape, index, n_shards)))
+            for index, path in enumerate(paths)
         ]
+        if isinstance(folder, Path):  # a file on S3 is fetched only once a row of it is wanted
+            for shard in self._shards:
+                shard()
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """Global rows [...] -> a copy of their values [..., d]."""
         if len(self._shards) == 1:
-            return self._shards[0].take(rows, axis=0)
+            return self._shards[0]().take(rows, axis=0)
         places, owners = np.divmod(rows, len(self._shards))
         values = np.empty((*rows.shape, self._d), np.float32)
         for index, shard in enumerate(self._shards):
-            owned = owners == index
-            values[owned] = shard.take(places[owned], axis=0)
+            if (owned := owners == index).any():
+                values[owned] = shard().take(places[owned], axis=0)
         return values
 
 
@@ -67,9 +73,9 @@ def _header(shape: TableShape) -> dict[str, object]:
     return {"rows": {"dtype": "F32", "shape": [n_rows, d], "data_offsets": [0, n_bytes]}}
 
 
-def _count_shards(folder: Path, name: str) -> int:
+def _count_shards(folder: Location, name: str) -> int:
     pattern = f"{name}-*-of-*.safetensors"
-    matches = (re.search(r"-of-(0*[1-9]\d*)$", path.stem) for path in folder.glob(pattern))
+    matches = (re.search(r"-of-(0*[1-9]\d*)\.\w+$", path.name) for path in folder.glob(pattern))
     counts = sorted({int(match[1]) for match in matches if match})
     if not counts:
         raise InputError(f"{folder / pattern} is missing. {_REMEDY}")
@@ -81,17 +87,17 @@ def _count_shards(folder: Path, name: str) -> int:
     return counts[0]
 
 
-def _map(path: Path, shape: TableShape) -> np.ndarray:
+def _map(path: Location, shape: TableShape) -> np.ndarray:
     try:
-        size = path.stat().st_size
-        with path.open("rb") as file:
+        size = (local := fetched(path)).stat().st_size
+        with local.open("rb") as file:
             length = int.from_bytes(file.read(8), "little")
             header = json.loads(file.read(min(length, 1 << 16)))
         found = header["rows"]["shape"]
     except FileNotFoundError:
         raise InputError(f"{path} is missing. {_REMEDY}") from None
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is cut short or is not an embedding file. {_REMEDY}") from None
     if header != _header(shape):
@@ -103,5 +109,5 @@ def _map(path: Path, shape: TableShape) -> np.ndarray:
     if size != expected:
         raise InputError(f"{path} has {size:,} bytes instead of {expected:,}. {_REMEDY}")
     # A plain array, since indexing a memmap goes through Python.
-    data = np.asarray(np.memmap(path, mode="r"))[8 + length :]
+    data = np.asarray(np.memmap(local, mode="r"))[8 + length :]
     return data.view(_FLOAT).reshape(shape.n_rows, shape.d)

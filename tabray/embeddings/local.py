@@ -1,7 +1,6 @@
 """The placement with every row in the one worker."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -9,6 +8,7 @@ from torch import Tensor
 from tabray.embeddings.shard import Shard
 from tabray.embeddings.store import Ids, TableShape, Update
 from tabray.embeddings.transfer import to_device
+from tabray.storage import Location
 
 
 class LocalStore:
@@ -29,8 +29,8 @@ class LocalStore:
         flat = [table.detach().flatten(0, -2).float() for table in gradients]
         self._shard.update([table.flatten() for table in request], flat, update)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Location) -> None:
         self._shard.save(folder)
 
-    def load(self, folder: Path) -> None:
+    def load(self, folder: Location) -> None:
         self._shard.load(folder)

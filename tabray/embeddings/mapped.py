@@ -1,19 +1,19 @@
 """Saved embeddings, for prediction."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from tabray.embeddings.files import SavedMatrix
 from tabray.embeddings.store import TableShape
+from tabray.storage import Location
 
 
 class MappedRows:
     """`Store.pull` on the CPU, straight from the files: only the pages in use are read."""
 
-    def __init__(self, folder: Path, shapes: Sequence[TableShape]) -> None:
+    def __init__(self, folder: Location, shapes: Sequence[TableShape]) -> None:
         self._tables = [
             SavedMatrix(folder, f"embeddings-{table}", shape) for table, shape in enumerate(shapes)
         ]

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from tabray.embeddings.shard import Shard
 from tabray.embeddings.store import Ids, TableShape, Update
 from tabray.embeddings.transfer import to_device
 from tabray.features.rows import Handle, Held
+from tabray.storage import Location
 
 Arrays = Sequence[np.ndarray]  # one for each table
 # Starts a call of a `RowServer`'s method, by its name, with these arguments.
@@ -51,10 +51,10 @@ class RowServer:
         self._once(partial(self._update, update))
         return None if wanted is None else self.pull(wanted)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Location) -> None:
         self._once(partial(self._shard.save, folder))
 
-    def load(self, folder: Path) -> None:
+    def load(self, folder: Location) -> None:
         self._once(partial(self._shard.load, folder))
 
     def _update(self, update: Update) -> None:
@@ -118,11 +118,11 @@ class ServedStore:
 
         self._call("push", arguments, following)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Location) -> None:
         self._call("save", lambda server: [folder])
         self._answers()
 
-    def load(self, folder: Path) -> None:
+    def load(self, folder: Location) -> None:
         self._call("load", lambda server: [folder])
         self._answers()
 

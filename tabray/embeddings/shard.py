@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch import Tensor
 from tabray.embeddings.files import SavedMatrix, shard_path, shard_shape, write_shard
 from tabray.embeddings.plain import PlainTable
 from tabray.embeddings.store import TableShape, Update
+from tabray.storage import Location
 from tabray.table.hashing import draw, mix
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Shard:
             if len(touched):
                 table.step(touched, gradient, update, self._scale)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Location) -> None:
         self._settle_decay()
         for name, matrix, _ in self._matrices(with_moments=True):
             write_shard(
@@ -80,7 +80,7 @@ class Shard:
                 (matrix[places].cpu().numpy() for places in _chunks(matrix)),
             )
 
-    def load(self, folder: Path) -> None:
+    def load(self, folder: Location) -> None:
         with_moments = any(folder.glob("moments-*.safetensors"))
         # Open every file first, so that a bad one leaves the shard as it was.
         copies = [

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -13,6 +12,7 @@ from tabray.embeddings.routing import Route
 from tabray.embeddings.shard import Shard
 from tabray.embeddings.store import Ids, TableShape, Update
 from tabray.embeddings.transfer import to_device
+from tabray.storage import Location
 
 Counts = Sequence[Sequence[int]]  # by table, then by rank
 
@@ -79,11 +79,11 @@ class ShardedStore:
         received = self._exchange(sums, request.n_asked, request.n_served)
         self._shard.update(request.served, received, update)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Location) -> None:
         self._shard.save(folder)
         dist.barrier(self._hosts)
 
-    def load(self, folder: Path) -> None:
+    def load(self, folder: Location) -> None:
         self._shard.load(folder)
         dist.barrier(self._hosts)
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol, TypeVar
 
 from torch import Tensor
+
+from tabray.storage import Location
 
 Ids = Sequence[Tensor]  # for each table, int64 [n, slots]
 Request = TypeVar("Request")
@@ -56,11 +57,11 @@ class Store(Protocol[Request]):
     def push(self, request: Request, gradients: Sequence[Tensor], update: Update) -> None:
         """Sum the [n, slots, d] gradients by id, over all workers, and update each row once."""
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Location) -> None:
         """Write `embeddings-*.safetensors` and `moments-*.safetensors` into an existing folder.
 
         Each shard writes its own files, and the call returns once all have.
         """
 
-    def load(self, folder: Path) -> None:
+    def load(self, folder: Location) -> None:
         """Read what any placement saved. With no moments files, the optimiser starts afresh."""

@@ -1,12 +1,11 @@
 """The baseline: CatBoost on the same rows, ids and time features."""
 
 import math
-import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,14 @@ from tabray.features.block import Block
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
 from tabray.models.documents import read_document, reading, write_document
+from tabray.storage import Location, copy_file, fetched, writing
 from tabray.table.hashing import uniform
+from tabray.training.batches import row_bytes
 from tabray.training.job import Limit, TrainingData
 
 _LOSSES = {"binary": "Logloss", "multiclass": "MultiClass", "regression": "RMSE"}
 _PATIENCE = 100
+_COPIES = 8  # of its rows
 _FITS_FILE = "fits.json"
 _OWN_SETTINGS = ("rate_factor", "max_trees", "max_rows", "max_seconds")
 
@@ -77,24 +79,32 @@ class _Fits:
     fits: list[CatBoostFit]
 
 
-def save_fits(folder: Path, fits: list[CatBoostFit]) -> None:
+def save_fits(folder: Location, fits: list[CatBoostFit]) -> None:
     write_document(folder / _FITS_FILE, _Fits(fits))
 
 
-def copy_catboost(source: Path, folder: Path) -> list[CatBoostFit]:
+def copy_catboost(source: Location, folder: Location) -> list[CatBoostFit]:
     """Copies the models that `save_fits` was told of, and returns their fits."""
-    shutil.copytree(source, folder, ignore=shutil.ignore_patterns(_FITS_FILE))
+    folder.mkdir(parents=True)
+    for file in source.glob("*.cbm"):
+        copy_file(file, folder / file.name)
     return read_document(source / _FITS_FILE, _Fits).fits
 
 
+def catboost_bytes(data: TrainingData, settings: CatBoostSettings) -> int:
+    """About what a fit holds in memory."""
+    return _COPIES * min(len(data.train), settings.max_rows) * row_bytes(data.train)
+
+
 def fit_catboost(
-    folder: Path,
+    folder: Location,
     data: TrainingData,
     settings: CatBoostSettings,
     seed: int,
-    threads: int,
     report: Callable[[int, int, float], None],
     limit: Limit,
+    threads: int,
+    has_gpu: bool = False,
 ) -> list[CatBoostFit]:
     """Train and save one model for each target. The only step that collects the rows.
 
@@ -129,11 +139,14 @@ def fit_catboost(
         own_limit = replace(limit, deadline=started + allowed * (index + 1) / len(profile.labels))
         watch = _Watch(own_limit, partial(report, index), label.scale)
         parameters |= {"learning_rate": rate, "iterations": settings.max_trees}
-        model = CatBoost(parameters | settings.changed)
-        model.fit(
-            train_pool, eval_set=valid_pool, early_stopping_rounds=_PATIENCE, callbacks=[watch]
-        )
-        model.save_model(str(folder / f"{index}.cbm"))
+        parameters |= {"early_stopping_rounds": _PATIENCE, **settings.changed}
+        # On a GPU it takes no callbacks, so nothing could stop it.
+        may_use_gpu = has_gpu and math.isinf(allowed) and limit.marker is None
+        model = _fit_on_gpu(parameters, train_pool, valid_pool, watch) if may_use_gpu else None
+        if model is None:
+            model = CatBoost(parameters).fit(train_pool, eval_set=valid_pool, callbacks=[watch])
+        with writing(folder / f"{index}.cbm") as local:
+            model.save_model(str(local))
 
         limits, n_trees = [], len(watch.curve)
         if len(train) < len(data.train):
@@ -149,13 +162,13 @@ def fit_catboost(
 class CatBoostModel:
     FOLDER = "catboost"
 
-    def __init__(self, folder: Path, profile: Profile) -> None:
+    def __init__(self, folder: Location, profile: Profile) -> None:
         from catboost import CatBoost, CatBoostError
 
         self._labels, self._models = profile.labels, []
         for index in range(len(profile.labels)):
             with reading(folder / f"{index}.cbm", CatBoostError):
-                self._models.append(CatBoost().load_model(str(folder / f"{index}.cbm")))
+                self._models.append(CatBoost().load_model(str(fetched(folder / f"{index}.cbm"))))
 
     def scores(self, block: Block) -> list[np.ndarray]:
         """Raw scores [n, n_outputs] for each target."""
@@ -173,11 +186,28 @@ class _Watch:
     report: Callable[[int, float], None] = lambda trees, loss: None
     scale: float = 1.0
     curve: list[float] = field(default_factory=list)
+    next_look: float = 0.0
 
     def after_iteration(self, info: Any) -> bool:
         self.curve.append(self.scale * next(iter(info.metrics["validation"].values()))[-1])
         self.report(len(self.curve), self.curve[-1])
-        return not self.limit.is_reached()
+        if (asked := time.time()) < min(self.next_look, self.limit.deadline):
+            return True
+        is_reached = self.limit.is_reached()
+        self.next_look = asked + 20 * (time.time() - asked)  # on S3, a look takes a tree's time
+        return not is_reached
+
+
+def _fit_on_gpu(parameters: dict[str, Any], train: Any, valid: Any, watch: _Watch) -> Any:
+    """None if the GPU's memory or driver will not do."""
+    from catboost import CatBoost, CatBoostError
+
+    with suppress(CatBoostError):
+        model = CatBoost(parameters | {"task_type": "GPU"}).fit(train, eval_set=valid)
+        losses = model.get_evals_result()["validation"][parameters["loss_function"]]
+        watch.curve = [watch.scale * loss for loss in losses]
+        return model
+    return None
 
 
 def _collect(rows: Rows, profile: Profile, max_rows: int, seed: int) -> Block:

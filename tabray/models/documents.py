@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
 
 from tabray.errors import InputError
+from tabray.storage import Location
 
 FORMAT = 1
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError)
@@ -18,11 +18,11 @@ _DAMAGE = (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorErr
 T = TypeVar("T")
 
 
-def write_document(path: Path, document: Any) -> None:
-    path.write_text(json.dumps({"format": FORMAT, **asdict(document)}, allow_nan=False))
+def write_document(path: Location, document: Any) -> None:
+    path.write_bytes(json.dumps({"format": FORMAT, **asdict(document)}, allow_nan=False).encode())
 
 
-def read_document(path: Path, kind: type[T]) -> T:
+def read_document(path: Location, kind: type[T]) -> T:
     with reading(path):
         content = json.loads(path.read_bytes())
         if content["format"] != FORMAT:
@@ -33,7 +33,7 @@ def read_document(path: Path, kind: type[T]) -> T:
 
 
 @contextmanager
-def reading(path: Path, *library_errors: type[Exception]) -> Iterator[None]:
+def reading(path: Location, *library_errors: type[Exception]) -> Iterator[None]:
     """Name the file if it turns out to be missing, cut short or something else."""
     damage: tuple[type[Exception], ...] = (*_DAMAGE, *library_errors)
     try:

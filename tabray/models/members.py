@@ -1,7 +1,5 @@
 """The models in a folder, each loaded when it is first asked for."""
 
-from pathlib import Path
-
 import numpy as np
 
 from tabray.features.block import Block
@@ -9,12 +7,13 @@ from tabray.features.profile import Profile
 from tabray.models.catboost_model import CatBoostModel
 from tabray.models.documents import read_document
 from tabray.models.network_model import NetworkModel
+from tabray.storage import Location
 
 PROFILE_FILE = "profile.json"
 
 
 class Members:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Location) -> None:
         self.profile = read_document(folder / PROFILE_FILE, Profile)
         self._folder = folder
         self._loaded: dict[str, NetworkModel | CatBoostModel] = {}

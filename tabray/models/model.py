@@ -14,6 +14,7 @@ from tabray.models.documents import read_document
 from tabray.models.members import Members
 from tabray.scoring.losses import log_probabilities, predicted_values
 from tabray.scoring.mixture import Mixture
+from tabray.storage import locate, reaching
 from tabray.table.csv import CsvOptions
 from tabray.table.schema import Target
 from tabray.table.source import Table, open_table
@@ -38,8 +39,11 @@ class Manifest:
 class Model:
     def __init__(self, path: str | Path) -> None:
         """`path` is a run, or the `model` folder of one."""
-        folder = Path(path) / "model" if (Path(path) / "model").is_dir() else Path(path)
-        if not (folder / MODEL_FILE).exists():
+        run = locate(path)
+        with reaching(run, "Check the address, and that you may read it."):
+            folder = run / "model" if (run / "model").is_dir() else run
+            is_there = (folder / MODEL_FILE).exists()
+        if not is_there:
             raise InputError(
                 f"{path} holds no model: {folder / MODEL_FILE} is missing. "
                 "Give the --out folder of a finished run."

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from tabray.features.profile import Profile
 from tabray.features.tally import Totals
 from tabray.models.documents import read_document, reading, write_document
 from tabray.network.network import Network, mix
+from tabray.storage import Location, fetched, writing
 from tabray.training.batches import SCORING_ROWS, Batch
 from tabray.training.checkpoints import NETWORK_FILE
 from tabray.training.job import TrainingData
@@ -26,11 +26,11 @@ _RECIPE_FILE, _TOTALS_FILE = "recipe.json", "totals.safetensors"
 
 
 def save_network(
-    folder: Path,
+    folder: Location,
     recipe: Recipe,
     data: TrainingData,
-    checkpoint: Path,
-    transfer: Callable[[Path, Path], object],
+    checkpoint: Location,
+    transfer: Callable[[Location, Location], object],
 ) -> None:
     """`transfer` moves or copies each file of weights."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -41,7 +41,8 @@ def save_network(
         for index, own in enumerate(totals)
         for name, array in vars(own).items()
     }
-    save_file(arrays, folder / _TOTALS_FILE)
+    with writing(folder / _TOTALS_FILE) as local:
+        save_file(arrays, local)
     for file in [checkpoint / NETWORK_FILE, *checkpoint.glob("embeddings-*")]:
         transfer(file, folder / file.name)
 
@@ -50,7 +51,7 @@ class NetworkModel:
     FOLDER = "network"
 
     def __init__(
-        self, weights: Path, profile: Profile, recipe: Recipe, totals: Sequence[Totals]
+        self, weights: Location, profile: Profile, recipe: Recipe, totals: Sequence[Totals]
     ) -> None:
         """`weights` is a checkpoint, or a saved network."""
         self.profile, self.recipe, self.totals = profile, recipe, totals
@@ -58,13 +59,13 @@ class NetworkModel:
         self.encoder = Encoder(profile, recipe.encodings, totals)
         self._network = Network(self.encoder.shape, profile.labels, recipe.network, seed=0).eval()
         with reading(weights / NETWORK_FILE):
-            self._network.load_state_dict(load_file(weights / NETWORK_FILE))
+            self._network.load_state_dict(load_file(fetched(weights / NETWORK_FILE)))
 
     @classmethod
-    def load(cls, folder: Path, profile: Profile) -> "NetworkModel":
+    def load(cls, folder: Location, profile: Profile) -> "NetworkModel":
         recipe = read_document(folder / _RECIPE_FILE, Recipe)
         with reading(folder / _TOTALS_FILE):
-            arrays = load_file(folder / _TOTALS_FILE)
+            arrays = load_file(fetched(folder / _TOTALS_FILE))
             totals = [
                 Totals(*(arrays[f"{index}.{field.name}"].numpy() for field in fields(Totals)))
                 for index in range(len(profile.keys))

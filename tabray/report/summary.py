@@ -1,10 +1,10 @@
 """The verdict in words, for the terminal and the page."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from tabray.report.findings import tabulate
+from tabray.storage import Location
 
 NAMES = {"constant": "constant", "catboost": "CatBoost", "network": "network", "blend": "blend"}
 _AFTER_TUNING = {"catboost": "tuned CatBoost", "catboost_default": "default CatBoost"}
@@ -19,7 +19,7 @@ _HEADLINES = {
 Document = Mapping[str, Any]  # `result.json`, or one of its targets
 
 
-def describe_result(result: Document, path: Path) -> str:
+def describe_result(result: Document, path: Location) -> str:
     sections = [_describe_target(name, target) for name, target in result["targets"].items()]
     return "\n\n".join([*sections, f"{cost(result)}\nReport: {path}"])
 

@@ -1,17 +1,16 @@
 """Shares the places and the time between the two sides, and stops trials that should stop."""
 
 import math
-import shutil
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from tabray.search.ledger import Ledger
 from tabray.search.records import Record, State
 from tabray.search.side import DEFAULTS, WIDEST, Allowance, SideSearch
 from tabray.search.standings import N_FINALISTS
 from tabray.search.trial import Order, TrialResult
+from tabray.storage import Location, find, remove_tree
 from tabray.training.job import Limit
 
 _LONGEST_CATBOOST = 0.5  # of its time, for one trial
@@ -43,7 +42,7 @@ class _Running:
 
     def stop(self) -> None:
         if self.order.limit.marker:
-            self.order.limit.marker.touch()
+            self.order.limit.marker.write_bytes(b"")
 
 
 class Director:
@@ -54,7 +53,7 @@ class Director:
         sides: Sequence[SideSearch],
         schedule: Schedule,
         seed: int,
-        folders: tuple[Path, Path],
+        folders: tuple[Location, Location],
         announce: Callable[[SideSearch, Record], None],
     ) -> None:
         """`folders` are for the trials' models, which outlast the command, and for scratch."""
@@ -71,7 +70,7 @@ class Director:
     def is_idle(self) -> bool:
         return not self._running
 
-    def folder(self, trial: Record) -> Path:
+    def folder(self, trial: Record) -> Location:
         return self._models / f"{trial.side}-{trial.number:04}"
 
     def next(self) -> Order | None:
@@ -120,7 +119,7 @@ class Director:
         record = running.ledger.end(running.number, state, loss, **spent, **findings)
         self._announce(running.side, record)
         if running.ledger is running.side.repeats:
-            shutil.rmtree(running.order.folder, ignore_errors=True)
+            remove_tree(running.order.folder)
         self._discard_losers(running.side)
 
     def interrupt(self) -> None:
@@ -183,5 +182,5 @@ class Director:
         records = side.trials.records
         kept = [*side.standings.ranked[:N_FINALISTS], *(r for r in records if r.state == "running")]
         kept += [r for r in records if r.role == DEFAULTS and side.name == "catboost"]
-        for folder in set(self._models.glob(f"{side.name}-*")) - set(map(self.folder, kept)):
-            shutil.rmtree(folder)
+        for folder in find(self._models, f"{side.name}-*") - set(map(self.folder, kept)):
+            remove_tree(folder)

@@ -1,13 +1,53 @@
 """The one file that holds a search's Optuna studies."""
 
-from pathlib import Path
+import json
+import math
+import time
+from contextlib import suppress
+from typing import Any
 
-from optuna.storages.journal import JournalFileBackend, JournalFileSymlinkLock, JournalStorage
+from optuna.storages.journal import (
+    BaseJournalBackend,
+    JournalFileBackend,
+    JournalFileSymlinkLock,
+    JournalStorage,
+)
+
+from tabray.storage import Location, Remote
 
 JOURNAL_FILE = "optuna.journal"
 _STALE_LOCK_SECONDS = 3  # a killed search can leave its lock behind
+_SYNC_SECONDS = 5
 
 
-def open_journal(path: Path) -> JournalStorage:
+def open_journal(path: Location) -> JournalStorage:
+    if isinstance(path, Remote):
+        return JournalStorage(_RemoteJournal(path))
     lock = JournalFileSymlinkLock(str(path), grace_period=_STALE_LOCK_SECONDS)
     return JournalStorage(JournalFileBackend(str(path), lock))
+
+
+class _RemoteJournal(BaseJournalBackend):
+    """The same lines. S3 cannot append, so the one writer puts the whole file each time."""
+
+    def __init__(self, path: Remote) -> None:
+        self._path, self._lines = path, list[bytes]()
+        self._synced, self._is_writer = -math.inf, False
+
+    def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
+        if not self._is_writer and self._is_due():
+            with suppress(FileNotFoundError):
+                self._lines = self._path.read_bytes().splitlines(keepends=True)
+            self._synced = time.monotonic()
+        return [json.loads(line) for line in self._lines[log_number_from:]]
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        self._is_writer = True
+        self._lines += [json.dumps(log).encode() + b"\n" for log in logs]
+        # A trial's end is saved at once, before the models that it has beaten are removed.
+        if self._is_due() or any("datetime_complete" in log for log in logs):
+            self._path.write_bytes(b"".join(self._lines))
+            self._synced = time.monotonic()
+
+    def _is_due(self) -> bool:
+        return time.monotonic() - self._synced > _SYNC_SECONDS

@@ -26,6 +26,7 @@ from tabray.search.dimensions import (
     resolve,
 )
 from tabray.search.yaml_file import read_yaml
+from tabray.storage import locate
 from tabray.training.recipe import Choices, Path
 
 MAX_RULE_COLUMNS = 64
@@ -120,8 +121,8 @@ _ABOUT_IDS |= {"one_hot_max_size", "max_ctr_complexity"}
 def read_space(name: str) -> Space:
     """From a file, or by the name of one in `search_spaces/`."""
     ready = {path.stem: path for path in _READY_SPACES.glob("*.yaml")}
-    own = FilePath(name).expanduser()
-    if (path := own if own.is_file() else ready.get(name)) is None:
+    own = locate(name)
+    if (path := own if "://" in name or own.is_file() else ready.get(name)) is None:
         raise InputError(
             f'--space "{name}" is neither a file nor one of {", ".join(sorted(ready))}.'
             + suggestion(name, ready)

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from tabray.models.catboost_model import CatBoostSettings, fit_catboost, save_fits
 from tabray.models.probe import Probe
 from tabray.search.sizes import size_front
+from tabray.storage import Location
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import Evaluation, best_of, is_finished
 from tabray.training.job import Limit, TrainingData, TrainingJob
@@ -26,7 +26,7 @@ class Order:
     name: str
     settings: Recipe | CatBoostSettings
     seed: int
-    folder: Path  # for its model
+    folder: Location  # for its model
     limit: Limit
     wants_importances: bool = False
     sized_columns: tuple[str, ...] = ()  # whose sizes are to be learned from this trial
@@ -95,7 +95,7 @@ def _catboost(
                 due = step * _STEP_GROWTH
                 report(int(step), best)
 
-    fits = fit_catboost(order.folder, data, settings, order.seed, threads, watch, order.limit)
+    fits = fit_catboost(order.folder, data, settings, order.seed, watch, order.limit, threads)
     save_fits(order.folder, fits)
     loss = math.prod(fit.loss ** (1 / len(fits)) for fit in fits)
     return TrialResult(loss, is_whole=not any(fit.is_cut for fit in fits))

@@ -1,28 +1,26 @@
 """Reading job and search-space files."""
 
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from tabray.errors import InputError
+from tabray.storage import Location, reaching
 
 FORMAT = 1
 MAX_BYTES = 2 << 20
 MAX_DEPTH = 8
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Location) -> dict[str, Any]:
     """Every scalar stays text until its setting is known: a column may be called `no` or `010`."""
     try:
-        with path.open("rb") as file:
+        with reaching(path, "Check the path."), path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MB. Check the path.")
         _check_structure(path, content)
         document = yaml.load(content, _Loader) or {}
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(document, dict):
@@ -34,14 +32,14 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return document
 
 
-def write_yaml(path: Path, document: dict[str, Any]) -> None:
+def write_yaml(path: Location, document: dict[str, Any]) -> None:
     text = yaml.safe_dump(
         {"format": FORMAT, **document}, sort_keys=False, allow_unicode=True, default_flow_style=None
     )
-    path.write_text(text, encoding="utf-8")
+    path.write_bytes(text.encode())
 
 
-def _check_structure(path: Path, content: bytes) -> None:
+def _check_structure(path: Location, content: bytes) -> None:
     depth = 0
     for event in yaml.parse(content, yaml.BaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent)

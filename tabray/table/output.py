@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,34 +10,36 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from tabray.errors import InputError
+from tabray.storage import Location, move, reaching
 
 _FORMULA = r"^[=+\-@\t\r]"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
-def check_output(path: Path, overwrite: bool) -> None:
-    if path.suffix.lower() not in (".csv", ".parquet"):
+def check_output(path: Location, overwrite: bool) -> None:
+    if not path.name.lower().endswith((".csv", ".parquet")):
         raise InputError(f"--out {path} must end in .csv or .parquet.")
-    if path.exists() and not (overwrite and path.is_file()):
-        raise InputError(f"{path} exists. Choose another --out, or pass --overwrite.")
+    with reaching(path, "Choose another --out.", "write"):
+        if path.exists() and not (overwrite and path.is_file()):
+            raise InputError(f"{path} exists. Choose another --out, or pass --overwrite.")
 
 
-def write_table(batches: Iterator[pa.Table], path: Path) -> None:
+def write_table(batches: Iterator[pa.Table], path: Location) -> None:
     """`batches` must yield at least once."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = TemporaryDirectory(prefix=".tabray-", dir=path.parent)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error
-    is_csv = path.suffix.lower() == ".csv"
+    is_csv, partial = path.name.lower().endswith(".csv"), path.parent / f".tabray-{uuid4().hex}"
     batches = map(_for_spreadsheets, batches) if is_csv else batches
-    with scratch as folder:
-        first, partial = next(batches), Path(folder) / path.name
-        writer_type = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
-        with writer_type(str(partial), first.schema) as writer:
+    writer_type = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
+    with reaching(path, "Choose another --out.", "write"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(b"")  # fails before any work is done
+    try:
+        first = next(batches)
+        with partial.open("wb") as file, writer_type(file, first.schema) as writer:
             for batch in chain([first], batches):
                 writer.write_table(batch)
-        partial.replace(path)
+        move(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _for_spreadsheets(batch: pa.Table) -> pa.Table:

@@ -5,10 +5,9 @@ kept.
 """
 
 import json
-import shutil
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
+from tabray.storage import Location, fetched, find, move, remove_tree, writing
 from tabray.training.history import Evaluation, best_of
 from tabray.training.learner import Learner
 from tabray.training.workers import Workers
@@ -21,16 +20,16 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class Checkpoints:
-    root: Path
+    root: Location
 
-    def folder(self, evaluation: Evaluation) -> Path:
+    def folder(self, evaluation: Evaluation) -> Location:
         return self.root / f"step-{evaluation.step:012d}"
 
     def history(self) -> list[Evaluation]:
         """The evaluations up to the latest whole checkpoint."""
-        manifest = max(self.root.glob(f"step-*/{_MANIFEST}"), default=None)
+        manifest = max(find(self.root, f"step-*/{_MANIFEST}"), key=str, default=None)
         try:
-            entries = json.loads(manifest.read_text())["history"] if manifest else []
+            entries = json.loads(manifest.read_bytes())["history"] if manifest else []
         except FileNotFoundError:  # training has just replaced it
             return self.history()
         return [Evaluation(**entry) for entry in entries]
@@ -42,16 +41,15 @@ class Checkpoints:
         folder.mkdir(parents=True, exist_ok=True)
         learner.store.save(folder)
         if workers.rank == 0:
-            save_file(learner.state(), folder / _STATE_FILE)
             weights = learner.averaged_network().state_dict()
-            save_file(
-                {name: value.clone() for name, value in weights.items()}, folder / NETWORK_FILE
-            )
+            with writing(folder / _STATE_FILE) as state, writing(folder / NETWORK_FILE) as network:
+                save_file(learner.state(), state)
+                save_file({name: value.clone() for name, value in weights.items()}, network)
         workers.wait_for_all()
         if workers.rank == 0:
             manifest = {"format": _FORMAT, "history": [asdict(entry) for entry in history]}
-            (folder / "manifest.partial").write_text(json.dumps(manifest))
-            (folder / "manifest.partial").replace(folder / _MANIFEST)
+            (folder / "manifest.partial").write_bytes(json.dumps(manifest).encode())
+            move(folder / "manifest.partial", folder / _MANIFEST)
             self._remove_all_but(history)
         workers.wait_for_all()
 
@@ -61,7 +59,7 @@ class Checkpoints:
 
         if history := self.history():
             learner.store.load(self.folder(history[-1]))
-            saved = load_file(self.folder(history[-1]) / _STATE_FILE)
+            saved = load_file(fetched(self.folder(history[-1]) / _STATE_FILE))
             for name, tensor in learner.state().items():
                 tensor.copy_(saved[name])
         if workers.rank == 0:
@@ -71,5 +69,5 @@ class Checkpoints:
 
     def _remove_all_but(self, history: list[Evaluation]) -> None:
         kept = {self.folder(history[-1]), self.folder(best_of(history))} if history else set()
-        for folder in set(self.root.glob("step-*")) - kept:
-            shutil.rmtree(folder)
+        for folder in find(self.root, "step-*") - kept:
+            remove_tree(folder)

@@ -3,12 +3,12 @@
 import math
 import time
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from tabray.embeddings.store import TableShape
 from tabray.features.profile import Profile
 from tabray.features.rows import Handle, Rows
 from tabray.features.tally import Tally
+from tabray.storage import Location
 from tabray.training.plan import Plan
 from tabray.training.recipe import Recipe
 
@@ -28,7 +28,7 @@ class Limit:
     """When to stop early. A process on any node can ask."""
 
     deadline: float = math.inf  # as `time.time`
-    marker: Path | None = None  # a file that appears
+    marker: Location | None = None  # a file that appears
 
     def is_reached(self) -> bool:
         return time.time() > self.deadline or bool(self.marker and self.marker.exists())
@@ -40,7 +40,7 @@ class TrainingJob:
     recipe: Recipe
     seed: int = 0
     plan: Plan = field(default_factory=Plan)
-    checkpoints: Path | None = None
+    checkpoints: Location | None = None
     limit: Limit = Limit()  # the first evaluation after it is the last
 
     @property

@@ -23,6 +23,7 @@ _WAYS_OUT = (
 class Memory:
     per_worker: int  # bytes on a worker's own device
     hosts: tuple[int, ...]  # bytes on each machine
+    n_running: int | None = None  # if the others are started only when they are needed
 
     @property
     def room(self) -> int:
@@ -71,7 +72,8 @@ def choose_plan(
                 f"Use more --workers, or --placement servers. {_WAYS_OUT}"
             )
     rooms = [int(_USABLE * host) for host in memory.hosts]
-    least = max(len(rooms), math.ceil(n_bytes / _BYTES_PER_SERVER))
+    n_hosts = len(rooms) if memory.n_running is None else max(1, memory.n_running)
+    least = max(n_hosts, math.ceil(n_bytes / _BYTES_PER_SERVER))
     for count in [n_servers] if n_servers else range(least, 4 * least + 1):
         plan = Plan("servers", n_workers, count, n_bytes)
         if sum(room // max(1, plan.bytes_each) for room in rooms) >= count:

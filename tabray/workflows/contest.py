@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from typing import Any
 
 from tabray.errors import InputError
 from tabray.features.profile import Profile
-from tabray.models.catboost_model import CatBoostModel, fit_catboost
+from tabray.models.catboost_model import CatBoostModel, catboost_bytes, fit_catboost
 from tabray.models.network_model import NetworkModel, save_network
 from tabray.models.probe import Probe
 from tabray.report.findings import describe_table
@@ -26,6 +25,7 @@ from tabray.search.sizes import (
     learned_columns,
     size_front,
 )
+from tabray.storage import Location, copy_file, find, move, remove_tree
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.defaults import default_recipe
 from tabray.training.history import best_of, is_finished
@@ -90,11 +90,12 @@ class Contest:
         return self._train(recipe, "network", deadline)
 
     def save_network(self, recipe: Recipe, checkpoints: Checkpoints) -> TrainedNetwork:
-        """A trial's weights are copied, for `--resume`. A fit's are moved, and so used up."""
-        transfer: Callable[[Path, Path], object] = shutil.copyfile
-        if checkpoints.root.is_relative_to(self._folder.checkpoints):
-            checkpoints = Checkpoints(checkpoints.root.rename(self._folder.work / "trained"))
-            transfer = shutil.move
+        """A trial's weights are copied, for `--resume`. A fit's on a disk are used up."""
+        transfer: Callable[[Location, Location], object] = copy_file
+        root, used_up = checkpoints.root, self._folder.work / "trained"
+        if isinstance(root, Path) and root.parent.parent == self._folder.checkpoints:
+            move(root, used_up)
+            checkpoints, transfer = Checkpoints(used_up), move
         data, history = self.data, checkpoints.history()
         folder, best = (
             self._folder.model / NetworkModel.FOLDER,
@@ -114,9 +115,10 @@ class Contest:
         engine, settings = self._engine, self._job.catboost
         engine.say("Training CatBoost")
         folder, seed = self._folder.model / CatBoostModel.FOLDER, self._job.run.seed
-        fit = partial(fit_catboost, folder, self.data, settings, seed, engine.node_cpus)
+        report = catboost_reporter(engine.say)
+        fit = partial(fit_catboost, folder, self.data, settings, seed, report, Limit())
         with self._charging("catboost"):
-            fits = self._run(partial(fit, catboost_reporter(engine.say), Limit()), engine.node_cpus)
+            fits = engine.run_on_a_node(fit, catboost_bytes(self.data, settings))
         return TrainedCatBoost(settings, fits)
 
     def finish(self, outcome: Outcome) -> dict[str, Any]:
@@ -127,8 +129,8 @@ class Contest:
         run, engine = self._job.run, self._engine
         # Named after all that decides the weights, so that only the same fit resumes them.
         own = self._folder.checkpoints / purpose / digest(self.fingerprint, recipe)
-        for other in set(own.parent.glob("*")) - {own}:
-            shutil.rmtree(other)
+        for other in find(own.parent, "*") - {own}:
+            remove_tree(other)
         checkpoints = Checkpoints(own)
         if begun := checkpoints.history():
             self._resumed = begun[-1].done
@@ -152,8 +154,8 @@ class Contest:
         memory = self._engine.memory(run.workers)
         return choose_plan(recipe.tables(profile), memory, run.workers, run.placement, run.servers)
 
-    def _run(self, task: Callable[[], Any], cpus: int = 1) -> Any:
-        return self._engine.run([task], cpus)[0].get()
+    def _run(self, task: Callable[[], Any]) -> Any:
+        return self._engine.run([task])[0].get()
 
     @contextmanager
     def _charging(self, side: str) -> Iterator[None]:

@@ -4,7 +4,6 @@ import json
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from pathlib import Path
 from socketserver import ThreadingMixIn
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
@@ -12,6 +11,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from tabray.errors import InputError
 from tabray.search.journal import JOURNAL_FILE, open_journal
+from tabray.storage import Location, locate, reaching
 from tabray.workflows.run_folder import REPORT_FILE, RunFolder
 
 _HOST = "127.0.0.1"
@@ -32,7 +32,8 @@ class _QuietHandler(WSGIRequestHandler):
 
 def serve_dashboard(run: str, port: int, announce: Callable[[str], None]) -> None:
     """Until Ctrl-C. `announce` gets the address once it answers. Port 0 is any free one."""
-    journal = _find_journal(run)
+    with reaching(run, "Check the address, and that you may read it."):
+        journal = _find_journal(run)
     try:
         from optuna_dashboard import wsgi
     except ImportError as error:
@@ -54,8 +55,8 @@ def serve_dashboard(run: str, port: int, announce: Callable[[str], None]) -> Non
         server.serve_forever()
 
 
-def _find_journal(run: str) -> Path:
-    folder = RunFolder(Path(run).expanduser())
+def _find_journal(run: str) -> Location:
+    folder = RunFolder(locate(run))
     if not folder.path.is_dir():
         raise InputError(f"There is no folder {run}. Give the --out of a `tabray search`.")
     if not (folder.trials / JOURNAL_FILE).is_file():

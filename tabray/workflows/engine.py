@@ -26,10 +26,6 @@ class Engine(Protocol):
     def say(self) -> Callable[[str], None]:
         """Shows a line of progress, from any process."""
 
-    @property
-    def node_cpus(self) -> int:
-        """The most CPUs that one task can have."""
-
     def read(self, readers: Sequence[Callable[[], Iterator[pa.Table]]]) -> Rows:
         """What the readers yield, in order."""
 
@@ -44,7 +40,10 @@ class Engine(Protocol):
     ) -> Sequence[Handle[T]]:
         """Summarise runs of rows into `n_partitions` parts each, and merge each partition."""
 
-    def run(self, tasks: Sequence[Callable[[], T]], cpus: int = 1) -> Sequence[Handle[T]]: ...
+    def run(self, tasks: Sequence[Callable[[], T]]) -> Sequence[Handle[T]]: ...
+
+    def run_on_a_node(self, task: Callable[[int, bool], T], n_bytes: int) -> T:
+        """On one with that much memory. `task` is told its CPUs, and whether it has a GPU."""
 
     def memory(self, n_workers: int) -> Memory:
         """What there is for the embeddings of so many workers."""
@@ -61,7 +60,6 @@ class LocalEngine:
 
     def __init__(self, say: Callable[[str], None]) -> None:
         self.say = say
-        self.node_cpus = available_cpus()
 
     def read(self, readers: Sequence[Callable[[], Iterator[pa.Table]]]) -> Rows:
         return Rows.hold(table for reader in readers for table in reader())
@@ -79,8 +77,11 @@ class LocalEngine:
         summaries = [summarise(run.block()) for run in rows.runs()]
         return [Held(merge(parts)) for parts in zip(*summaries, strict=True)]
 
-    def run(self, tasks: Sequence[Callable[[], T]], cpus: int = 1) -> Sequence[Handle[T]]:
+    def run(self, tasks: Sequence[Callable[[], T]]) -> Sequence[Handle[T]]:
         return [Held(task()) for task in tasks]
+
+    def run_on_a_node(self, task: Callable[[int, bool], T], n_bytes: int) -> T:
+        return task(available_cpus(), gpu_memory() is not None)
 
     def memory(self, n_workers: int) -> Memory:
         return Resources.of_this_machine().memory_for(n_workers, gpu_memory())

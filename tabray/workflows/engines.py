@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tabray.cluster.machine import total_memory
 from tabray.cluster.resources import Resources
 from tabray.cluster.session import is_in_cluster, output_to, ray_session
+from tabray.storage import writing
 from tabray.workflows.engine import Engine, LocalEngine
 from tabray.workflows.job import Job
 from tabray.workflows.run_folder import RunFolder
@@ -50,11 +52,17 @@ def open_engine(
 def open_ray_engine(
     job: Job, folder: RunFolder, say: Callable[[str], None]
 ) -> Iterator["RayEngine"]:
-    say(f"{'Joining' if is_in_cluster() else 'Starting'} Ray; its output goes to {folder.log}")
-    with output_to(folder.log), ray_session():
-        from tabray.cluster.engine import RayEngine
-        from tabray.cluster.mailbox import open_mailbox
+    is_joining = is_in_cluster()
+    say(f"{'Joining' if is_joining else 'Starting'} Ray; its output goes to {folder.log}")
+    with writing(folder.log) as log, output_to(log), ray_session():
+        from tabray.cluster.engine import connect
 
-        _check_workers(job, Resources.of_cluster())
-        with open_mailbox(say) as mailbox:
-            yield RayEngine(mailbox, folder.work / "train")
+        with connect(say, folder.work / "train") as engine:
+            _check_workers(job, engine.resources)
+            if isinstance(folder.lock, Path) and folder.lock.exists() and is_joining:
+                engine.check_sees(
+                    folder.lock,
+                    f"Other nodes of the cluster cannot see {folder.path}. Give --out an s3:// "
+                    "address, or a path on a disk that every node shares.",
+                )
+            yield engine

@@ -1,7 +1,6 @@
 """Judges the trained models, and writes the results into the work folder."""
 
 import json
-import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ from tabray.models.network_model import NetworkModel
 from tabray.report.embedding_map import EmbeddingMap, map_largest_embedding
 from tabray.report.page import MAX_DETAILED_TARGETS, Evidence, render_page
 from tabray.report.result import result_document, search_entries
+from tabray.storage import Location, remove_tree
 from tabray.workflows.engine import Engine
 from tabray.workflows.job import Job, write_job
 from tabray.workflows.judge import judge
@@ -38,7 +38,7 @@ def finish(
         folder.model, members, survey.rows, findings.targets, profile, engine, MAX_DETAILED_TARGETS
     )
     if outcome.default_catboost:
-        shutil.rmtree(folder.model / DEFAULT_CATBOOST)
+        remove_tree(folder.model / DEFAULT_CATBOOST)
     write_document(folder.model / MODEL_FILE, Manifest(tuple(one.answer for one in judged)))
     targets = {
         one.answer.target.name: replace(one.result, notes=_notes(outcome, index))
@@ -51,7 +51,8 @@ def finish(
     if outcome.trials:
         result |= search_entries(outcome.trials, tuned)
     write_job(folder.work / SETTINGS_FILE, job, network.recipe, tuned or job.catboost)
-    (folder.work / RESULT_FILE).write_text(json.dumps(result, indent=2, allow_nan=False) + "\n")
+    text = json.dumps(result, indent=2, allow_nan=False) + "\n"
+    (folder.work / RESULT_FILE).write_bytes(text.encode())
 
     evidence = Evidence(
         data=Path(job.paths.data or "").name,
@@ -66,7 +67,7 @@ def finish(
         front=outcome.front,
     )
     # A file's name need not be valid Unicode.
-    (folder.work / REPORT_FILE).write_text(render_page(result, evidence), "utf-8", "replace")
+    (folder.work / REPORT_FILE).write_bytes(render_page(result, evidence).encode(errors="replace"))
     return result
 
 
@@ -84,5 +85,5 @@ def _notes(outcome: Outcome, index: int) -> tuple[str, ...]:
     return (*held_back, *outcome.network.notes)
 
 
-def _map_embedding(folder: Path, profile: Profile) -> EmbeddingMap | None:
+def _map_embedding(folder: Location, profile: Profile) -> EmbeddingMap | None:
     return map_largest_embedding(NetworkModel.load(folder / NetworkModel.FOLDER, profile))

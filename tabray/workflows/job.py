@@ -10,6 +10,7 @@ from tabray.models.catboost_model import CatBoostSettings
 from tabray.search.choices import SECTIONS, check_choice, flatten, parse_path, section_of, validated
 from tabray.search.sizes import SizeSettings
 from tabray.search.yaml_file import read_yaml, write_yaml
+from tabray.storage import Location, locate
 from tabray.table.csv import CsvOptions
 from tabray.table.options import TableOptions
 from tabray.training.order import N_LANES
@@ -96,7 +97,7 @@ def make_job(flags: Mapping[str, Any], config: str | None = None, sets: Sequence
     options: dict[str, Any] = {}
     choices: dict[tuple[str, ...], Any] = {}
     if config is not None:
-        document = read_yaml(Path(config).expanduser())
+        document = read_yaml(locate(config))
         with naming(config):
             _absorb(dict(flatten(document)), options, choices)
             _groups(options)  # so that the file is named in its own mistakes
@@ -119,7 +120,7 @@ def make_job(flags: Mapping[str, Any], config: str | None = None, sets: Sequence
     return Job(paths, table, csv, run, choices)
 
 
-def write_job(path: Path, job: Job, recipe: Recipe, catboost: CatBoostSettings) -> None:
+def write_job(path: Location, job: Job, recipe: Recipe, catboost: CatBoostSettings) -> None:
     """A job file for `tabray fit` with every setting of both models spelled out."""
     document: dict[str, Any] = {
         key: value if "://" in value else str(Path(value).expanduser().absolute())

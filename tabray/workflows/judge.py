@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import cast
 from uuid import UUID, uuid4
 
@@ -26,6 +25,7 @@ from tabray.scoring.losses import loss, metric_name
 from tabray.scoring.metrics import side_metrics
 from tabray.scoring.mixture import Mixture, cross_fitted_loss, fit_mixture
 from tabray.scoring.verdict import paired_difference
+from tabray.storage import Location
 from tabray.table.schema import Target
 from tabray.table.split import Part
 from tabray.workflows.engine import Engine
@@ -51,7 +51,7 @@ class Judged:
 
 
 def judge(
-    folder: Path,
+    folder: Location,
     members: Sequence[str],
     rows: Rows,
     targets: Sequence[Target],
@@ -134,7 +134,7 @@ def _result(
     )
 
 
-def _score(folder: Path, members: Sequence[str], token: UUID, table: pa.Table) -> pa.Table:
+def _score(folder: Location, members: Sequence[str], token: UUID, table: pa.Table) -> pa.Table:
     """Keeps the held-out rows, with raw scores for their numbers and id counts for their places."""
     block = Block.from_arrow(table)
     block = block[(block.part != Part.TRAIN) & block.is_labelled]
@@ -160,7 +160,7 @@ def _training_counts(model: NetworkModel, block: Block) -> np.ndarray:
 
 
 @lru_cache(maxsize=1)
-def _load(folder: Path, token: UUID) -> Members:
+def _load(folder: Location, token: UUID) -> Members:
     """Once in each process. The token tells apart two runs that had the same folder."""
     return Members(folder)
 

@@ -1,18 +1,23 @@
 """`tabray predict`: streams a table through a saved model, on Ray Data if there is a cluster."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 
-from tabray.cluster.session import is_in_cluster, output_to, ray_session
+from tabray.cluster.errors import plain_input_errors
+from tabray.cluster.session import is_in_cluster, output_to, ray_session, refuse_if_temporary
+from tabray.errors import InputError, naming
 from tabray.models.model import Model, Predictor
+from tabray.search.choices import validated
+from tabray.search.yaml_file import read_yaml
+from tabray.storage import locate
 from tabray.table.csv import CsvOptions
 from tabray.table.output import check_output, write_table
 from tabray.table.source import Table
@@ -22,9 +27,12 @@ _SECONDS_BETWEEN_REPORTS = 10
 
 @dataclass(frozen=True)
 class Prediction:
-    run: str
+    run: str = ""
+    data: str = ""
+    out: str = ""
     model: str = "best"
-    keep: Sequence[str] = ()
+    keep: tuple[str, ...] = ()
+    overwrite: bool = False
     engine: Literal["auto", "ray", "local"] = "auto"
     csv: CsvOptions = field(default_factory=CsvOptions)
 
@@ -32,29 +40,54 @@ class Prediction:
         return Predictor(Model(self.run), self.model, self.keep, self.csv)
 
 
-def predict(
-    wanted: Prediction, data: str, out: Path, overwrite: bool, say: Callable[[str], None]
-) -> None:
-    check_output(out, overwrite)
+def make_prediction(flags: Mapping[str, Any], config: str | None = None) -> Prediction:
+    """The flags win over the job file."""
+    written: dict[str, Any] = {}
+    if config is not None:
+        document = read_yaml(locate(config))
+        written = {key.replace("-", "_"): v for key, v in document.items() if v is not None}
+        with naming(config):
+            _validated(written)
+    wanted = _validated({**written, **flags})
+    for key, name in {"run": "RUN", "data": "DATA", "out": "--out"}.items():
+        if not getattr(wanted, key):
+            raise InputError(f"{name} is missing. Give it, or `{key}:` in the job file.")
+    return wanted
+
+
+def _validated(options: dict[str, Any]) -> Prediction:
+    options = {
+        k: [v] if k in ("keep", "names") and type(v) is str else v for k, v in options.items()
+    }
+    csv = {key: options.pop(key) for key in vars(CsvOptions()) if key in options}
+    return replace(validated(Prediction, options), csv=validated(CsvOptions, csv))
+
+
+def predict(wanted: Prediction, say: Callable[[str], None]) -> None:
+    out = locate(wanted.out)
+    refuse_if_temporary(out)
+    check_output(out, wanted.overwrite)
     predictor = wanted.predictor()
-    table = predictor.open(data)
+    table = predictor.open(wanted.data)
     on_ray = wanted.engine == "ray" or (wanted.engine == "auto" and is_in_cluster())
     with ExitStack() as stack:
         if on_ray and table.pieces:
             say("Predicting on Ray Data")
             stack.enter_context(output_to(Path(os.devnull)))  # Ray keeps logs of its own
             stack.enter_context(ray_session())
-            from tabray.cluster.data import stream
-            from tabray.cluster.errors import plain_input_errors
+            from tabray.cluster.engine import connect
 
+            engine = stack.enter_context(connect(say, out.parent))
             stack.enter_context(plain_input_errors())
-            wanted = replace(wanted, run=str(Path(wanted.run).absolute()))
+            anywhere = (
+                wanted if "://" in wanted.run else replace(wanted, run=str(locate(wanted.run)))
+            )
             parts = [replace(table, pieces=(piece,)) for piece in table.pieces]
-            batches = stream([partial(_predict_part, wanted, part) for part in parts])
+            batches = engine.stream([partial(_predict_part, anywhere, part) for part in parts])
         else:
             batches = predictor.stream(table)
         write_table(_counted(batches, say), out)
-    say(f"Wrote {out}")
+    say(f"Wrote {wanted.out}")
 
 
 def _predict_part(wanted: Prediction, part: Table) -> Iterator[pa.Table]:

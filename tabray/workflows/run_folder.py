@@ -1,43 +1,51 @@
 """The run's folder. Results are made in a folder inside it, and moved out once all are whole."""
 
-import shutil
+import os
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from tabray.cluster.session import refuse_if_temporary
 from tabray.errors import InputError
+from tabray.storage import Location, Remote, locate, move, reaching, remove_tree
 
 RESULT_FILE, SETTINGS_FILE, REPORT_FILE = "result.json", "best.yaml", "report.html"
+_LEASE_SECONDS = 3.0
 _WORK = ".tabray-unfinished"
 _RESULTS = ("model", SETTINGS_FILE, REPORT_FILE, RESULT_FILE)  # the last marks the run as finished
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    path: Location
 
     @property
-    def work(self) -> Path:
+    def work(self) -> Location:
         return self.path / _WORK
 
     @property
-    def model(self) -> Path:
+    def model(self) -> Location:
         return self.work / "model"
 
     @property
-    def checkpoints(self) -> Path:
+    def checkpoints(self) -> Location:
         """Of an unfinished fit, which the next one continues."""
         return self.work / "checkpoints"
 
     @property
-    def trials(self) -> Path:
+    def lock(self) -> Location:
+        return self.work / "lock"
+
+    @property
+    def trials(self) -> Location:
         return self.path / "trials"
 
     @property
-    def log(self) -> Path:
+    def log(self) -> Location:
         return self.path / "ray.log"
 
 
@@ -49,29 +57,52 @@ def claim(out: str | None, resume: bool = False) -> Iterator[RunFolder]:
     """
     if not out:
         raise InputError("There is nowhere to put the run. Name a new folder with --out.")
-    if "://" in out:
-        raise InputError(f"--out {out} is a URI. Give a folder that every node can reach.")
-    folder = RunFolder(Path(out).expanduser().absolute())
-    try:
-        _refuse_if_in_use(folder, resume)
-        folder.work.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder.work / "lock").acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"Another tabray is writing to {out}. Choose another --out.") from None
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {out}: {error.strerror}. Choose another --out."
-        ) from error
-    with lock:
-        for leftover in filter(Path.is_dir, set(folder.work.iterdir()) - {folder.checkpoints}):
-            shutil.rmtree(leftover)
+    folder = RunFolder(locate(out))
+    refuse_if_temporary(folder.path)
+    with ExitStack() as stack:
+        with reaching(out, "Choose another --out.", "write to"):
+            _refuse_if_in_use(folder, resume)
+            folder.work.mkdir(parents=True, exist_ok=True)
+            try:
+                path = folder.lock
+                lock = _lease(path) if isinstance(path, Remote) else FileLock(path, timeout=0)
+                stack.enter_context(lock)
+            except Timeout:
+                message = f"Another tabray is writing to {out}. Choose another --out."
+                raise InputError(message) from None
+        for leftover in folder.work.iterdir():
+            if leftover != folder.checkpoints and leftover.is_dir():
+                remove_tree(leftover)
         yield folder
         (folder.path / RESULT_FILE).unlink(missing_ok=True)
+        remove_tree(folder.path / folder.model.name)
         for name in _RESULTS:
-            if (folder.path / name).is_dir():
-                (folder.path / name).rename(folder.work / f"earlier-{name}")
-            (folder.work / name).replace(folder.path / name)
-        shutil.rmtree(folder.work)
+            move(folder.work / name, folder.path / name)
+    remove_tree(folder.work)
+
+
+@contextmanager
+def _lease(lock: Remote) -> Iterator[None]:
+    """S3 has no locks, so the holder keeps rewriting a file. One that stands still is free."""
+    if held := lock.exists() and lock.read_bytes():
+        time.sleep(3 * _LEASE_SECONDS)
+        if lock.exists() and lock.read_bytes() != held:
+            raise Timeout(str(lock))
+    lock.write_bytes(os.urandom(16))
+    released = threading.Event()
+
+    def renew() -> None:
+        while not released.wait(_LEASE_SECONDS):
+            with suppress(OSError):
+                lock.write_bytes(os.urandom(16))
+
+    (renewing := threading.Thread(target=renew, daemon=True)).start()
+    try:
+        yield
+    finally:
+        released.set()
+        renewing.join()
+        lock.write_bytes(b"")  # still there, to mark the folder as tabray's
 
 
 def _refuse_if_in_use(folder: RunFolder, resume: bool) -> None:

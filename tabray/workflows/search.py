@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tabray.errors import InputError
-from tabray.models.catboost_model import CatBoostModel, copy_catboost
+from tabray.models.catboost_model import CatBoostModel, catboost_bytes, copy_catboost
 from tabray.report.progress import trial_reporter
 from tabray.search.candidates import CatBoosts, Networks, front_of
 from tabray.search.choices import check_column_names
@@ -18,7 +18,6 @@ from tabray.search.director import Director, Schedule
 from tabray.search.records import Record
 from tabray.search.side import DEFAULTS, SideSearch
 from tabray.search.space import read_space
-from tabray.training.batches import row_bytes
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import best_of
 from tabray.training.plan import size
@@ -36,7 +35,6 @@ if TYPE_CHECKING:
 _CLOSING_SECONDS = 20.0  # scoring, the report, and stopping Ray
 _WORKER_START_SECONDS = 25.0
 _SPEED_UP = 0.65  # of the ideal, on more CPUs
-_CATBOOST_COPIES = 8  # of its rows, about, that it holds in memory
 
 
 def search(job: Job, say: Callable[[str], None]) -> dict[str, Any]:
@@ -104,8 +102,7 @@ def _places_that_fit(job: Job, contest: Contest, engine: "RayEngine") -> tuple[i
     """How many trials run at once, and the bytes that each has for its embeddings."""
     run, data = job.run, contest.data
     n_bytes = sum(table.n_bytes for table in contest.recipe.tables(data.profile))
-    n_rows = min(len(data.train), job.catboost.max_rows) * run.baseline
-    of_catboost = _CATBOOST_COPIES * n_rows * row_bytes(data.train)
+    of_catboost = catboost_bytes(data, job.catboost) * run.baseline
     for count in range(
         run.trials_at_once or engine.resources.trials_at_once(run.trial_workers), 0, -1
     ):

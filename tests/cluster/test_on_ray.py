@@ -53,8 +53,8 @@ def test_ray_train_on_two_workers_gives_one_workers_model(cluster, tmp_path):
 def test_predict_streams_through_ray_data_in_order(cluster, tmp_path):
     frame, lines = tables.only(tables.shop(), "stars"), []
     tables.fit_frame(frame, tmp_path, "stars", sets=tables.QUICK)
-    wanted = Prediction(str(tmp_path / "run"), keep=["user"])
-    predict(wanted, str(tmp_path / "data"), tmp_path / "out.parquet", False, lines.append)
+    paths = (str(tmp_path / name) for name in ("run", "data", "out.parquet"))
+    predict(Prediction(*paths, keep=("user",)), lines.append)
     assert "Predicting on Ray Data" in lines
     expected = tabray.load(tmp_path / "run").predict(frame, keep=["user"])
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), expected, atol=1e-6)

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Sets up a cluster's node: this checkout, at its pinned versions, in ~/tabray-venv.
+set -euo pipefail
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+venv=~/tabray-venv
+
+if ! python3 -c "import ensurepip" 2>/dev/null; then
+    sudo apt-get update -qq
+    sudo apt-get -o DPkg::Lock::Timeout=600 install -y -qq python3-venv
+fi
+python3 -m venv "$venv"
+"$venv/bin/pip" install --quiet --constraint "$checkout/constraints.txt" "${checkout}[aws,dashboard]"
+
+# The launcher reads ~/.bashrc before each command. Ray would lower its workers' priority.
+line="export PATH=$venv/bin:\$PATH RAY_worker_niceness=0"
+grep -qsxF "$line" ~/.bashrc || echo "$line" >> ~/.bashrc
