@@ -46,13 +46,15 @@ class Networks:
         epochs = max(0.001, recipe.training.epochs * self.fidelity)
         return replace(recipe, training=replace(recipe.training, epochs=epochs))
 
+    def has_room(self, parameters: Parameters, sizes: dict[str, int]) -> bool:
+        tables = self.full_recipe(parameters, sizes).tables(self.profile)
+        return sum(table.n_bytes for table in tables) <= self.room
+
     def describe(self, parameters: Parameters, sizes: dict[str, int]) -> dict[str, Any]:
-        recipe = self.full_recipe(parameters, sizes)
-        n_bytes = recipe.embedding_bytes(self.profile)
-        in_memory = sum(table.n_bytes for table in recipe.tables(self.profile))
+        n_bytes = self.full_recipe(parameters, sizes).embedding_bytes(self.profile)
         described = {
             "n_bytes": n_bytes,
-            "is_over_cap": n_bytes > self.sizes.max_bytes or in_memory > self.room,
+            "is_over_cap": n_bytes > self.sizes.max_bytes or not self.has_room(parameters, sizes),
         }
         return described | ({"sizes": sizes} if "learned" in parameters.values() else {})
 
@@ -81,6 +83,9 @@ class CatBoosts:
     def settings(self, parameters: Parameters, sizes: dict[str, int]) -> CatBoostSettings:
         choices = self.suggestions.choices(parameters)
         return replace(self.defaults, **{path[1]: value for path, value in choices.items()})
+
+    def has_room(self, parameters: Parameters, sizes: dict[str, int]) -> bool:
+        return True
 
     def describe(self, parameters: Parameters, sizes: dict[str, int]) -> dict[str, Any]:
         return {}

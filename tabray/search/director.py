@@ -70,6 +70,11 @@ class Director:
     def is_idle(self) -> bool:
         return not self._running
 
+    @property
+    def interruption(self) -> Location:
+        """A `Limit`'s marker for work that follows the trials."""
+        return self._scratch / "interrupted"
+
     def folder(self, trial: Record) -> Location:
         return self._models / f"{trial.side}-{trial.number:04}"
 
@@ -79,6 +84,9 @@ class Director:
             return None
         for side in sorted(self._sides, key=lambda s: (not s.needs_defaults, self._committed(s))):
             allowance = self._allowance(side)
+            is_first = side.needs_defaults or side is self._sides[0]
+            if not is_first and math.isinf(allowance.wall) and not self._sides[0].typical_seconds:
+                continue  # CatBoost's time follows from the network's pace, which is not yet known
             if begun := side.next(allowance):
                 ledger, record = begun
                 order = self._order(side, record, ledger is side.repeats, allowance)
@@ -125,6 +133,7 @@ class Director:
     def interrupt(self) -> None:
         """Running trials end at their next step, with what they have."""
         self.is_interrupted = True
+        self.interruption.write_bytes(b"")
         for running in list(self._running.values()):
             running.stop()
 
@@ -134,6 +143,8 @@ class Director:
         # With no deadline CatBoost's defaults run to their end, so that the verdict has them.
         if side.name == "catboost" and (trial.role != DEFAULTS or math.isfinite(seconds)):
             seconds = min(seconds, _LONGEST_CATBOOST * allowed.total)
+        elif side.name == "network" and trial.role == DEFAULTS and self._schedule.n_places == 1:
+            seconds = min(seconds, allowed.total)  # or CatBoost's turn might never come
         return Order(
             name,
             side.candidates.settings(trial.parameters, trial.sizes),

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import time
 from contextlib import suppress
 from typing import Any
@@ -25,6 +26,12 @@ def open_journal(path: Location) -> JournalStorage:
         return JournalStorage(_RemoteJournal(path))
     lock = JournalFileSymlinkLock(str(path), grace_period=_STALE_LOCK_SECONDS)
     return JournalStorage(JournalFileBackend(str(path), lock))
+
+
+def drop_torn_line(path: Location) -> None:
+    """For the writer, before it appends. A full disk or a power cut can leave half a line."""
+    if not isinstance(path, Remote) and path.exists():
+        os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
 
 
 class _RemoteJournal(BaseJournalBackend):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import mean
 
 from optuna.pruners import NopPruner, SuccessiveHalvingPruner
@@ -43,7 +43,10 @@ class SideSearch:
         seed: int,
         margin: float,
         n_trials: int | None,
+        is_exact: bool = False,
     ) -> None:
+        """Unless `n_trials` is exact, the search ends once the space has nothing new."""
+        self._is_exact = is_exact
         self.name: Side = "network" if isinstance(candidates, Networks) else "catboost"
         self.candidates, self.n_trials = candidates, n_trials
         self._space, self._margin = space, margin
@@ -94,7 +97,8 @@ class SideSearch:
             leader = self.standings.leader
             # CatBoost has a model however early it is stopped.
             needed = (leader.seconds if leader else 0) * (1 if self.name == "network" else 0.4)
-            has_time = min(allowance.left - _seconds(repeats), allowance.wall) > needed
+            held_back = _seconds(self._plan_repeats(replace(allowance, left=math.inf)))
+            has_time = min(allowance.left - held_back, allowance.wall) > needed
             if has_time and self._n_to_come() > 0:
                 fixed = next((s for s in self._starts() if not self._has_tried(s[0])), None)
                 return self._begin(*fixed or ("sampled", None))
@@ -113,30 +117,32 @@ class SideSearch:
 
     def _n_to_come(self) -> float:
         records = self.trials.records
-        if [r.state for r in records[-_MOST_FAILURES:]] == ["failed"] * _MOST_FAILURES:
+        latest = records[self._n_earlier :][-_MOST_FAILURES:]
+        if [record.state for record in latest] == ["failed"] * _MOST_FAILURES:
             return 0
-        if self.n_trials is not None:
-            return max(0, self.n_trials - sum(record.state != "lost" for record in records))
         is_fixed = all(d.single() for d in self.candidates.suggestions.distributions.values())
         is_exhausted = getattr(self._sampler, "is_exhausted", False)
-        return 0 if is_exhausted or (is_fixed and len(records) > 1) else math.inf
+        if not self._is_exact and (is_exhausted or (is_fixed and len(records) > 1)):
+            return 0
+        return max(0, (self.n_trials or math.inf) - sum(r.state != "lost" for r in records))
 
     def _has_tried(self, role: str) -> bool:
         """What an earlier command began and did not end is tried again."""
         return any(
             trial.role == role
-            and (trial.number >= self._n_earlier or trial.state not in ("lost", "cut"))
+            and (trial.number >= self._n_earlier or trial.state in ("finished", "pruned"))
             for trial in self.trials.records
         )
 
     def _starts(self) -> Iterator[tuple[str, Parameters]]:
-        if self._space.strategy.sampler == "random":
-            return
         suggestions, records = self.candidates.suggestions, self.trials.records
         leader, learned = self.standings.leader, self.candidates.learned
         base = suggestions.defaults | (leader.parameters if leader else {})
-        if learned and self.candidates.sized_columns():
-            yield WIDEST, suggestions.defaults | self.candidates.widest
+        widest = suggestions.defaults | self.candidates.widest
+        if learned and self.candidates.sized_columns() and self.candidates.has_room(widest, {}):
+            yield WIDEST, widest
+        if self._space.strategy.sampler == "random":
+            return
         changes = [
             (f"start {n}", suggestions.parameters(s)) for n, s in enumerate(self._space.starts, 1)
         ]

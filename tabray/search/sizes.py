@@ -36,6 +36,11 @@ class Cut:
     rise: float  # in the log of the loss
 
 
+@dataclass(frozen=True)
+class Front:
+    cuts: list[Cut]
+
+
 def as_dims(sizes: Mapping[str, int]) -> dict[Path, int]:
     return {("columns", name, "dim"): dim for name, dim in sizes.items()}
 

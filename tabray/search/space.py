@@ -79,6 +79,10 @@ class Space:
         counts = resolve(path, self.named.get(path, ()), CombinationSettings().count)
         return 0 if path in pinned else max(ends(counts), default=0)
 
+    def unmatched(self, profile: Profile) -> list[str]:
+        """The patterns of rules that select nothing, which may be misspelt."""
+        return [s.match for s, _ in self.rules if s.match != "*" and not s.fields(profile)]
+
     def dimensions(
         self, profile: Profile, pinned: Choices, defaults: Choices, widest: int
     ) -> dict[Path, Dimension]:

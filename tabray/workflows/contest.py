@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,6 +11,7 @@ from typing import Any
 from tabray.errors import InputError
 from tabray.features.profile import Profile
 from tabray.models.catboost_model import CatBoostModel, catboost_bytes, fit_catboost
+from tabray.models.documents import read_document, write_document
 from tabray.models.network_model import NetworkModel, save_network
 from tabray.models.probe import Probe
 from tabray.report.findings import describe_table
@@ -19,6 +19,7 @@ from tabray.report.progress import catboost_reporter
 from tabray.search.choices import check_against_kind
 from tabray.search.sizes import (
     Cut,
+    Front,
     as_dims,
     capped_defaults,
     choose_cut,
@@ -69,25 +70,37 @@ class Contest:
         """Of all that decides the encoded rows."""
         run, profile = self._job.run, self.data.profile
         layout = (profile.fields, profile.time, [key.key for key in profile.keys])
-        return digest(self._survey.checksum, layout, run.seed, run.max_ids)
+        tasks = [label.task for label in profile.labels]
+        return digest(self._survey.checksum, layout, tasks, run.seed, run.max_ids)
 
-    def learn_sizes(self, deadline: float = math.inf) -> list[Cut]:
-        """Turns every `learned` in `recipe` into a number, and returns the sizes' front."""
+    def learn_sizes(self, deadline: float = math.inf, kept_in: Location | None = None) -> list[Cut]:
+        """Turns every `learned` in `recipe` into a number, and returns the sizes' front.
+
+        A search keeps the front, so that it resumes with the same sizes.
+        """
         if not (columns := learned_columns(self.recipe)):
             return []
-        self._engine.say(f"Learning sizes, from {self._job.sizes.widest} wide")
         data, widest = self.data, self._widest()
-        checkpoints = self._train(widest, "sizes", deadline)
-        with self._charging("network"):
-            costs = self._run(lambda: Probe(data, widest, checkpoints).size_costs(columns))
-        front = size_front(costs, widest, data.profile)
+        kept = (kept_in or self._folder.work) / f"sizes-{digest(self.fingerprint, widest)}.json"
+        if not kept.exists():
+            self._engine.say(f"Learning sizes, from {self._job.sizes.widest} wide")
+            checkpoints = self._train(widest, "sizes", Limit(deadline))
+            with self._charging("network"):
+                costs = self._run(lambda: Probe(data, widest, checkpoints).size_costs(columns))
+            write_document(
+                draft := self._folder.work / "sizes.json",
+                Front(size_front(costs, widest, data.profile)),
+            )
+            kept.parent.mkdir(exist_ok=True)
+            move(draft, kept)
+        front = read_document(kept, Front).cuts
         cut = choose_cut(front, self._job.sizes)
         self.recipe = widest.with_choices(as_dims(cut.sizes))
         self._engine.say(f"Cut {size(widest.embedding_bytes(data.profile))} to {size(cut.n_bytes)}")
         return front
 
-    def train_network(self, recipe: Recipe, deadline: float = math.inf) -> Checkpoints:
-        return self._train(recipe, "network", deadline)
+    def train_network(self, recipe: Recipe, limit: Limit | None = None) -> Checkpoints:
+        return self._train(recipe, "network", limit or Limit())
 
     def save_network(self, recipe: Recipe, checkpoints: Checkpoints) -> TrainedNetwork:
         """A trial's weights are copied, for `--resume`. A fit's on a disk are used up."""
@@ -125,7 +138,7 @@ class Contest:
         profile = self.data.profile
         return finish(self._job, self._survey, profile, outcome, self._folder, self._engine)
 
-    def _train(self, recipe: Recipe, purpose: str, deadline: float) -> Checkpoints:
+    def _train(self, recipe: Recipe, purpose: str, limit: Limit) -> Checkpoints:
         run, engine = self._job.run, self._engine
         # Named after all that decides the weights, so that only the same fit resumes them.
         own = self._folder.checkpoints / purpose / digest(self.fingerprint, recipe)
@@ -135,12 +148,12 @@ class Contest:
         if begun := checkpoints.history():
             self._resumed = begun[-1].done
             engine.say(f"Resuming the unfinished run's network from {self._resumed:.0%}")
-        is_late = bool(begun) and time.time() > deadline
+        is_late = bool(begun) and limit.is_reached()
         if not is_finished(begun, recipe.training.patience) and not is_late:
             plan = self._plan(recipe, self.data.profile)
             engine.say(f"Training the network on {run.workers} worker(s): {plan}")
             with self._charging("network"):
-                engine.train(TrainingJob(self.data, recipe, run.seed, plan, own, Limit(deadline)))
+                engine.train(TrainingJob(self.data, recipe, run.seed, plan, own, limit))
         if not checkpoints.history():
             raise InputError("Training diverged at once. Lower training.learning_rate.")
         return checkpoints

@@ -20,6 +20,7 @@ from tabray.search.side import DEFAULTS, SideSearch
 from tabray.search.space import read_space
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import best_of
+from tabray.training.job import Limit
 from tabray.training.plan import size
 from tabray.workflows.contest import Contest
 from tabray.workflows.engines import check_workers, open_ray_engine
@@ -51,7 +52,9 @@ def search(job: Job, say: Callable[[str], None]) -> dict[str, Any]:
         from tabray.cluster.tune import run_trials
 
         contest = Contest(job, sources, folder, engine, space.most_combinations(job.choices))
-        front = contest.learn_sizes(time.time() + (deadline - time.time()) / 3)
+        front = contest.learn_sizes(time.time() + (deadline - time.time()) / 3, folder.trials)
+        for pattern in space.unmatched(contest.data.profile):
+            say(f'Warning: the rule with match "{pattern}" in {run.space} selects no column')
         n_places, room = _places_that_fit(job, contest, engine)
         share = engine.resources.for_each(n_places * run.trial_workers)
         networks, catboosts = candidates = candidates_of(job, space, contest, room)
@@ -74,11 +77,10 @@ def search(job: Job, say: Callable[[str], None]) -> dict[str, Any]:
         places = Places(n_places, run.trial_workers, share, folder.work / "train")
         with _first_ctrl_c(director, say):
             run_trials(director, contest.data, places, folder.trials)
-
-        winners = {side.name: w for side in sides if (w := _winner(side, director, folder, say))}
-        is_refit = refits and not director.is_interrupted and time.time() < deadline
-        best = winners["network"]
-        network = _network(contest, networks, best, director, deadline if is_refit else None)
+            winners = {s.name: w for s in sides if (w := _winner(s, director, folder, say))}
+            limit = Limit(deadline, director.interruption)
+            refit_by = limit if refits and not limit.is_reached() else None
+            network = _network(contest, networks, winners["network"], director, refit_by)
         tuned = default = None
         if "catboost" in winners:
             untuned = next((t for t in sides[1].standings.ranked if t.role == DEFAULTS), None)
@@ -155,7 +157,7 @@ def _winner(
 
 
 def _network(
-    contest: Contest, networks: Networks, best: Record, director: Director, refit_by: float | None
+    contest: Contest, networks: Networks, best: Record, director: Director, refit_by: Limit | None
 ) -> TrainedNetwork:
     """The trial's own weights, unless it is trained again and that does not end up behind."""
     recipe = networks.settings(best.parameters, best.sizes)
@@ -163,7 +165,7 @@ def _network(
     if refit_by is not None:
         full = networks.full_recipe(best.parameters, best.sizes)
         history = (refit := contest.train_network(full, refit_by)).history()
-        if history[-1].done == 1 or best_of(history).loss < best.loss:
+        if best_of(history).loss <= best.loss:
             recipe, checkpoints = full, refit
     if networks.fidelity < 1 and checkpoints.root == director.folder(best):
         notes.append(f"The network is a trial's, which ran {networks.fidelity:.1%} of its epochs.")

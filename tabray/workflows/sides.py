@@ -4,7 +4,7 @@ import math
 
 from tabray.errors import naming
 from tabray.search.candidates import CatBoosts, Networks
-from tabray.search.journal import JOURNAL_FILE, open_journal
+from tabray.search.journal import JOURNAL_FILE, drop_torn_line, open_journal
 from tabray.search.side import SideSearch
 from tabray.search.space import Space
 from tabray.search.suggestions import Suggestions, spelled_out
@@ -48,15 +48,25 @@ def open_sides(
 ) -> list[SideSearch]:
     run = job.run
     folder.trials.mkdir(exist_ok=True)
+    drop_torn_line(folder.trials / JOURNAL_FILE)
     storage = open_journal(folder.trials / JOURNAL_FILE)
     margin = 1 / math.sqrt(len(contest.data.valid))
     n_trials = run.trials or (None if run.budget else space.strategy.trials)
-    sides = [SideSearch(candidates[0], space, storage, run.seed, margin, n_trials)]
+    sides = [
+        SideSearch(candidates[0], space, storage, run.seed, margin, n_trials, bool(run.trials))
+    ]
     if run.baseline:
         sides.append(SideSearch(candidates[1], space, storage, run.seed, margin, None))
     networks = candidates[0]
     searched = [sorted(each.suggestions.dimensions.items()) for each in candidates]
-    settings = digest(networks.recipe, networks.fidelity, job.sizes, job.catboost, searched)
+    settings = digest(
+        networks.recipe,
+        networks.fidelity,
+        job.sizes,
+        job.catboost,
+        searched,
+        space.strategy.bytes_price,
+    )
     with naming(f"Cannot resume {folder.path}"):
         for side in sides:
             side.trials.resume(

@@ -1,6 +1,6 @@
 import pytest
 
-from tabray.cluster.resources import Resources
+from tabray.cluster.resources import Resources, threads_of
 
 
 @pytest.mark.parametrize(
@@ -9,13 +9,38 @@ from tabray.cluster.resources import Resources
         ((8,), (0,), 2, {"CPU": 4}),
         ((2,), (0,), 6, {"CPU": 0.3333}),
         ((16,), (1,), 4, {"CPU": 4, "GPU": 0.25}),
-        ((4, 16, 16), (0, 2, 2), 4, {"CPU": 8, "GPU": 1}),
+        ((4, 16, 16), (0, 2, 2), 4, {"CPU": 7.605, "GPU": 1}),
         ((4, 16, 16), (0, 2, 2), 12, {"CPU": 2, "GPU": 0.3333}),
     ],
 )
 def test_more_trials_than_devices_share_them(cpus, gpus, n_workers, share):
-    assert Resources(cpus, gpus, (1 << 30,) * len(cpus)).for_each(n_workers) == share
+    assert Resources(cpus, gpus, (1 << 30,) * len(cpus)).for_each(n_workers) == pytest.approx(
+        share, abs=1e-3
+    )
 
 
 def test_a_part_of_a_gpu_has_that_part_of_its_memory():
     assert Resources((16,), (1,), (1 << 40,)).memory_for(4, 80_000).per_worker == 20_000
+
+
+@pytest.mark.parametrize("cpus", [1, 2, 3, 8, 48])
+def test_where_nodes_can_be_lost_workers_leave_each_one_room_for_ray_data(cpus):
+    resources = Resources((cpus,) * 3, (0,) * 3, (1 << 30,) * 3)
+    for n_workers in range(1, 3 * cpus + 1):
+        share = resources.for_each(n_workers)
+        n_on_a_node = int(cpus / share["CPU"])
+        assert 3 * n_on_a_node >= n_workers
+        assert n_on_a_node * threads_of(share) <= cpus
+        assert cpus - n_on_a_node * share["CPU"] >= resources.task_cpus - 1e-9
+
+
+@pytest.mark.parametrize(
+    ("n_bytes", "has_free_gpu", "expected"),
+    [(10, False, (32, 0)), (10, True, (48, 1)), (150, True, (32, 0)), (999, False, (32, 0))],
+)
+def test_catboost_takes_a_node_with_the_memory_and_a_gpu_if_one_is_free(
+    n_bytes, has_free_gpu, expected
+):
+    asked = Resources((16, 48, 32), (0, 4, 0), (40, 130, 180)).node_for(n_bytes, has_free_gpu)
+    assert (asked["num_cpus"], asked["num_gpus"]) == expected
+    assert asked["memory"] == min(n_bytes, 180)

@@ -137,6 +137,8 @@ def test_a_killed_search_resumes_and_ctrl_c_keeps_the_best_so_far(cluster, tmp_p
     with pytest.raises(InputError, match=r"unfinished search.*--resume"):
         search(make_job(flags, sets=SETS), tables.quiet)
     flags["resume"] = True
+    with (tmp_path / "run" / "trials" / "optuna.journal").open("a") as journal:
+        journal.write('{"op_code": 5, "wor')  # as a full disk leaves it
     with pytest.raises(InputError, match="other settings"):
         search(make_job(flags, sets=[*SETS, "network.width=8"]), tables.quiet)
     frame = pd.read_parquet(flags["data"])

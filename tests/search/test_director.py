@@ -25,12 +25,22 @@ def simulate(shop_data, tmp_path, monkeypatch):
     clock = [0.0]
     monkeypatch.setattr("time.time", lambda: clock[0])
 
-    def run(loss, n_trials=None, deadline=math.inf, seconds=(10, 7), n_places=2, max_mb=None):
-        profile, space = shop_data.profile, read_space("default")
+    def run(
+        loss,
+        n_trials=None,
+        deadline=math.inf,
+        seconds=(10, 7),
+        n_places=2,
+        max_mb=None,
+        room=10**12,
+        space="default",
+        storage=None,
+    ):
+        profile, space = shop_data.profile, read_space(space)
         recipe, sizes = default_recipe(profile), SizeSettings(max_mb=max_mb)
         settings, storage = (
             spelled_out(recipe, CatBoostSettings()),
-            optuna.storages.InMemoryStorage(),
+            storage or optuna.storages.InMemoryStorage(),
         )
         dimensions = space.dimensions(profile, {}, settings, sizes.widest)
         ours, theirs = (
@@ -39,7 +49,7 @@ def simulate(shop_data, tmp_path, monkeypatch):
             )
             for its in (False, True)
         )
-        networks = Networks(ours, recipe, {}, profile, sizes, room=10**12)
+        networks = Networks(ours, recipe, {}, profile, sizes, room)
         sides = [
             SideSearch(networks, space, storage, 0, MARGIN, n_trials),
             SideSearch(CatBoosts(theirs, CatBoostSettings()), space, storage, 0, MARGIN, None),
@@ -134,3 +144,33 @@ def test_nothing_over_the_cap_wins_however_good(simulate, shop_data):
 def test_a_side_whose_trials_all_fail_gives_up(simulate):
     (network, _), _ = simulate(lambda order: math.nan, deadline=10_000, n_places=1)
     assert [trial.state for trial in network.records] == ["failed"] * 5
+
+
+def test_a_resumed_side_tries_its_failed_defaults_again(simulate):
+    storage = optuna.storages.InMemoryStorage()
+    simulate(lambda order: math.nan, n_trials=9, n_places=1, storage=storage)
+    (network, _), _ = simulate(by_rate, n_trials=9, n_places=1, storage=storage)
+    assert [(t.role, t.state) for t in network.records][5] == ("defaults", "finished")
+    assert len(network.trials.records) == 9
+
+
+def test_in_one_place_slow_defaults_leave_catboost_its_time(simulate):
+    (network, catboost), _ = simulate(by_rate, None, 280, seconds=(200, 20), n_places=1)
+    assert (network.records[0].state, spent(network)) == ("cut", 150)
+    assert spent(catboost) > 100
+
+
+def test_catboost_is_not_cut_short_before_the_networks_pace_is_known(simulate):
+    (_, catboost), _ = simulate(by_rate, n_trials=20, n_places=8)
+    assert [trial.state for trial in catboost.records[:3]] == ["finished"] * 3
+
+
+def test_a_small_space_is_not_tried_over_and_over(simulate, tmp_path):
+    (tmp_path / "two.yaml").write_text("network.width: [64, 128]")
+    (network, _), _ = simulate(by_rate, n_trials=20, n_places=1, space=str(tmp_path / "two.yaml"))
+    assert len(network.trials.records) <= 3
+
+
+def test_no_trial_starts_that_has_no_room(simulate):
+    (network, _), _ = simulate(by_rate, n_trials=10, room=30_000)
+    assert not any(trial.is_over_cap for trial in network.trials.records)

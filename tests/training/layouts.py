@@ -13,6 +13,7 @@ import torch.distributed as dist
 from safetensors.torch import load_file
 
 from tabray.embeddings.mapped import MappedRows
+from tabray.storage import fetched
 from tabray.training.checkpoints import NETWORK_FILE, Checkpoints
 from tabray.training.loop import train
 from tabray.training.plan import Plan
@@ -44,7 +45,9 @@ def last_weights(job):
     """The dense weights and every embedding row of the job's latest checkpoint."""
     checkpoints = Checkpoints(job.checkpoints)
     folder = checkpoints.folder(checkpoints.history()[-1])
-    return load_file(folder / NETWORK_FILE), every_row(MappedRows(folder, job.tables), job.tables)
+    return load_file(fetched(folder / NETWORK_FILE)), every_row(
+        MappedRows(folder, job.tables), job.tables
+    )
 
 
 def assert_same_weights(job, other):
