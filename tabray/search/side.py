@@ -1,7 +1,7 @@
 """One side's search: the defaults, then the starts, then sampled trials, then repeats."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import mean
 
@@ -21,6 +21,7 @@ DEFAULTS, WIDEST = "defaults", "widest sizes"
 _FIRST_RUNG = {"network": 25, "catboost": 100}  # see `trial.Report`
 _REPEATS_SHARE = 0.25  # the most of a side's time
 _REPEAT_PLANS = ((3, 2), (3, 1), (2, 1))  # finalists and further seeds, the dearest first
+_TRIALS_FOR_SIZES = 4  # learning them takes two, one of them slow, so with fewer they come last
 _MOST_FAILURES = 5  # in a row
 
 
@@ -100,7 +101,8 @@ class SideSearch:
             held_back = _seconds(self._plan_repeats(replace(allowance, left=math.inf)))
             has_time = min(allowance.left - held_back, allowance.wall) > needed
             if has_time and self._n_to_come() > 0:
-                fixed = next((s for s in self._starts() if not self._has_tried(s[0])), None)
+                starts = self._starts(min(self._n_to_come(), allowance.left / (needed or 1e-9)))
+                fixed = next((start for start in starts if not self._has_tried(start[0])), None)
                 return self._begin(*fixed or ("sampled", None))
             if allowance.may_grow or any(t.state == "running" for t in self.trials.records):
                 return None
@@ -134,24 +136,26 @@ class SideSearch:
             for trial in self.trials.records
         )
 
-    def _starts(self) -> Iterator[tuple[str, Parameters]]:
+    def _starts(self, n_affordable: float) -> list[tuple[str, Parameters]]:
         suggestions, records = self.candidates.suggestions, self.trials.records
         leader, learned = self.standings.leader, self.candidates.learned
         base = suggestions.defaults | (leader.parameters if leader else {})
-        widest = suggestions.defaults | self.candidates.widest
-        if learned and self.candidates.sized_columns() and self.candidates.has_room(widest, {}):
-            yield WIDEST, widest
-        if self._space.strategy.sampler == "random":
-            return
         changes = [
             (f"start {n}", suggestions.parameters(s)) for n, s in enumerate(self._space.starts, 1)
         ]
         if self.candidates.learned_sizes(records):
             changes.insert(0, ("learned sizes", learned))
-        for role, change in changes:
-            is_new = suggestions.effective(base | change) != suggestions.effective(base)
-            if is_new and self._is_allowed(base | change):
-                yield role, base | change
+        starts = [
+            (role, base | change)
+            for role, change in changes
+            if self._space.strategy.sampler != "random"
+            and suggestions.effective(base | change) != suggestions.effective(base)
+            and self._is_allowed(base | change)
+        ]
+        widest = base | self.candidates.widest
+        if learned and self.candidates.sized_columns() and self.candidates.has_room(widest, {}):
+            starts.insert(len(starts) if n_affordable < _TRIALS_FOR_SIZES else 0, (WIDEST, widest))
+        return starts
 
     def _begin(self, role: str, fixed: Parameters | None) -> tuple[Ledger, Record]:
         trial = self.trials.ask(fixed)

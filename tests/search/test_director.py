@@ -174,3 +174,9 @@ def test_a_small_space_is_not_tried_over_and_over(simulate, tmp_path):
 def test_no_trial_starts_that_has_no_room(simulate):
     (network, _), _ = simulate(by_rate, n_trials=10, room=30_000)
     assert not any(trial.is_over_cap for trial in network.trials.records)
+
+
+@pytest.mark.parametrize(("deadline", "second"), [(42, "start 2"), (100, "widest sizes")])
+def test_sizes_are_learned_first_only_if_there_is_time_for_more(simulate, deadline, second):
+    (network, _), _ = simulate(by_rate, deadline=deadline)
+    assert network.records[1].role == second
