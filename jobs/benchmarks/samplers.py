@@ -1,6 +1,6 @@
 """The structured sampler against random draws from the same space, at equal trials.
 
-    python jobs/benchmarks/samplers.py FOLDER TABLE ... [--trials 12] [--seeds 3]
+    python jobs/benchmarks/samplers.py FOLDER TABLE ... [--trials 12] [--seeds 3] [--set K=V]
 
 Both start with the defaults, prune alike, and run their best few again on other seeds.
 """
@@ -20,13 +20,17 @@ from tabray.workflows.search import search
 SPACE = Path(__file__).parents[2] / "search_spaces" / "default.yaml"
 
 
-def losses(table: Path, sampler: str, n_trials: int, seed: int) -> tuple[float, float]:
+def losses(
+    table: Path, sampler: str, n_trials: int, seed: int, sets: list[str]
+) -> tuple[float, float]:
     """The best trial's on the validation rows, and the winner's on the test rows."""
     with TemporaryDirectory() as scratch:
         space = Path(scratch) / "space.yaml"
         write_yaml(space, read_yaml(SPACE) | {"search.sampler": sampler})
         flags = {"space": str(space), "trials": n_trials, "seed": seed, "baseline": False}
-        result = search(make_job(table_flags(table) | flags | {"out": f"{scratch}/run"}), quiet)
+        result = search(
+            make_job(table_flags(table) | flags | {"out": f"{scratch}/run"}, sets=sets), quiet
+        )
     (target,) = result["targets"].values()
     return min(point["valid"] for point in result["front"]), target["test"]["network"]
 
@@ -37,21 +41,21 @@ def main() -> None:
     parser.add_argument("tables", nargs="+")
     parser.add_argument("--trials", type=int, default=12)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--set", action="append", default=[], help="as tabray's, for both")
     options = parser.parse_args()
-    rows = []
+    print_header(["Table", "Sampler", "Validation loss (by seed)", "Test loss (by seed)"])
     with ray_session():
         for table in options.tables:
             for sampler in ("structured", "random"):
                 folder, seeds = options.folder / table, range(options.seeds)
-                runs = [losses(folder, sampler, options.trials, seed) for seed in seeds]
+                runs = [
+                    losses(folder, sampler, options.trials, seed, options.set) for seed in seeds
+                ]
                 cells = [
                     f"{mean(own):.5f} ({', '.join(f'{loss:.5f}' for loss in own)})"
                     for own in zip(*runs, strict=True)
                 ]
-                rows.append([table, sampler, *cells])
-    print_header(["Table", "Sampler", "Validation loss (by seed)", "Test loss (by seed)"])
-    for row in rows:
-        print_row(row)
+                print_row([table, sampler, *cells])
 
 
 if __name__ == "__main__":

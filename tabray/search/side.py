@@ -21,7 +21,7 @@ DEFAULTS, WIDEST = "defaults", "widest sizes"
 _FIRST_RUNG = {"network": 25, "catboost": 100}  # see `trial.Report`
 _REPEATS_SHARE = 0.25  # the most of a side's time
 _REPEAT_PLANS = ((3, 2), (3, 1), (2, 1))  # finalists and further seeds, the dearest first
-_TRIALS_FOR_SIZES = 4  # learning them takes two, one of them slow, so with fewer they come last
+_TRIALS_FOR_SIZES = 3  # learning them takes two, and the first is twice as slow
 _MOST_FAILURES = 5  # in a row
 
 
@@ -154,7 +154,9 @@ class SideSearch:
         ]
         widest = base | self.candidates.widest
         if learned and self.candidates.sized_columns() and self.candidates.has_room(widest, {}):
-            starts.insert(len(starts) if n_affordable < _TRIALS_FOR_SIZES else 0, (WIDEST, widest))
+            n_untried = sum(not self._has_tried(role) for role, _ in starts)
+            is_short = n_affordable < _TRIALS_FOR_SIZES + n_untried
+            starts.insert(len(starts) if is_short else 0, (WIDEST, widest))
         return starts
 
     def _begin(self, role: str, fixed: Parameters | None) -> tuple[Ledger, Record]:
