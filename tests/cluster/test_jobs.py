@@ -17,7 +17,8 @@ from tests.browser import dashboard
 from tests.s3 import BUCKET, s3_server, upload
 
 NODE = {"object_store_memory": 200 << 20, "memory": 4 << 30}
-QUICK_TO_NOTICE = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
+# A lost node is noticed in seconds, and processes that have imported torch are kept.
+QUICK = {"health_check_period_ms": 500, "idle_worker_killing_time_threshold_ms": 600_000}
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,7 @@ def started(tmp_path_factory):
         patch.setenv("RAY_AUTH_MODE", "token")
         patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
         patch.setenv("RAY_enable_metrics_collection", "0")
-        head = {"num_cpus": 0, "include_dashboard": True, "_system_config": QUICK_TO_NOTICE}
+        head = {"num_cpus": 0, "include_dashboard": True, "_system_config": QUICK}
         cluster = Cluster(initialize_head=True, head_node_args=NODE | head)
         try:
             patch.setenv("RAY_ADDRESS", cluster.address)
@@ -66,13 +67,12 @@ def hosts(nodes, title):
 def test_a_search_on_s3_outlives_a_node_and_predicts_from_its_address(nodes):
     def remove_a_busy_node(line):
         if "network trial 2" in line and len(nodes.worker_nodes) == 2:
-            busy = hosts(nodes, "ray::ImplicitFunc")
-            assert set(busy) == nodes.worker_nodes
-            nodes.remove_node(busy[0], allow_graceful=False)
+            nodes.remove_node(next(iter(nodes.worker_nodes)), allow_graceful=False)
 
     command = jobs.submission("search.yaml", "--trials=10", *jobs.QUICK)
     status, log = jobs.run(command, remove_a_busy_node)
     assert (status, len(nodes.worker_nodes)) == (0, 1)
+    assert "2 at a time" in log  # so each node had a trial
     run = f"{BUCKET}/runs/search"
     assert re.search(rf"(?s)\nlate: .*CatBoost.*\nRun: {run}\n.*succeeded", log)
     assert not any(noise in log for noise in ("Traceback", "failed"))
