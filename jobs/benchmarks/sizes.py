@@ -1,6 +1,8 @@
 """Learned embedding sizes against a uniform 64, and against one size of at least as many bytes.
 
 python jobs/benchmarks/sizes.py FOLDER TABLE ...
+
+The learned sizes are capped at a quarter of the uniform 64's bytes, and may come out smaller.
 """
 
 import argparse
@@ -17,10 +19,10 @@ from tabray.workflows.job import make_job
 WIDEST = 64
 
 
-def run(table: Path, dim: int | str) -> dict[str, Any]:
+def run(table: Path, dim: int | str, *sets: str) -> dict[str, Any]:
     with TemporaryDirectory() as out:
         flags = table_flags(table) | {"out": out, "baseline": False}
-        result = fit(make_job(flags, sets=[f"categorical.dim={dim}"]), quiet)
+        result = fit(make_job(flags, sets=[f"categorical.dim={dim}", *sets]), quiet)
     (target,) = result["targets"].values()
     dims = [f"{name} {own['dim']}" for name, own in result["columns"].items() if "dim" in own]
     return {"bytes": result["embedding_bytes"], "loss": target["test"]["network"], "dims": dims}
@@ -33,7 +35,8 @@ def main() -> None:
     options = parser.parse_args()
     print_header(["Table", "Sizes", "Embedding bytes", "Test loss"])
     for name in options.tables:
-        widest, learned = (run(options.folder / name, dim) for dim in (WIDEST, "learned"))
+        widest = run(options.folder / name, WIDEST)
+        learned = run(options.folder / name, "learned", f"sizes.max_mb={widest['bytes'] / 4e6}")
         equal = math.ceil(WIDEST * learned["bytes"] / widest["bytes"])
         runs = {
             f"all {WIDEST}": widest,

@@ -92,7 +92,10 @@ class Resources:
             on_gpus = [per_gpu * gpus for gpus in self.gpus]
             return list(map(min, slots, on_gpus)) if sum(self.gpus) else slots
 
-        shares = [*range(max(self.cpus), 0, -1), *map(_part, range(2, n_workers + 1))]
+        most = max(self.cpus)
+        if self.may_lose_nodes and sum(self.gpus):  # or each would start a node and use one GPU
+            most = max(c // g for c, g in zip(self.cpus, self.gpus, strict=True) if g)
+        shares = [*range(most, 0, -1), *map(_part, range(2, n_workers + 1))]
         cpus = next(share for share in shares if sum(fitting(share)) >= n_workers)
         if self.may_lose_nodes:
             nodes = zip(self.cpus, fitting(cpus), strict=True)

@@ -32,6 +32,7 @@ from tabray.workflows.engine import Engine
 from tabray.workflows.outcome import DEFAULT_CATBOOST
 
 _N_DIAGNOSED_COLUMNS = 3
+_RIVALS: Sequence[str] = ("network", "catboost")
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def judge(
         shipped = min(valid_losses, key=valid_losses.__getitem__)
         scores = _final_scores(label, mixtures, test)
         result = _result(label, scores, valid_losses, shipped, test)
-        rivals = {name: raw for name, raw in scores.items() if name in ("network", "catboost")}
+        rivals = {name: scores[name] for name in _RIVALS if name in scores}
         diagnosis = None
         if index < n_diagnosed:
             diagnosis = diagnose(label, rivals, test.targets, test.counts)

@@ -44,3 +44,9 @@ def test_catboost_takes_a_node_with_the_memory_and_a_gpu_if_one_is_free(
     asked = Resources((16, 48, 32), (0, 4, 0), (40, 130, 180)).node_for(n_bytes, has_free_gpu)
     assert (asked["num_cpus"], asked["num_gpus"]) == expected
     assert asked["memory"] == min(n_bytes, 180)
+
+
+@pytest.mark.parametrize("n_workers", [1, 4, 8])
+def test_gpu_workers_fill_a_node_before_another_is_started(n_workers):
+    share = Resources((16, *[48] * 4), (0, *[4] * 4), (1 << 30,) * 5, 0).for_each(n_workers)
+    assert 44 < 4 * share["CPU"] < 48
