@@ -50,7 +50,7 @@ available_node_types:
       ImageId: *image
       BlockDeviceMappings: *disk
 
-  # 256 GB for parameter servers. Not spot, since losing one rolls every worker back.
+  # 256 GB, started for parameter servers or a CatBoost that fit on no other node.
   memory:
     min_workers: 0
     max_workers: 4

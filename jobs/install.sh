@@ -11,6 +11,7 @@ fi
 python3 -m venv "$venv"
 "$venv/bin/pip" install --quiet --constraint "$checkout/constraints.txt" "${checkout}[aws,dashboard]"
 
-# The launcher reads ~/.bashrc before each command. Ray would lower its workers' priority.
-line="export PATH=$venv/bin:\$PATH RAY_worker_niceness=0"
+# The launcher reads ~/.bashrc before each command. Ray would lower its workers' priority,
+# and end an idle one after a second, though the next takes several to import torch.
+line="export PATH=$venv/bin:\$PATH RAY_worker_niceness=0 RAY_idle_worker_killing_time_threshold_ms=60000"
 grep -qsxF "$line" ~/.bashrc || echo "$line" >> ~/.bashrc

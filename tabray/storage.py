@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from pyarrow import fs
-
 from tabray.errors import InputError
+
+if TYPE_CHECKING:
+    from pyarrow import fs  # imported late, so that embeddings need only torch and NumPy
 
 _LARGEST_SERVER_COPY = 5 * 10**9  # S3's limit for one request
 _CHUNK_BYTES = 32 << 20
@@ -36,7 +37,7 @@ class Remote:
         return replace(self, key=self.key / name)
 
     @property
-    def filesystem(self) -> fs.FileSystem:
+    def filesystem(self) -> "fs.FileSystem":
         return _filesystem(f"s3://{self.bucket}{self.options}")
 
     @property
@@ -51,19 +52,21 @@ class Remote:
     def parent(self) -> "Remote":
         return replace(self, key=self.key.parent)
 
-    def info(self) -> fs.FileInfo:
+    def info(self) -> "fs.FileInfo":
         return self.filesystem.get_file_info(self.path)
 
     def exists(self) -> bool:
-        return bool(self.info().type != fs.FileType.NotFound)
+        return bool(self.info().type.name != "NotFound")
 
     def is_dir(self) -> bool:
-        return bool(self.info().type == fs.FileType.Directory)
+        return bool(self.info().type.name == "Directory")
 
     def is_file(self) -> bool:
         return bool(self.info().is_file)
 
     def glob(self, pattern: str) -> list["Remote"]:
+        from pyarrow import fs
+
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive="/" in pattern)
         below = (
             info.path[len(self.path) + 1 :] for info in self.filesystem.get_file_info(selector)
@@ -143,9 +146,23 @@ def copy_file(source: Location, target: Location) -> None:
         and (source.info().size or 0) < _LARGEST_SERVER_COPY
     ):
         source.filesystem.copy_file(source.path, target.path)
-    else:
-        with source.open("rb") as reader, target.open("wb") as writer:
-            shutil.copyfileobj(reader, writer, _CHUNK_BYTES)
+        return
+    with source.open("rb") as reader:
+        try:
+            with target.open("wb") as writer:
+                shutil.copyfileobj(reader, writer, _CHUNK_BYTES)
+        except BaseException:
+            with suppress(OSError):
+                target.unlink()  # closing it has published the half that was written
+            raise
+
+
+def share_file(source: Location, target: Location) -> None:
+    """A copy of a file that never changes. On one disk it takes no time or room."""
+    if isinstance(source, Path) and isinstance(target, Path):
+        with suppress(OSError):
+            return target.hardlink_to(source)
+    copy_file(source, target)
 
 
 def move(source: Location, target: Location) -> None:
@@ -177,7 +194,9 @@ def writing(location: Location) -> Iterator[Path]:
 
 
 def fetched(location: Location) -> Path:
-    """A file to map. A machine's processes share one download, which is kept for a day."""
+    """A file to map. A machine's processes share one download, kept for a day or until
+    its room is needed.
+    """
     if isinstance(location, Path):
         return location
     from filelock import FileLock
@@ -187,10 +206,11 @@ def fetched(location: Location) -> Path:
     version = repr((str(location), info.size, info.mtime_ns))
     local = folder / f"{hashlib.sha256(version.encode()).hexdigest()}.fetched"
     with FileLock(folder / "lock"):
-        for old in folder.glob("*.fetched"):
-            if time.time() - old.stat().st_mtime > _CACHE_SECONDS:
-                old.unlink()
         if not local.exists():
+            for old in sorted(folder.glob("*.fetched"), key=lambda file: file.stat().st_mtime):
+                is_full = shutil.disk_usage(folder).free < 2 * (info.size or 0)
+                if is_full or time.time() - old.stat().st_mtime > _CACHE_SECONDS:
+                    old.unlink()
             copy_file(location, folder / "partial")
             (folder / "partial").replace(local)
         local.touch()
@@ -198,7 +218,9 @@ def fetched(location: Location) -> Path:
 
 
 @cache
-def _filesystem(uri: str) -> fs.FileSystem:
+def _filesystem(uri: str) -> "fs.FileSystem":
+    from pyarrow import fs
+
     try:
         return fs.FileSystem.from_uri(uri)[0]
     except ValueError as error:

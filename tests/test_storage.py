@@ -128,3 +128,15 @@ def test_an_out_that_cannot_keep_a_run_is_refused(out, message, tmp_path, monkey
     with pytest.raises(InputError, match=message), claim(out):
         pass
     assert list(Path().iterdir()) == []
+
+
+def test_a_copy_that_fails_halfway_leaves_nothing_on_s3(address, tmp_path, monkeypatch):
+    def half(reader, writer, n_bytes):
+        writer.write(reader.read(2))
+        raise OSError("The connection was lost")
+
+    (tmp_path / "weights").write_bytes(b"four")
+    monkeypatch.setattr("shutil.copyfileobj", half)
+    with pytest.raises(OSError, match="connection"):
+        copy_file(tmp_path / "weights", locate(address) / "weights")
+    assert not (locate(address) / "weights").exists()

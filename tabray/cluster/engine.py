@@ -1,12 +1,13 @@
 """The engine that runs a workflow on Ray."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pyarrow as pa
 import ray
+from ray.exceptions import WorkerCrashedError
 
 from tabray.cluster import data
 from tabray.cluster.data import Reader, Stored
@@ -82,9 +83,14 @@ class RayEngine:
         running = Resources.of_nodes(list(working_nodes().values()))
         nodes = running if max(running.memory, default=0) >= n_bytes else self.resources
         asked = nodes.node_for(n_bytes, ray.available_resources().get("GPU", 0) >= 1)
-        told = asked["num_cpus"], bool(asked["num_gpus"])
+        cpus = asked["num_cpus"]
         with plain_input_errors():
-            return ray.get(_call.options(**asked).remote(self.mailbox, task, *told))
+            if asked["num_gpus"]:
+                with suppress(WorkerCrashedError):  # how CatBoost runs out of GPU memory
+                    on_gpu = _call.options(**asked, max_retries=0)
+                    return ray.get(on_gpu.remote(self.mailbox, task, cpus, True))
+            on_cpus = _call.options(**asked | {"num_gpus": 0})
+            return ray.get(on_cpus.remote(self.mailbox, task, cpus, False))
 
     def train(self, job: TrainingJob, share: dict[str, float] | None = None) -> None:
         """With a `share`, others train beside it, and its number of workers is fixed."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -39,17 +40,7 @@ class Resources:
     @classmethod
     def of_cluster(cls) -> "Resources":
         """As large as it may grow. Asking for what is not yet there is what makes it grow."""
-        from ray._private.state import state
-
-        running, config = list(working_nodes().values()), state.get_cluster_config()
-        allowed = [
-            dict(group.resources)
-            for group in (config.node_group_configs if config else ())
-            if group.resources.get("CPU") and group.resources.get("memory")
-            for _ in range(
-                _MOST_NODES if group.max_count < 0 else min(group.max_count, _MOST_NODES)
-            )
-        ]
+        running, allowed = list(working_nodes().values()), _allowed_nodes()
         if len(allowed) > len(running):
             return cls.of_nodes(allowed, len(running))
         if not running:
@@ -133,6 +124,22 @@ def working_nodes() -> dict[str, Node]:
 
     alive = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
     return {name: node for name, node in alive.items() if node.get("CPU")}
+
+
+def _allowed_nodes() -> list[Node]:
+    """The workers that the launcher's file lets the autoscaler start. Ray has no call for them."""
+    import yaml
+    from ray._private.worker import global_worker
+
+    file = Path("~/ray_bootstrap_config.yaml").expanduser()
+    if global_worker.node.is_head() or not file.exists():  # this process started a Ray of its own
+        return []
+    return [
+        group["resources"]
+        for group in yaml.safe_load(file.read_bytes()).get("available_node_types", {}).values()
+        if group["resources"].get("CPU") and group["resources"].get("memory")
+        for _ in range(min(group.get("max_workers", _MOST_NODES), _MOST_NODES))
+    ]
 
 
 def threads_of(share: Mapping[str, float]) -> int:

@@ -1,6 +1,6 @@
 """The saved network. Its embeddings and statistics stay in their files, which are mapped."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 
 import numpy as np
@@ -16,7 +16,7 @@ from tabray.features.profile import Profile
 from tabray.features.tally import Totals
 from tabray.models.documents import read_document, reading, write_document
 from tabray.network.network import Network, mix
-from tabray.storage import Location, fetched, writing
+from tabray.storage import Location, fetched, share_file, writing
 from tabray.training.batches import SCORING_ROWS, Batch
 from tabray.training.checkpoints import NETWORK_FILE
 from tabray.training.job import TrainingData
@@ -25,14 +25,7 @@ from tabray.training.recipe import Recipe
 _RECIPE_FILE, _TOTALS_FILE = "recipe.json", "totals.safetensors"
 
 
-def save_network(
-    folder: Location,
-    recipe: Recipe,
-    data: TrainingData,
-    checkpoint: Location,
-    transfer: Callable[[Location, Location], object],
-) -> None:
-    """`transfer` moves or copies each file of weights."""
+def save_network(folder: Location, recipe: Recipe, data: TrainingData, checkpoint: Location) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_document(folder / _RECIPE_FILE, recipe)
     totals = recipe.encodings.totals(data.profile, [tally.get() for tally in data.tallies])
@@ -44,7 +37,7 @@ def save_network(
     with writing(folder / _TOTALS_FILE) as local:
         save_file(arrays, local)
     for file in [checkpoint / NETWORK_FILE, *checkpoint.glob("embeddings-*")]:
-        transfer(file, folder / file.name)
+        share_file(file, folder / file.name)
 
 
 class NetworkModel:

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from tabray.errors import InputError
@@ -26,7 +25,7 @@ from tabray.search.sizes import (
     learned_columns,
     size_front,
 )
-from tabray.storage import Location, copy_file, find, move, remove_tree
+from tabray.storage import Location, find, move, remove_tree
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.defaults import default_recipe
 from tabray.training.history import best_of, is_finished
@@ -103,12 +102,6 @@ class Contest:
         return self._train(recipe, "network", limit or Limit())
 
     def save_network(self, recipe: Recipe, checkpoints: Checkpoints) -> TrainedNetwork:
-        """A trial's weights are copied, for `--resume`. A fit's on a disk are used up."""
-        transfer: Callable[[Location, Location], object] = copy_file
-        root, used_up = checkpoints.root, self._folder.work / "trained"
-        if isinstance(root, Path) and root.parent.parent == self._folder.checkpoints:
-            move(root, used_up)
-            checkpoints, transfer = Checkpoints(used_up), move
         data, history = self.data, checkpoints.history()
         folder, best = (
             self._folder.model / NetworkModel.FOLDER,
@@ -116,7 +109,7 @@ class Contest:
         )
         with self._charging("network"):
             importances = self._run(lambda: Probe(data, recipe, checkpoints).importances())
-            self._run(partial(save_network, folder, recipe, data, best, transfer))
+            self._run(partial(save_network, folder, recipe, data, best))
         notes = []
         if not is_finished(history, recipe.training.patience):
             notes.append(f"The network was stopped {history[-1].done:.0%} of the way through.")

@@ -1,14 +1,14 @@
 """Choosing and starting an engine. Ray is imported only once it is chosen."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tabray.cluster.machine import total_memory
 from tabray.cluster.resources import Resources
 from tabray.cluster.session import is_in_cluster, output_to, ray_session
-from tabray.storage import writing
+from tabray.storage import copy_file, writing
 from tabray.workflows.engine import Engine, LocalEngine
 from tabray.workflows.job import Job
 from tabray.workflows.run_folder import RunFolder
@@ -54,7 +54,11 @@ def open_ray_engine(
 ) -> Iterator["RayEngine"]:
     is_joining = is_in_cluster()
     say(f"{'Joining' if is_joining else 'Starting'} Ray; its output goes to {folder.log}")
-    with writing(folder.log) as log, output_to(log), ray_session():
+    with writing(folder.log) as log, ExitStack() as stack:
+        if log != folder.log and folder.log.exists():
+            copy_file(folder.log, log)  # an object on S3 cannot be appended to
+        stack.enter_context(output_to(log))
+        stack.enter_context(ray_session())
         from tabray.cluster.engine import connect
 
         with connect(say, folder.work / "train") as engine:

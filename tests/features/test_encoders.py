@@ -1,6 +1,5 @@
 """One contract, for every encoder and statistic."""
 
-import shutil
 from dataclasses import replace
 from typing import get_args
 
@@ -97,7 +96,7 @@ def test_saving_and_loading_changes_nothing(shop_data, choice, tmp_path):
     job = TrainingJob(shop_data, recipe, checkpoints=tmp_path / "checkpoints")
     (last,) = train(job, Workers(torch.device("cpu")), lambda history: None)
     save_network(
-        tmp_path, recipe, shop_data, Checkpoints(job.checkpoints).folder(last), shutil.move
+        tmp_path, recipe, shop_data, Checkpoints(job.checkpoints).folder(last)
     )
     write_document(tmp_path / "profile.json", shop_data.profile)
     profile = read_document(tmp_path / "profile.json", type(shop_data.profile))

@@ -37,8 +37,9 @@ def test_a_fit_grows_the_cluster_from_a_bare_head(own_pids, installed, small_job
     for step in ("initialization", "setup", "head_setup", "worker_setup"):
         config[f"{step}_commands"] = []
     config |= {"head_start_ray_commands": [], "worker_start_ray_commands": []}
-    (file := tmp_path / "cluster.yaml").write_text(json.dumps(config))
+    (file := tmp_path / "ray_bootstrap_config.yaml").write_text(json.dumps(config))
     environment = {
+        "HOME": str(tmp_path),  # where the launcher leaves that file
         "RAY_TMPDIR": str(installed),
         "RAY_AUTH_TOKEN": secrets.token_hex(),
         "RAY_FAKE_CLUSTER": "1",
