@@ -25,7 +25,9 @@ from tabray.training.recipe import Recipe
 _RECIPE_FILE, _TOTALS_FILE = "recipe.json", "totals.safetensors"
 
 
-def save_network(folder: Location, recipe: Recipe, data: TrainingData, checkpoint: Location) -> None:
+def save_network(
+    folder: Location, recipe: Recipe, data: TrainingData, checkpoint: Location
+) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_document(folder / _RECIPE_FILE, recipe)
     totals = recipe.encodings.totals(data.profile, [tally.get() for tally in data.tallies])

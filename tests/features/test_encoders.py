@@ -95,9 +95,7 @@ def test_saving_and_loading_changes_nothing(shop_data, choice, tmp_path):
     recipe = default_recipe(shop_data.profile).with_choices({**choice, **short})
     job = TrainingJob(shop_data, recipe, checkpoints=tmp_path / "checkpoints")
     (last,) = train(job, Workers(torch.device("cpu")), lambda history: None)
-    save_network(
-        tmp_path, recipe, shop_data, Checkpoints(job.checkpoints).folder(last)
-    )
+    save_network(tmp_path, recipe, shop_data, Checkpoints(job.checkpoints).folder(last))
     write_document(tmp_path / "profile.json", shop_data.profile)
     profile = read_document(tmp_path / "profile.json", type(shop_data.profile))
     unplaced = replace(shop_data.valid.block(), places=shop_data.valid.block().places[:, :0])
