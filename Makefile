@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test
+.PHONY: setup models demo test
 
 setup: .venv/installed
 
@@ -10,10 +10,17 @@ setup: .venv/installed
 	$(BIN)/pip install --constraint constraints.txt --editable '.[demo,dev]'
 	touch $@
 
+models: .venv/models
+
+# The pretrained encoders that the tests use, into the Hugging Face cache.
+.venv/models: | .venv/installed
+	$(BIN)/python -m tests.download_models
+	touch $@
+
 demo: setup
 	$(BIN)/python jobs/demo.py
 
-test: setup
+test: setup models
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

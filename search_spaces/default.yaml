@@ -18,6 +18,14 @@ rules:
     prior_weight: [0.5, 2, 8]
   - kind: numeric
     encoder: [default, periodic, cdf]
+  - kind: text
+    encoder: [pairs, words]
+    dropout: [0.1, 0.3, 0.5]
+  - kind: history
+    encoder: [attention, mean]
+    dropout: [0.1, 0.3, 0.5]
+  - kind: vector
+    dim: [16, 48, 128]
 
 combinations:
   recency: [0, 3, 6, 12]

@@ -20,6 +20,14 @@ rules:
   - kind: numeric
     encoder: [default, ple, bins, periodic, cdf, log, standard]
     bins: {times: [0.25, 1, 4]}
+  - kind: text
+    encoder: [pairs, words]
+    dropout: [0.1, 0.3, 0.5]
+  - kind: history
+    encoder: [attention, mean]
+    dropout: [0.1, 0.3, 0.5]
+  - kind: vector
+    dim: [16, 48, 128]
 
 combinations:
   recency: [0, 3, 6, 12]

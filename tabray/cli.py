@@ -26,8 +26,6 @@ _RUN_HELP = "The folder or s3:// address of a finished run."
 _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
     "Table": {
         "target": (list[str], "COL", "The column to predict. Repeats."),
-        "valid": (str, "DATA", "Validation rows. By default 10% of DATA."),
-        "test": (str, "DATA", "Test rows. By default 20% of DATA."),
         "time": (str, "COL", "Predict the future from the past: split and order by this column."),
         "task": (
             list[str],
@@ -36,10 +34,20 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         ),
         "categorical": (list[str], "COL", "Read this column as ids. Repeats."),
         "numeric": (list[str], "COL", "Read this column as numbers. Repeats."),
+        "text": (list[str], "COL", "Read this column as text. Repeats."),
+        "image": (list[str], "COL", "Read this column as pictures: paths or bytes. Repeats."),
+        "history": (list[str], "COL", "Read this column as lists of ids, oldest first. Repeats."),
+        "vector": (list[str], "COL", "Read this column as vectors of numbers. Repeats."),
         "ignore": (list[str], "COL", "Leave this column out. Repeats."),
+        "text_model": (str, "MODEL", "A pretrained text encoder's name or folder, or none."),
+        "image_model": (str, "MODEL", "A pretrained picture encoder's name or folder, or none."),
+        "config": (str, "FILE", "A job file, such as a run's best.yaml. Flags win over it."),
+    },
+    "Split": {
+        "valid": (str, "DATA", "Validation rows. By default 10% of DATA."),
+        "test": (str, "DATA", "Test rows. By default 20% of DATA."),
     },
     "Run": {
-        "config": (str, "FILE", "A job file, such as a run's best.yaml. Flags win over it."),
         "set": (list[str], "KEY=VALUE", "Any setting, such as columns.user.dim=32. Repeats."),
         "seed": (int, "N", "Seeds the split and the models. 0 by default."),
         "engine": (str, "ENGINE", "auto, ray or local."),
@@ -92,6 +100,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
 }
 _WITHOUT_OPPOSITE = {"resume": ["--resume"], "overwrite": ["--overwrite"]}  # no --no- form
 _Data = Annotated[str | None, typer.Argument(help=_DATA_HELP, show_default=False)]
+_Run = Annotated[str, typer.Argument(help=_RUN_HELP)]
 
 
 def _command(*panels: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -121,7 +130,7 @@ def _command(*panels: str) -> Callable[[Callable[..., None]], Callable[..., None
     return register
 
 
-@_command("Table", "Run", "CSV")
+@_command("Table", "Split", "Run", "CSV")
 def profile(data: _Data = None, **flags: Any) -> None:
     """Show each column's kind, and the signs that favour a network. Trains nothing."""
     from tabray.report.findings import describe_signs, describe_table
@@ -132,13 +141,13 @@ def profile(data: _Data = None, **flags: Any) -> None:
     print(printable(f"{describe_table(findings)}\n\n{describe_signs(findings)}"))
 
 
-@_command("Table", "Training", "Run", "CSV")
+@_command("Table", "Split", "Training", "Run", "CSV")
 def fit(data: _Data = None, **flags: Any) -> None:
     """Train one network and CatBoost, compare them, and save the better."""
     _compare("fit", data, flags)
 
 
-@_command("Table", "Training", "Search", "Run", "CSV")
+@_command("Table", "Split", "Training", "Search", "Run", "CSV")
 def search(data: _Data = None, **flags: Any) -> None:
     """Search each column's encoding for the best network, and compare it with CatBoost."""
     _compare("search", data, flags)
@@ -159,6 +168,36 @@ def predict(
         predict(make_prediction(given, config), say)
 
 
+@_command("Split", "Training", "Run", "CSV")
+def update(
+    run: _Run,
+    data: Annotated[str, typer.Argument(help=f"Only the new rows. {_DATA_HELP}")],
+    **flags: Any,
+) -> None:
+    """Fine-tune a run on new rows, into a new run."""
+    with stderr_progress() as say:
+        from tabray.workflows.update import update
+
+        given = _given({"data": data, **flags})
+        sets = given.pop("set", ())
+        result = update(run, given, sets, say)
+    _print_result(result, given.get("out", ""))
+
+
+@app.command()
+def embeddings(
+    run: _Run,
+    column: Annotated[str, typer.Option(metavar="COL", help="A column of ids.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="A new .csv or .parquet file.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
+) -> None:
+    """Write each id of a column as `key`, with its `vector`."""
+    from tabray.workflows.export import export_embeddings
+
+    with stderr_progress() as say:
+        say(f"Wrote {export_embeddings(run, column, out, overwrite):,} vectors to {out}")
+
+
 @app.command()
 def dashboard(
     run: Annotated[str, typer.Argument(help="The folder of a search, running or finished.")],
@@ -174,15 +213,20 @@ def dashboard(
 
 def _compare(command: str, data: str | None, flags: dict[str, Any]) -> None:
     with stderr_progress() as say:
-        from tabray.report.summary import describe_result
-        from tabray.storage import locate
         from tabray.workflows.fit import fit
-        from tabray.workflows.run_folder import REPORT_FILE
         from tabray.workflows.search import search
 
         job = _job(data, flags)
         result = fit(job, say) if command == "fit" else search(job, say)
-    run = locate(job.paths.out or "")
+    _print_result(result, job.paths.out or "")
+
+
+def _print_result(result: dict[str, Any], out: str) -> None:
+    from tabray.report.summary import describe_result
+    from tabray.storage import locate
+    from tabray.workflows.run_folder import REPORT_FILE
+
+    run = locate(out)
     print(printable(f"{describe_result(result, run / REPORT_FILE)}\nRun: {run}"))
 
 

@@ -36,6 +36,29 @@ def shop(n=3001, seed=0):
     )
 
 
+def baskets(n=3000, seed=0):
+    """Each target can be told from one column alone: a text, a history or a vector."""
+    rng = np.random.default_rng(seed)
+    item, is_negated = rng.integers(40, size=n), rng.random(n) < 0.5
+    histories = [rng.integers(40, size=rng.integers(8)).tolist() for _ in range(n)]
+    fillers = rng.choice([f"word{letter}" for letter in "abcdefghijklmnop"], (n, 3))
+    opinions = np.where(is_negated, "not good but bad", "not bad but good")
+    vectors = rng.normal(size=(n, 6)).astype("f4")
+    return pd.DataFrame(
+        {
+            "item": [f"i{value}" for value in item],
+            "review": [
+                " ".join([*words, own]) for words, own in zip(fillers, opinions, strict=True)
+            ],
+            "seen": [[f"i{value}" for value in history] for history in histories],
+            "look": list(vectors),
+            "liked": ~is_negated,
+            "fan": [any(value < 6 for value in history) for history in histories],
+            "bright": vectors[:, 0] + vectors[:, 3] > 0,
+        }
+    )
+
+
 def only(frame, *targets):
     """`shop` without the other targets."""
     return frame.drop(

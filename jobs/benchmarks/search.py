@@ -11,29 +11,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-from workloads import print_header, print_row, reference_run, run_command, table_flags
-
-from tabray.models.model import Model
-from tabray.scoring.verdict import Difference, paired_difference
-from tabray.table.source import open_table
-
-
-def against_defaults(searched: Path, default: Path, test: str) -> Difference:
-    """Of the two runs' calibrated networks."""
-    scores = []
-    for run in (searched, default):
-        model = Model(run)
-        (answer,), profile = model._answers, model._members.profile
-        columns = [answer.target.name, *(column.name for column in profile.fields.columns)]
-        pieces = open_table(test, columns, only_required=True).pieces
-        blocks = [
-            profile.fields.parse(batch, [answer.target]) for p in pieces for batch in p.read()
-        ]
-        raw = np.vstack([model._members.scores("network", block)[0] for block in blocks])
-        scores.append(answer.mixtures["network"].apply({"network": raw}))
-    targets = np.concatenate([block.targets[:, 0] for block in blocks])
-    return paired_difference(profile.labels[0], scores[0], scores[1], targets)
+from workloads import (
+    as_change,
+    paired,
+    print_header,
+    print_row,
+    reference_run,
+    run_command,
+    table_flags,
+)
 
 
 def compare(folder: Path, table: str, budget: float, runs: Path) -> list[Any]:
@@ -43,14 +29,14 @@ def compare(folder: Path, table: str, budget: float, runs: Path) -> list[Any]:
     seconds = time.monotonic() - started
     run_command("fit", flags | {"baseline": False}, default)
     ((name, target),) = result["targets"].items()
-    test, gain = target["test"], against_defaults(searched, default, flags["test"])
+    test, gain = target["test"], paired(searched, default, flags["test"])
     before = test["network"] - gain.mean
     reference = reference_run(folder, table, name, target["metric"])[target["metric"]]
     return [
         table,
         f"{before:.5f}",
         f"{test['network']:.5f}",
-        f"{gain.mean / before:+.2%} ({gain.low / before:+.2%} to {gain.high / before:+.2%})",
+        as_change(gain, before),
         f"{reference:.5f}, {test['catboost_default']:.5f}, {test['catboost']:.5f}",
         f"{test['network'] / min(reference, test['catboost']) - 1:+.1%}",
         f"{result['trials']}, {result['catboost_trials']}",

@@ -1,7 +1,7 @@
 """The benchmarks' tables: a folder for each, with train, valid and test.parquet and about.json.
 
-about.json lists `targets` (name to task), the `categorical` and `numeric` columns, the `time`
-column or null, and a `split` that starts with "By time" if it is one.
+about.json lists `targets` (name to task), the `categorical`, `numeric` and `text` columns, the
+`time` column or null, and a `split` that starts with "By time" if it is one.
 """
 
 import json
@@ -16,7 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tabray.features.combinations import CombinationSettings
+from tabray.models.predictor import Saved
+from tabray.scoring.verdict import Difference, paired_difference
 from tabray.search.yaml_file import write_yaml
+from tabray.table.source import open_table
 from tabray.training.job import TrainingData
 from tabray.workflows.encode import encode
 from tabray.workflows.engine import Engine
@@ -33,7 +36,7 @@ def table_flags(folder: Path) -> dict[str, Any]:
     """All that tabray is told: the columns, the split and the first target."""
     about = json.loads((folder / "about.json").read_text())
     target = next(iter(about["targets"]))
-    used = {target, about["time"], *about["categorical"], *about["numeric"]}
+    used = {target, about["time"], *about["categorical"], *about["numeric"], *about["text"]}
     return {
         "data": str(folder / "train.parquet"),
         "valid": str(folder / "valid.parquet"),
@@ -41,6 +44,7 @@ def table_flags(folder: Path) -> dict[str, Any]:
         "target": [target],
         "categorical": about["categorical"],
         "numeric": about["numeric"],
+        "text": about["text"],
         "ignore": [
             name for name in pq.read_schema(folder / "train.parquet").names if name not in used
         ],
@@ -61,6 +65,24 @@ def run_command(name: str, settings: dict[str, Any], out: Path) -> dict[str, Any
     command = [sys.executable, "-m", "tabray", name, f"--config={config}", f"--out={out}"]
     subprocess.run(command, stdout=sys.stderr, check=True)
     return json.loads((out / "result.json").read_text())
+
+
+def paired(run: Path, other: Path, test: str) -> Difference:
+    """The first run's test loss minus the other's, for their calibrated networks."""
+    scores = []
+    for saved in map(Saved, (run, other)):
+        (answer,), fields = saved.answers, saved.profile.fields
+        columns = [answer.target.name, *(column.name for column in fields.columns)]
+        pieces = open_table(test, columns, only_required=True).pieces
+        blocks = [fields.parse(batch, [answer.target], {}) for p in pieces for batch in p.read()]
+        scores.append(np.vstack([saved.scores("network", block)[0] for block in blocks]))
+    targets = np.concatenate([block.targets[:, 0] for block in blocks])
+    return paired_difference(saved.profile.labels[0], scores[0], scores[1], targets)
+
+
+def as_change(difference: Difference, base: float) -> str:
+    mean, low, high = (value / base for value in vars(difference).values())
+    return f"{mean:+.2%} ({low:+.2%} to {high:+.2%})"
 
 
 def prepare(flags: dict[str, Any], engine: Engine) -> TrainingData:

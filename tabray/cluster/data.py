@@ -1,6 +1,6 @@
 """Reading and transforming rows with Ray Data."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -8,10 +8,12 @@ from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 import ray
-from ray.data import DataContext, Dataset, Datasource, ReadTask
+import torch
+from ray.data import ActorPoolStrategy, DataContext, Dataset, Datasource, ReadTask
 from ray.data.block import BlockMetadata
 
 from tabray.cluster.mailbox import Mailbox
+from tabray.cluster.resources import threads_of
 from tabray.features.rows import Rows
 
 # Small, because a training window takes a slice from each of many blocks.
@@ -19,6 +21,7 @@ _BLOCK_BYTES = 8 << 20
 
 T = TypeVar("T")
 Reader = Callable[[], Iterator[pa.Table]]
+Transform = Callable[[pa.Table], pa.Table]
 
 
 @dataclass(frozen=True)
@@ -47,18 +50,27 @@ def stream(readers: Sequence[Reader], cpus: float) -> Iterator[pa.Table]:
             yield from ray.get(list(bundle.block_refs))
 
 
-def transform(
-    rows: Rows, function: Callable[[pa.Table], pa.Table], mailbox: Mailbox, cpus: float
-) -> Rows:
+def transform(rows: Rows, function: Transform, mailbox: Mailbox, cpus: float) -> Rows:
     def metered(table: pa.Table) -> pa.Table:
         with mailbox.metered():
             return function(table)
 
-    with _context():
-        dataset = ray.data.from_arrow_refs(references(rows))
-        return _materialise(
-            dataset.map_batches(metered, batch_size=None, batch_format="pyarrow", num_cpus=cpus)
-        )
+    return _map(rows, metered, num_cpus=cpus)
+
+
+def transform_on_actors(
+    rows: Rows, function: Transform, mailbox: Mailbox, n_actors: int, share: Mapping[str, float]
+) -> Rows:
+    class Encode:
+        def __init__(self) -> None:
+            torch.set_num_threads(threads_of(share))
+
+        def __call__(self, table: pa.Table) -> pa.Table:
+            with mailbox.metered():
+                return function(table)
+
+    pool = ActorPoolStrategy(min_size=1, max_size=n_actors, initial_size=n_actors)
+    return _map(rows, Encode, compute=pool, num_cpus=share["CPU"], num_gpus=share.get("GPU", 0))
 
 
 def references(rows: Rows) -> list[Any]:
@@ -76,6 +88,14 @@ class _Readers(Datasource):
     def get_read_tasks(self, *args: Any, **kwargs: Any) -> list[ReadTask]:
         unknown = BlockMetadata(num_rows=None, size_bytes=None, exec_stats=None)
         return [ReadTask(reader, unknown) for reader in self._readers]
+
+
+def _map(rows: Rows, function: Any, **options: Any) -> Rows:
+    with _context():
+        dataset = ray.data.from_arrow_refs(references(rows))
+        return _materialise(
+            dataset.map_batches(function, batch_size=None, batch_format="pyarrow", **options)
+        )
 
 
 def _dataset(readers: Sequence[Reader], cpus: float) -> Dataset:

@@ -52,6 +52,12 @@ class RayEngine:
         with plain_input_errors():
             return data.transform(rows, transform, self.mailbox, self._cpus)
 
+    def map_on_actors(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows:
+        n_actors = min(self.resources.n_slots, len(rows.tables))
+        share = self.resources.for_each(n_actors)
+        with plain_input_errors():
+            return data.transform_on_actors(rows, transform, self.mailbox, n_actors, share)
+
     def gather(
         self,
         rows: Rows,

@@ -84,7 +84,7 @@ class Resources:
             return list(map(min, slots, on_gpus)) if sum(self.gpus) else slots
 
         most = max(self.cpus)
-        if self.may_lose_nodes and sum(self.gpus):  # or each would start a node and use one GPU
+        if self.may_lose_nodes and any(self.gpus):  # or each would start a node and use one GPU
             most = max(c // g for c, g in zip(self.cpus, self.gpus, strict=True) if g)
         shares = [*range(most, 0, -1), *map(_part, range(2, n_workers + 1))]
         cpus = next(share for share in shares if sum(fitting(share)) >= n_workers)

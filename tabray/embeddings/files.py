@@ -45,7 +45,7 @@ class SavedMatrix:
 
     def __init__(self, folder: Location, name: str, shape: TableShape) -> None:
         n_shards = _count_shards(folder, name)
-        self._d = shape.d
+        self.d = shape.d
         paths = [shard_path(folder, name, index, n_shards) for index in range(n_shards)]
         self._shards = [
             cache(partial(_map, path, shard_shape(shape, index, n_shards)))
@@ -60,7 +60,7 @@ class SavedMatrix:
         if len(self._shards) == 1:
             return self._shards[0]().take(rows, axis=0)
         places, owners = np.divmod(rows, len(self._shards))
-        values = np.empty((*rows.shape, self._d), np.float32)
+        values = np.empty((*rows.shape, self.d), np.float32)
         for index, shard in enumerate(self._shards):
             if (owned := owners == index).any():
                 values[owned] = shard().take(places[owned], axis=0)

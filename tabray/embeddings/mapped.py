@@ -18,6 +18,9 @@ class MappedRows:
             SavedMatrix(folder, f"embeddings-{table}", shape) for table, shape in enumerate(shapes)
         ]
 
+    def of_width(self, d: int) -> SavedMatrix:
+        return next(table for table in self._tables if table.d == d)
+
     def pull(self, ids: Sequence[Tensor]) -> list[Tensor]:
         return [
             torch.from_numpy(table.take(rows.numpy()))

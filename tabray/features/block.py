@@ -10,6 +10,7 @@ import pyarrow as pa
 from tabray.table.split import Part
 
 _MATRIX_TYPES = {"targets": "f8", "numbers": "f4", "hashes": "u8", "places": "i4"}
+_MATRIX_TYPES |= {"bags": "u8", "vectors": "f4"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Block:
     hashes: np.ndarray  # uint64 [n, n_ids]
     # int32 [n, n_keys]: a training row's cell in each tally, any other row's value; -1 if unknown
     places: np.ndarray
+    bags: np.ndarray  # uint64 [n, n_slots]: the hashes of words and histories, padded with nulls
+    vectors: np.ndarray  # float32 [n, the sum of their lengths], NaN if missing
 
     def __len__(self) -> int:
         return len(self.key)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tabray.features.block import Block
+from tabray.features.fields import Fields
 from tabray.features.labels import count_labels
 from tabray.table.hashing import combine, mix
 from tabray.table.schema import Target
@@ -24,7 +25,9 @@ class Census:
     checksum: int  # of all rows, however they are cut
 
     @classmethod
-    def of(cls, block: Block, targets: Sequence[Target], origins: Sequence[float]) -> "Census":
+    def of(
+        cls, block: Block, fields: Fields, targets: Sequence[Target], origins: Sequence[float]
+    ) -> "Census":
         known, train = ~np.isnan(block.targets), block.labelled(Part.TRAIN)
         return cls(
             rows=np.bincount(block.part[block.is_labelled], minlength=len(Part)),
@@ -34,7 +37,7 @@ class Census:
             lowest=np.fmin.reduce(train.numbers, axis=0, initial=np.inf),
             highest=np.fmax.reduce(train.numbers, axis=0, initial=-np.inf),
             labels=list(map(count_labels, targets, train.targets.T, origins)),
-            checksum=_checksum(block),
+            checksum=_checksum(block, fields),
         )
 
     @classmethod
@@ -51,7 +54,10 @@ class Census:
         )
 
 
-def _checksum(block: Block) -> int:
-    bits = [block.targets.view("u8"), block.numbers.view("u4"), block.hashes]
+def _checksum(block: Block, fields: Fields) -> int:
+    # What a pretrained model gives differs in its last bits from one machine to the next.
+    given = [fields.vector_spans[field.name] for field in fields.vectors if not field.column.model]
+    bits = [block.targets.view("u8"), block.numbers.view("u4"), block.hashes, block.bags]
+    bits += [block.vectors[:, span].view("u4") for span in given]
     cells = np.column_stack([block.key, block.part.view("u1"), block.bucket, *bits])
     return int(mix(combine(cells)).sum())

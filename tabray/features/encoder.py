@@ -5,56 +5,27 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tabray.features.bags import Bag, word_pairs
 from tabray.features.block import Block
-from tabray.features.combinations import CombinationSettings
+from tabray.features.encodings import Encodings
 from tabray.features.fields import pack
-from tabray.features.ids import IdEncoder, IdSettings
+from tabray.features.ids import IdEncoder, hashed_rows
 from tabray.features.keys import key_hashes
 from tabray.features.labels import evidence
-from tabray.features.numbers import NumberEncoder, NumberSettings
+from tabray.features.numbers import NumberEncoder
 from tabray.features.profile import Profile
 from tabray.features.statistic_encoder import StatisticEncoder
-from tabray.features.statistics import N_HOLDOUT_BUCKETS, Prior, StatisticSettings, by_time
+from tabray.features.statistics import N_HOLDOUT_BUCKETS, Prior
 from tabray.features.tally import UNSEEN_ROW, Tally, Totals
-from tabray.table.hashing import uniform
-
-
-@dataclass(frozen=True)
-class Encodings:
-    """The settings of every field, by name."""
-
-    ids: dict[str, IdSettings]
-    numbers: dict[str, NumberSettings]
-    combinations: CombinationSettings
-
-    def lookups(self, profile: Profile) -> dict[int, list[tuple[str, int]]]:
-        """For each embedding width, the tables that are fused into one: column and row count."""
-        lookups: dict[int, list[tuple[str, int]]] = {}
-        for name, key in profile.ids.items():
-            for size in self.ids[name].table_sizes(key):
-                lookups.setdefault(self.ids[name].width(key.n_values), []).append((name, size))
-        return lookups
-
-    def tables(self, profile: Profile) -> dict[int, list[int]]:
-        return {d: [size for _, size in fused] for d, fused in self.lookups(profile).items()}
-
-    def statistics(self, profile: Profile) -> list[StatisticSettings]:
-        """For the first of the profile's keys: the ids, then the combinations in use."""
-        combinations = [self.combinations] * min(self.combinations.count, len(profile.combinations))
-        return [*(self.ids[name] for name in profile.ids), *combinations]
-
-    def totals(self, profile: Profile, tallies: Sequence[Tally]) -> list[Totals]:
-        """What rows that are not trained on are encoded with."""
-        totals = [tally.totals for tally in tallies]
-        for index, settings in enumerate(self.statistics(profile)):
-            if profile.time and settings.statistic == "ordered" and settings.recency:
-                totals[index] = replace(totals[index], recent=by_time(tallies[index], settings)[1])
-        return totals
+from tabray.features.vectors import is_missing
+from tabray.table.hashing import mix, uniform
+from tabray.table.ids import NULL_HASH
 
 
 @dataclass(frozen=True)
 class Inputs:
-    ids: list[np.ndarray]  # for each fused table, int64 [n, n_lookups]
+    ids: list[np.ndarray]  # for each fused table, int64 [n, n_lookups], then its bags' slots
+    filled: np.ndarray  # float32 [n, n_slots]: 1 for each slot of the bags that holds an id
     widened: np.ndarray  # float32 [n, n_widened]: numbers that have a layer in the network
     dense: np.ndarray  # float32 [n, d_dense]
     targets: np.ndarray  # float32 [n, n_targets], standardised; NaN where there is no loss
@@ -62,7 +33,8 @@ class Inputs:
 
 @dataclass(frozen=True)
 class InputShape:
-    tables: dict[int, list[int]]  # see `Encodings.lookups`
+    lookups: dict[int, list[tuple[str, int]]]  # see `Encodings.lookups`
+    bags: list[Bag]
     widened: list[tuple[str, int]]  # each widened number's layer and bin count
     d_dense: int
     d_combinations: int  # the last of the dense inputs
@@ -73,11 +45,12 @@ class Encoder:
 
     def __init__(self, profile: Profile, encodings: Encodings, totals: Sequence[Totals]) -> None:
         self._profile, self._totals = profile, totals
-        self._tables = encodings.tables(profile)
-        self._ids = [
-            IdEncoder(key, encodings.ids[name], totals[position], len(profile.labels))
+        self._encodings, self._bags = encodings, encodings.bags(profile)
+        self._lookups, self._first_rows = encodings.lookups(profile), encodings.first_rows(profile)
+        self._ids = {
+            name: IdEncoder(key, encodings.ids[name], totals[position])
             for position, (name, key) in enumerate(profile.ids.items())
-        ]
+        }
         self._numbers = {
             position: NumberEncoder(profile.distributions[position], settings, field.period)
             for position, field in enumerate(profile.fields.numbers)
@@ -95,15 +68,21 @@ class Encoder:
     @property
     def shape(self) -> InputShape:
         widened = [(e.layer, len(e.borders) - 1) for e in self._numbers.values() if e.layer]
-        n_numbers, n_ids = len(self._profile.fields.numbers), len(self._ids)
-        no_rows = Block.empty(numbers=n_numbers, hashes=n_ids, places=len(self._totals))
+        fields, n_ids = self._profile.fields, len(self._ids)
+        no_rows = Block.empty(
+            numbers=len(fields.numbers),
+            hashes=n_ids,
+            places=len(self._totals),
+            bags=sum(field.column.width for field in fields.bags),
+            vectors=sum(field.column.d for field in fields.vectors),
+        )
         d_combinations = sum(
             len(encoder.for_new_rows(self._totals[position], no_rows.places[:, position]))
             for position, encoder in self._statistics.items()
             if position >= n_ids
         )
         d_dense = self.transform(no_rows).dense.shape[1]
-        return InputShape(self._tables, widened, d_dense, d_combinations)
+        return InputShape(self._lookups, self._bags, widened, d_dense, d_combinations)
 
     def transform(self, block: Block) -> Inputs:
         """For rows that are not trained on, placed by `place_new_rows`."""
@@ -114,6 +93,14 @@ class Encoder:
             for column in encoder.for_new_rows(self._totals[position], values[position])
         ]
         return self._assemble(block, list(values), statistics, None)
+
+    def id_rows(self, name: str, hashes: np.ndarray) -> list[np.ndarray]:
+        """The rows of the fused table that ids of this column decide, each shaped as `hashes`."""
+        encoder, flat = self._ids[name], hashes.ravel()
+        rows = zip(
+            encoder.rows(flat, encoder.totals.find(flat)), self._first_rows[name], strict=False
+        )
+        return [(own + first).reshape(hashes.shape) for own, first in rows]
 
     def for_training(self, tallies: Sequence[Tally], seed: int) -> Callable[[Block], Inputs]:
         """The transform of training rows under one draw of the folds, orders and dropped ids."""
@@ -148,9 +135,9 @@ class Encoder:
     def _assemble(
         self, block: Block, values: list[np.ndarray], statistics: list[np.ndarray], seed: int | None
     ) -> Inputs:
-        lookups: dict[int, list[np.ndarray]] = {width: [] for width in self._tables}
-        dense = []
-        for position, encoder in enumerate(self._ids):
+        lookups: dict[int, list[np.ndarray]] = {width: [] for width in self._lookups}
+        dense, filled = [], []
+        for position, (name, encoder) in enumerate(self._ids.items()):
             if encoder.settings.encoder == "onehot":
                 dense.append(encoder.indicators(values[position]))
             elif width := encoder.settings.width(encoder.profile.n_values):
@@ -158,7 +145,23 @@ class Encoder:
                 if seed is not None:
                     dropped = uniform(block.key, seed, f"id {position}") < encoder.settings.dropout
                     rows = [np.where(dropped, UNSEEN_ROW, row) for row in rows]
-                lookups[width] += rows
+                if encoder.settings.encoder == "semantic":
+                    content = self._encodings.content(name)
+                    rows += self._profile.spaces[content].prefixes(self._vectors(content, block))
+                lookups[width] += map(np.add, rows, self._first_rows[name])
+        for index, bag in enumerate(self._bags):
+            slots, is_filled = self._slots(bag, block)
+            dense.append(np.log1p(is_filled.sum(axis=1)) / np.log1p(bag.n_slots))
+            if seed is not None:
+                keys = mix(block.key)[:, None] + np.arange(bag.n_slots, dtype=np.uint64)
+                is_filled &= uniform(keys, seed, f"bag {index}") >= bag.dropout
+            lookups[bag.d].append(slots)
+            filled.append(is_filled)
+        for name, settings in self._encodings.vectors.items():
+            if settings.encoder != "none":
+                vectors = self._vectors(name, block)
+                dense.append(self._profile.spaces[name].components(vectors, settings.dim))
+                dense.append(is_missing(vectors))
         widened: list[np.ndarray] = []
         for position, number in self._numbers.items():
             raw = block.numbers[:, position]
@@ -168,14 +171,24 @@ class Encoder:
         n_rows = len(block)
         labelled = zip(self._profile.labels, block.targets.T, strict=False)
         return Inputs(
-            ids=[
-                pack(lookups[width], n_rows, "i8") + np.cumsum([0, *sizes[:-1]])
-                for width, sizes in self._tables.items()
-            ],
+            ids=[pack(rows, n_rows, "i8") for rows in lookups.values()],
+            filled=pack(filled, n_rows, "f4"),
             widened=pack(widened, n_rows, "f4"),
             dense=pack(dense + statistics, n_rows, "f4"),
             targets=pack([label.standardise(values) for label, values in labelled], n_rows, "f4"),
         )
+
+    def _slots(self, bag: Bag, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """[n, n_slots]: rows of the fused table, and which of them count."""
+        hashes = block.bags[:, self._profile.fields.bag_spans[bag.field]]
+        hashes = word_pairs(hashes) if bag.of_pairs else hashes
+        if bag.owner in self._ids:
+            return self.id_rows(bag.owner, hashes)[0], hashes != NULL_HASH
+        rows = hashed_rows(hashes, dict(self._lookups[bag.d])[bag.field])
+        return self._first_rows[bag.field][0] + rows, hashes != NULL_HASH
+
+    def _vectors(self, name: str, block: Block) -> np.ndarray:
+        return block.vectors[:, self._profile.fields.vector_spans[name]]
 
 
 def place_training_rows(block: Block, profile: Profile, tallies: Sequence[Tally]) -> Block:

@@ -1,12 +1,15 @@
-"""The ids and numbers that both models see: the table's own, and those a timestamp gives."""
+"""What both models see: the table's own columns, and what its timestamps and texts give."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 
 from tabray.features.block import Block
+from tabray.table.csv import CsvOptions
 from tabray.table.hashing import mix
 from tabray.table.ids import NULL_HASH
 from tabray.table.schema import Column, Target
@@ -22,12 +25,13 @@ ASPECTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "season": lambda seconds: seconds / _DAY % _PERIODS["season"],
     "trend": lambda seconds: seconds / _DAY,
 }
+TEXT_VECTOR = "vector"
 
 
 @dataclass(frozen=True)
 class Field:
     column: Column
-    aspect: str = ""  # which aspect of a timestamp
+    aspect: str = ""  # one of a timestamp's `ASPECTS`, or `TEXT_VECTOR`
 
     @property
     def name(self) -> str:
@@ -42,36 +46,81 @@ class Field:
 class Fields:
     ids: tuple[Field, ...]
     numbers: tuple[Field, ...]
+    bags: tuple[Field, ...] = ()  # texts and histories
+    vectors: tuple[Field, ...] = ()  # given, or made of a text or picture
 
     @classmethod
     def of(cls, columns: Sequence[Column], time: str | None) -> "Fields":
         """`time` names the column that the table is split by, whose dates never come again."""
-        ids, numbers = [], []
+        ids, numbers, bags = [], [], []
         for column in columns:
             if column.kind == "categorical":
                 ids.append(Field(column))
             elif column.kind == "numeric":
                 numbers.append(Field(column))
-            else:
+            elif column.kind in ("text", "history"):
+                bags.append(Field(column))
+            elif column.kind == "time":
                 aspects = ["hour"] if column.name == time else ["date", "hour"]
                 ids += [Field(column, aspect) for aspect in aspects]
                 numbers += [Field(column, aspect) for aspect in (*_PERIODS, "trend")]
-        return cls(tuple(ids), tuple(numbers))
+        vectors = [Field(c, TEXT_VECTOR * (c.kind == "text")) for c in columns if c.d]
+        return cls(tuple(ids), tuple(numbers), tuple(bags), tuple(vectors))
 
     @property
-    def columns(self) -> tuple[Column, ...]:
-        return tuple(dict.fromkeys(field.column for field in self.ids + self.numbers))
+    def all(self) -> tuple[Field, ...]:
+        return self.ids + self.numbers + self.bags + self.vectors
 
-    def parse(self, table: pa.Table, targets: Sequence[Target] = ()) -> Block:
-        """Read cells into a block, for training and prediction alike. Keys start from zero."""
+    @cached_property
+    def kinds(self) -> dict[str, str]:
+        """The section of settings that each field belongs to."""
+        kinds = {field.name: "categorical" for field in self.ids}
+        kinds |= {field.name: "numeric" for field in self.numbers}
+        kinds |= {field.name: field.column.kind for field in self.bags}
+        return kinds | {field.name: "vector" for field in self.vectors}
+
+    @cached_property
+    def bag_spans(self) -> dict[str, slice]:
+        return _spans({field.name: field.column.width for field in self.bags})
+
+    @cached_property
+    def vector_spans(self) -> dict[str, slice]:
+        return _spans({field.name: field.column.d for field in self.vectors})
+
+    def spelled(self, csv: CsvOptions) -> "Fields":
+        """For a file written unlike the training data: --decimal and --date-format win."""
+        changes = {key: value for key in ("decimal", "date_format") if (value := getattr(csv, key))}
+        if not changes:
+            return self
+        groups = (self.ids, self.numbers, self.bags, self.vectors)
+        return Fields(
+            *(tuple(replace(f, column=replace(f.column, **changes)) for f in g) for g in groups)
+        )
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(dict.fromkeys(field.column for field in self.all))
+
+    def parse(
+        self, table: pa.Table, targets: Sequence[Target], encoded: Mapping[str, np.ndarray]
+    ) -> Block:
+        """Read cells into a block, for training and prediction alike. Keys start from zero.
+
+        `encoded` has the vectors of each column with a pretrained model.
+        """
         n_rows = len(table)
-        cells = {column.name: column.read(table[column.name]) for column in self.columns}
+        cells = {
+            column.name: column.read(table[column.name])
+            for column in self.columns
+            if column.kind != "image"
+        }
 
         def values(field: Field) -> np.ndarray:
             read = cells[field.column.name]
             return ASPECTS[field.aspect](read) if field.aspect else read
 
         ids = [hash_numbers(values(field)) if field.aspect else values(field) for field in self.ids]
+        vectors = [(encoded if f.column.model else cells)[f.column.name] for f in self.vectors]
         return Block(
             key=np.arange(n_rows, dtype=np.uint64),
             part=np.zeros(n_rows, np.int8),
@@ -80,6 +129,8 @@ class Fields:
             numbers=pack([values(field) for field in self.numbers], n_rows, "f4"),
             hashes=pack(ids, n_rows, "u8"),
             places=pack([], n_rows, "i4"),
+            bags=pack([cells[field.name] for field in self.bags], n_rows, "u8"),
+            vectors=pack(vectors, n_rows, "f4"),
         )
 
 
@@ -93,5 +144,12 @@ def pack(columns: Sequence[np.ndarray], n_rows: int, dtype: str) -> np.ndarray:
     """Vectors [n] and matrices [n, d] side by side; there may be none."""
     if not columns:
         return np.empty((n_rows, 0), dtype)
+    if all(column.ndim == 2 for column in columns):
+        return np.hstack(columns, dtype=dtype)
     # Stacked as rows and transposed once: writing one strided column at a time is much slower.
     return np.ascontiguousarray(np.vstack([column.T for column in columns], dtype=dtype).T)
+
+
+def _spans(widths: Mapping[str, int]) -> dict[str, slice]:
+    ends = accumulate(widths.values())
+    return {name: slice(end - widths[name], end) for name, end in zip(widths, ends, strict=True)}

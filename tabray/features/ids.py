@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -11,11 +11,11 @@ import numpy as np
 from tabray.errors import require_range
 from tabray.features.profile import KeyProfile
 from tabray.features.statistics import StatisticSettings
-from tabray.features.tally import UNSEEN_ROW, Totals, frequencies
+from tabray.features.tally import UNSEEN_ROW, Totals
+from tabray.features.vectors import N_CODES, N_LEVELS
 
-IdEncoding = Literal["embedding", "hash", "qr", "onehot", "none"]
+IdEncoding = Literal["embedding", "hash", "qr", "onehot", "semantic", "none"]
 MAX_RULE_DIM = 128
-MAX_INDICATORS = 255
 _SIZE_RULES: dict[str, Callable[[int], int]] = {
     "log2": lambda n_values: math.ceil(math.log2(n_values)),
     "fourth_root": lambda n_values: round(6 * n_values**0.25),
@@ -28,9 +28,10 @@ class IdSettings(StatisticSettings):
     encoder: IdEncoding = "embedding"
     dim: int | Literal["log2", "fourth_root", "half", "learned"] = 16
     # Rows for hashed ids: all under `hash`, else those beyond the cap. By default, as many as
-    # the vocabulary has values.
+    # the vocabulary has values. Under `qr`, the divisor.
     buckets: int | None = None
     dropout: float = 0.1  # the share of training rows whose id is replaced with "unseen"
+    content: str | None = None  # for `semantic`: a column with vectors, if there are several
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -48,13 +49,22 @@ class IdSettings(StatisticSettings):
         """The number of rows in each table that the column looks up."""
         n_hashed = self.buckets or profile.n_values
         match self.encoder:
-            case "embedding":
-                return (profile.n_rows + (n_hashed if profile.capped else 0),)
+            case "embedding" | "semantic":
+                levels = range(N_LEVELS if self.encoder == "semantic" else 0)
+                prefixes = (1 + N_CODES ** (level + 1) for level in levels)
+                return (profile.n_rows + (n_hashed if profile.capped else 0), *prefixes)
             case "hash":
                 return (1 + n_hashed,)
             case "qr":
-                return (math.isqrt(profile.n_rows - 1) + 1,) * 2
+                divisor = self.buckets or math.isqrt(profile.n_rows - 1) + 1
+                return max(divisor, -(-profile.n_rows // divisor)), divisor
         return ()
+
+    def frozen(self, profile: KeyProfile) -> "IdSettings":
+        """With the sizes that follow the vocabulary spelled out, so that it can grow."""
+        default = self.table_sizes(profile)[1] if self.encoder == "qr" else profile.n_values
+        dim = self.width(profile.n_values) or self.dim
+        return replace(self, dim=dim, buckets=self.buckets or default)
 
 
 @dataclass(frozen=True)
@@ -62,18 +72,17 @@ class IdEncoder:
     profile: KeyProfile
     settings: IdSettings
     totals: Totals
-    n_targets: int
 
     def rows(self, hashes: np.ndarray, values: np.ndarray) -> list[np.ndarray]:
-        """A row [n] in each of the column's tables. `values` index the totals, -1 if unknown."""
+        """A row [n] in each table that the id decides. `values` index the totals; -1 is unknown."""
         sizes = self.settings.table_sizes(self.profile)
         if self.settings.encoder == "hash":
-            return [1 + _hashed(hashes, sizes[0] - 1)]
+            return [1 + hashed_rows(hashes, sizes[0] - 1)]
         rows = self.totals.rows[values].astype(np.int64)
         if self.settings.encoder == "qr":
-            return list(np.divmod(rows, sizes[0]))
+            return list(np.divmod(rows, sizes[1]))
         if self.profile.capped:
-            overflow = self.profile.n_rows + _hashed(hashes, sizes[0] - self.profile.n_rows)
+            overflow = self.profile.n_rows + hashed_rows(hashes, sizes[0] - self.profile.n_rows)
             rows = np.where(values < 0, overflow, rows)
         return [rows]
 
@@ -84,11 +93,10 @@ class IdEncoder:
 
     @cached_property
     def _indicator_columns(self) -> np.ndarray:
-        counts = frequencies(self.totals.sums, self.n_targets)
-        too_rare = np.sort(counts)[-MAX_INDICATORS - 1 :][0]
-        kept = (counts > too_rare) & (self.totals.rows != UNSEEN_ROW)
-        return np.where(kept, np.cumsum(kept), UNSEEN_ROW)
+        columns = np.full(len(self.totals.rows), UNSEEN_ROW)
+        columns[self.totals.common] = 1 + np.arange(len(self.totals.common))
+        return columns
 
 
-def _hashed(hashes: np.ndarray, n_rows: int) -> np.ndarray:
+def hashed_rows(hashes: np.ndarray, n_rows: int) -> np.ndarray:
     return (hashes % np.uint64(n_rows)).astype(np.int64)

@@ -1,6 +1,7 @@
 """What is known of the training rows. Small enough for the driver, and saved with the model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from tabray.features.keys import Key
 from tabray.features.labels import Label
 from tabray.features.numbers import Distribution
 from tabray.features.tally import Tally, frequencies
+from tabray.features.vectors import VectorSpace
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,11 @@ class Profile:
     labels: tuple[Label, ...]
     distributions: tuple[Distribution, ...]  # one for each of `fields.numbers`
     keys: tuple[KeyProfile, ...]  # one for each of `fields.ids`, then the combinations, best first
+    spaces: dict[str, VectorSpace] = field(default_factory=dict)  # by vector field
+    items: dict[str, str] = field(default_factory=dict)  # the id column that a history lists
+    n_updates: int = 0  # `n_rows` are those of the latest
 
-    @property
+    @cached_property
     def ids(self) -> dict[str, KeyProfile]:
         return {field.name: key for field, key in zip(self.fields.ids, self.keys, strict=False)}
 

@@ -76,7 +76,7 @@ def ordered(tally: Tally, prior: Prior, orders: Sequence[np.ndarray]) -> np.ndar
     buckets = [(cells, tally.values[cells], tally.cells.sums.take(cells, 0)) for cells in members]
     mean, earlier = np.zeros_like(tally.cells.sums), np.empty_like(tally.cells.sums)
     for order in orders:
-        running = np.zeros_like(tally.totals.sums)
+        running = tally.sums_at_start()
         for cells, values, sums in (buckets[bucket] for bucket in order):
             before = running.take(values, axis=0)
             _put_rows(earlier, cells, before)
@@ -92,7 +92,8 @@ def by_time(tally: Tally, settings: StatisticSettings) -> tuple[np.ndarray, np.n
         np.float32(0.5 ** (settings.recency / N_BUCKETS)),
         round(settings.lag * N_BUCKETS),
     )
-    running, earlier = np.zeros_like(tally.totals.sums), np.zeros_like(tally.cells.sums)
+    running = tally.sums_at_start()
+    earlier = running.take(tally.values[:-1], axis=0)
     for bucket, cells in enumerate(members):
         if settings.recency:
             running *= fading
@@ -117,7 +118,8 @@ def out_of_fold(tally: Tally, prior: Prior, fold_of_bucket: np.ndarray) -> np.nd
 def holdout(tally: Tally, prior: Prior) -> np.ndarray:
     """The estimate from the first buckets, whose rows are then not trained on."""
     set_aside = tally.cells.sums * (tally.buckets < N_HOLDOUT_BUCKETS)[:, None]
-    return prior.estimate(_sum_by_value(tally.values[:-1], set_aside))
+    values = tally.values[:-1]
+    return prior.estimate(tally.sums_at_start()[values] + _sum_by_value(values, set_aside))
 
 
 def cell_estimates(

@@ -6,7 +6,7 @@ each value's cells and a range of hashes is a slice.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +16,7 @@ from tabray.table.split import N_BUCKETS
 
 UNSEEN_ROW = 0
 MIN_ROWS_FOR_EMBEDDING = 2  # values seen once train the row that unseen values will use
+MAX_INDICATORS = 255
 _BUCKET_BITS = np.uint64(N_BUCKETS - 1)
 
 
@@ -33,6 +34,7 @@ class Totals:
     hashes: np.ndarray  # uint64 [n_values], ascending, without the bucket bits
     sums: np.ndarray  # float32 [n_values + 1, n_targets + n_channels]
     rows: np.ndarray  # int32 [n_values + 1]: each value's embedding row
+    common: np.ndarray  # int32: the most frequent values, which `onehot` tells apart
     # Like `sums`, with later rows weighing more; empty unless a statistic's `recency` asks for it.
     recent: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
 
@@ -45,10 +47,14 @@ class Tally:
     cells: Cells
     values: np.ndarray  # int32 [n_cells + 1]: each cell's index in `totals`, then -1
     totals: Totals
+    earlier: np.ndarray | None = None  # like the totals' sums: what rows before an update left
 
     @property
     def buckets(self) -> np.ndarray:
         return (self.cells.codes & _BUCKET_BITS).astype(np.uint8)
+
+    def sums_at_start(self) -> np.ndarray:
+        return np.zeros_like(self.totals.sums) if self.earlier is None else self.earlier.copy()
 
     def find(self, hashes: np.ndarray, buckets: np.ndarray) -> np.ndarray:
         return _find(self.cells.codes, _codes(hashes, buckets))
@@ -90,15 +96,44 @@ def finish(partitions: Sequence[Cells], n_targets: int) -> Tally:
         any(part.capped for part in partitions),
     )
     hashes, values, sums = _sum_runs(cells.codes & ~_BUCKET_BITS, cells.sums)
-    has_row = (frequencies(sums, n_targets) >= MIN_ROWS_FOR_EMBEDDING) | (hashes == NULL_HASH)
-    rows = np.append(np.where(has_row, np.cumsum(has_row), UNSEEN_ROW), UNSEEN_ROW)
-    totals = Totals(hashes, np.pad(sums, ((0, 1), (0, 0))), rows.astype(np.int32))
+    rows = _number_rows(hashes, sums, np.zeros(len(hashes) + 1, np.int32), n_targets)
+    counts = np.append(frequencies(sums, n_targets), np.zeros(MAX_INDICATORS + 1, np.float32))
+    too_rare = np.partition(counts, -MAX_INDICATORS - 1)[-MAX_INDICATORS - 1]
+    common = np.flatnonzero((counts[: len(rows)] > too_rare) & (rows != UNSEEN_ROW))
+    totals = Totals(hashes, np.pad(sums, ((0, 1), (0, 0))), rows, common.astype(np.int32))
     return Tally(cells, np.append(values, np.int32(-1)), totals)
+
+
+def absorb(old: Totals, new: Tally, n_added: int, n_targets: int) -> Tally:
+    """The cells of the new rows, with the totals of all. Old values keep their embedding rows.
+
+    Of the values that are new, only the `n_added` most frequent are kept.
+    """
+    fresh = np.flatnonzero(old.find(new.totals.hashes) < 0)
+    ranks = np.argsort(-frequencies(new.totals.sums[fresh], n_targets), kind="stable")
+    hashes = np.union1d(old.hashes, new.totals.hashes[fresh[ranks[:n_added]]])
+    in_old, in_new = (np.append(known.find(hashes), -1) for known in (old, new.totals))
+    sums = old.sums[in_old] + new.totals.sums[in_new]
+    rows = _number_rows(hashes, sums[:-1], old.rows[in_old], n_targets)
+    totals = Totals(hashes, sums, rows, _find(hashes, old.hashes[old.common]))
+    values = totals.find(new.cells.codes)
+    cells = replace(new.cells, codes=new.cells.codes[values >= 0], sums=new.cells.sums[values >= 0])
+    earlier = (old.recent if len(old.recent) else old.sums)[in_old]
+    return Tally(cells, np.append(values[values >= 0], np.int32(-1)), totals, earlier)
 
 
 def frequencies(sums: np.ndarray, n_targets: int) -> np.ndarray:
     """Training rows per value, by the target that has most of them labelled."""
     return sums[:, :n_targets].max(axis=1)
+
+
+def _number_rows(
+    hashes: np.ndarray, sums: np.ndarray, rows: np.ndarray, n_targets: int
+) -> np.ndarray:
+    """`rows`, with the next free ones for the values that deserve one and have none."""
+    deserves = (frequencies(sums, n_targets) >= MIN_ROWS_FOR_EMBEDDING) | (hashes == NULL_HASH)
+    gets_one = np.append(deserves, False) & (rows == UNSEEN_ROW)
+    return np.where(gets_one, rows.max() + np.cumsum(gets_one), rows).astype(np.int32)
 
 
 def _codes(hashes: np.ndarray, buckets: np.ndarray) -> np.ndarray:

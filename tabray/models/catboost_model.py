@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from tabray.errors import require_range
 from tabray.features.block import Block
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
+from tabray.models.catboost_pool import as_pool
 from tabray.models.documents import read_document, reading, write_document
 from tabray.storage import Location, copy_file, fetched, writing
 from tabray.table.hashing import uniform
@@ -85,10 +85,14 @@ def save_fits(folder: Location, fits: list[CatBoostFit]) -> None:
 
 def copy_catboost(source: Location, folder: Location) -> list[CatBoostFit]:
     """Copies the models that `save_fits` was told of, and returns their fits."""
+    copy_stages(source, folder)
+    return read_document(source / _FITS_FILE, _Fits).fits
+
+
+def copy_stages(source: Location, folder: Location) -> None:
     folder.mkdir(parents=True)
     for file in source.glob("*.cbm"):
         copy_file(file, folder / file.name)
-    return read_document(source / _FITS_FILE, _Fits).fits
 
 
 def catboost_bytes(data: TrainingData, settings: CatBoostSettings) -> int:
@@ -108,6 +112,7 @@ def fit_catboost(
 ) -> list[CatBoostFit]:
     """Train and save one model for each target. The only step that collects the rows.
 
+    In an update, `folder` holds the earlier stages, and the new one starts from their scores.
     After each tree, `report` gets the target's index, the trees and the validation loss.
     """
     from catboost import CatBoost
@@ -117,7 +122,8 @@ def fit_catboost(
     allowed = min(allowed, limit.deadline - started)
     train, valid = _collect(data.train, profile, settings.max_rows, seed), data.valid.block()
     folder.mkdir(parents=True, exist_ok=True)
-    fits = []
+    fits, stage = [], profile.n_updates
+    earlier = CatBoostModel(folder, replace(profile, n_updates=stage - 1)) if stage else None
     for index, label in enumerate(profile.labels):
         parameters = {
             "loss_function": _LOSSES[label.task],
@@ -129,7 +135,9 @@ def fit_catboost(
         }
         if label.task == "multiclass":
             parameters["classes_count"] = label.n_outputs  # a sample may lack a rare one
-        train_pool, valid_pool = (_labelled_pool(block, profile, index) for block in (train, valid))
+        train_pool, valid_pool = (
+            _labelled_pool(b, profile, index, earlier) for b in (train, valid)
+        )
         # CatBoost would lower its learning rate for a higher cap on trees. So it is asked which
         # rate it picks by default, by a fit that is stopped after one tree.
         probe = CatBoost({**parameters, "depth": 1})
@@ -145,7 +153,7 @@ def fit_catboost(
         model = _fit_on_gpu(parameters, train_pool, valid_pool, watch) if may_use_gpu else None
         if model is None:
             model = CatBoost(parameters).fit(train_pool, eval_set=valid_pool, callbacks=[watch])
-        with writing(folder / f"{index}.cbm") as local:
+        with writing(folder / _file_name(index, stage)) as local:
             model.save_model(str(local))
 
         limits, n_trees = [], len(watch.curve)
@@ -160,24 +168,36 @@ def fit_catboost(
 
 
 class CatBoostModel:
+    """For each target, the sum of the first fit and of one stage for each update.
+
+    CatBoost could merge them into one model, but only by mixing up their target statistics.
+    """
+
     FOLDER = "catboost"
 
     def __init__(self, folder: Location, profile: Profile) -> None:
         from catboost import CatBoost, CatBoostError
 
-        self._labels, self._models = profile.labels, []
-        for index in range(len(profile.labels)):
-            with reading(folder / f"{index}.cbm", CatBoostError):
-                self._models.append(CatBoost().load_model(str(fetched(folder / f"{index}.cbm"))))
+        def load(file: Location) -> Any:
+            with reading(file, CatBoostError):
+                return CatBoost().load_model(str(fetched(file)))
+
+        self._profile = profile
+        self._stages = [
+            [load(folder / _file_name(index, stage)) for stage in range(profile.n_updates + 1)]
+            for index in range(len(profile.labels))
+        ]
 
     def scores(self, block: Block) -> list[np.ndarray]:
         """Raw scores [n, n_outputs] for each target."""
         if not len(block):
-            return [np.zeros((0, label.n_outputs)) for label in self._labels]
-        pool = _pool(block)
-        return [
-            model.predict(pool, "RawFormulaVal").reshape(len(block), -1) for model in self._models
-        ]
+            return [np.zeros((0, label.n_outputs)) for label in self._profile.labels]
+        pool = as_pool(block, self._profile)
+        return [self.pool_scores(pool, index) for index in range(len(self._stages))]
+
+    def pool_scores(self, pool: Any, index: int) -> np.ndarray:
+        stages = [model.predict(pool, "RawFormulaVal") for model in self._stages[index]]
+        return np.sum(stages, axis=0).reshape(pool.num_row(), -1)
 
 
 @dataclass
@@ -220,15 +240,15 @@ def _collect(rows: Rows, profile: Profile, max_rows: int, seed: int) -> Block:
     return block
 
 
-def _labelled_pool(block: Block, profile: Profile, index: int) -> Any:
+def _labelled_pool(
+    block: Block, profile: Profile, index: int, earlier: CatBoostModel | None
+) -> Any:
     labelled = block[~np.isnan(block.targets[:, index])]
-    return _pool(labelled, profile.labels[index].standardise(labelled.targets[:, index]))
+    pool = as_pool(labelled, profile, profile.labels[index].standardise(labelled.targets[:, index]))
+    if earlier:
+        pool.set_baseline(earlier.pool_scores(pool, index))
+    return pool
 
 
-def _pool(block: Block, targets: np.ndarray | None = None) -> Any:
-    """Ids go in as the hashes of their keys, so the id rule is the network's."""
-    from catboost import Pool
-
-    ids = [hashes.astype(np.int64) for hashes in block.hashes.T]
-    frame = pd.DataFrame(dict(enumerate([*ids, *block.numbers.T])))
-    return Pool(frame, targets, cat_features=list(range(len(ids))))
+def _file_name(index: int, stage: int) -> str:
+    return f"{index}-{stage}.cbm" if stage else f"{index}.cbm"

@@ -1,5 +1,7 @@
 """The models in a folder, each loaded when it is first asked for."""
 
+from typing import cast
+
 import numpy as np
 
 from tabray.features.block import Block
@@ -23,6 +25,9 @@ class Members:
             load = NetworkModel.load if name == "network" else CatBoostModel
             self._loaded[name] = load(self._folder / name, self.profile)
         return self._loaded[name]
+
+    def network(self) -> NetworkModel:
+        return cast(NetworkModel, self.load(NetworkModel.FOLDER))
 
     def scores(self, name: str, block: Block) -> list[np.ndarray]:
         return self.load(name).scores(block)

@@ -18,7 +18,7 @@ from tabray.models.documents import read_document, reading, write_document
 from tabray.network.network import Network, mix
 from tabray.storage import Location, fetched, share_file, writing
 from tabray.training.batches import SCORING_ROWS, Batch
-from tabray.training.checkpoints import NETWORK_FILE
+from tabray.training.checkpoints import NETWORK_FILE, load_network
 from tabray.training.job import TrainingData
 from tabray.training.recipe import Recipe
 
@@ -42,6 +42,19 @@ def save_network(
         share_file(file, folder / file.name)
 
 
+def load_recipe(folder: Location) -> Recipe:
+    return read_document(folder / _RECIPE_FILE, Recipe)
+
+
+def load_totals(folder: Location, positions: Iterable[int]) -> list[Totals]:
+    with reading(folder / _TOTALS_FILE):
+        arrays = load_file(fetched(folder / _TOTALS_FILE))
+        return [
+            Totals(*(arrays[f"{position}.{field.name}"].numpy() for field in fields(Totals)))
+            for position in positions
+        ]
+
+
 class NetworkModel:
     FOLDER = "network"
 
@@ -54,18 +67,18 @@ class NetworkModel:
         self.encoder = Encoder(profile, recipe.encodings, totals)
         self._network = Network(self.encoder.shape, profile.labels, recipe.network, seed=0).eval()
         with reading(weights / NETWORK_FILE):
-            self._network.load_state_dict(load_file(fetched(weights / NETWORK_FILE)))
+            load_network(self._network, weights)
 
     @classmethod
     def load(cls, folder: Location, profile: Profile) -> "NetworkModel":
-        recipe = read_document(folder / _RECIPE_FILE, Recipe)
-        with reading(folder / _TOTALS_FILE):
-            arrays = load_file(fetched(folder / _TOTALS_FILE))
-            totals = [
-                Totals(*(arrays[f"{index}.{field.name}"].numpy() for field in fields(Totals)))
-                for index in range(len(profile.keys))
-            ]
+        recipe, totals = load_recipe(folder), load_totals(folder, range(len(profile.keys)))
         return cls(folder, profile, recipe, totals)
+
+    def embeddings(self, column: str, hashes: np.ndarray) -> np.ndarray:
+        """[n, n_lookups * d]: the rows that these ids look up, side by side."""
+        d = self.recipe.encodings.ids[column].width(self.profile.ids[column].n_values)
+        rows = np.column_stack(self.encoder.id_rows(column, hashes))
+        return self.rows.of_width(d).take(rows).reshape(len(rows), rows.shape[1] * d)
 
     def encode(self, block: Block) -> Iterator[Inputs]:
         placed = place_new_rows(block, self.profile, self.totals)
@@ -80,6 +93,6 @@ class NetworkModel:
     @torch.inference_mode()
     def forward(self, batches: Iterable[tuple[Batch, Sequence[Tensor]]]) -> list[np.ndarray]:
         """The scores of batches that come with their embeddings."""
-        parts = [self._network(rows, batch.widened, batch.dense) for batch, rows in batches]
+        parts = [self._network(rows, b.filled, b.widened, b.dense) for b, rows in batches]
         by_target = (torch.cat(scores, dim=1) for scores in zip(*parts, strict=True))
         return [mixed.numpy() for mixed in map(mix, self._network.member_weights, by_target)]

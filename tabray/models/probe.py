@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from tabray.features.block import Block
-from tabray.features.fields import Field
 from tabray.models.network_model import NetworkModel
 from tabray.scoring.losses import loss
 from tabray.training.batches import Batch
@@ -35,26 +34,30 @@ class Probe:
 
     def importances(self, max_rows: int = 4096) -> dict[str, float]:
         """The rise in the log of the loss when a field is shuffled, in its combinations too."""
-        ids, numbers = self._profile.fields.ids, self._profile.fields.numbers
+        fields = self._profile.fields
+        places: dict[str, tuple[str, int | slice]] = {
+            **{name: ("bags", span) for name, span in fields.bag_spans.items()},
+            **{name: ("vectors", span) for name, span in fields.vector_spans.items()},
+            **{field.name: ("hashes", index) for index, field in enumerate(fields.ids)},
+            **{field.name: ("numbers", index) for index, field in enumerate(fields.numbers)},
+        }
         combined = {factor.name for key in self._profile.combinations for factor in key.key}
-        chosen = sorted(ids + numbers, key=lambda field: field.name not in combined)[:MAX_PROBED]
+        chosen = sorted(places, key=lambda name: name not in combined)[:MAX_PROBED]
         block = self._sample(max_rows, len(chosen))
         order = np.random.default_rng(0).permutation(len(block))
 
-        def shuffled(matrix: np.ndarray, fields: Sequence[Field], field: Field) -> np.ndarray:
-            return np.where([other == field for other in fields], matrix[order], matrix)
-
-        def rise(field: Field) -> float:
-            hashes = shuffled(block.hashes, ids, field)
-            spoiled = replace(block, hashes=hashes, numbers=shuffled(block.numbers, numbers, field))
+        def rise(array: str, span: int | slice) -> float:
+            shuffled = getattr(block, array).copy()
+            shuffled[:, span] = shuffled[order, span]
+            spoiled = replace(block, **{array: shuffled})
             return self._log_loss(self.model.scores(spoiled), block) - whole
 
         whole = self._log_loss(self.model.scores(block), block)
-        return {field.name: rise(field) for field in chosen}
+        return {name: rise(*places[name]) for name in chosen}
 
     def size_costs(self, columns: Collection[str], max_rows: int = 32_768) -> SizeCosts:
         """Each embedding is projected on ever fewer of its principal components."""
-        lookups = self.model.recipe.encodings.lookups(self._profile)
+        shape = self.model.encoder.shape
         block = self._sample(max_rows, 6 * len(columns))
         batches = [Batch.of(inputs, torch.device("cpu")) for inputs in self.model.encode(block)]
         pulled = [self.model.rows.pull(batch.ids) for batch in batches]
@@ -70,9 +73,11 @@ class Probe:
 
         costs: SizeCosts = {}
         whole = log_loss()
-        for table, (d, fused) in zip(tables, lookups.items(), strict=True):
-            for name in dict.fromkeys(name for name, _ in fused if name in columns):
-                slots = [slot for slot, (owner, _) in enumerate(fused) if owner == name]
+        for table, (d, fused) in zip(tables, shape.lookups.items(), strict=True):
+            owners = [name for name, _ in fused if name in self._profile.ids]
+            owners += [bag.owner for bag in shape.bags if bag.d == d for _ in range(bag.n_slots)]
+            for name in dict.fromkeys(name for name in owners if name in columns):
+                slots = [slot for slot, owner in enumerate(owners) if owner == name]
                 original, costs[name] = table[:, slots], {d: 0.0}
                 for size, projected in _projections(original):
                     table[:, slots] = projected
@@ -81,7 +86,9 @@ class Probe:
         return costs
 
     def _sample(self, max_rows: int, n_passes: int) -> Block:
-        n_fields = len(self._profile.keys) + len(self._profile.fields.numbers)
+        fields = self._profile.fields
+        n_fields = len(fields.all) + len(self._profile.combinations)
+        n_fields += sum(field.column.width for field in fields.bags) // 4
         wanted = np.clip(_PASS_CELLS // (16 * n_fields * max(1, n_passes)), 512, max_rows)
         stride = -(-len(self._valid) // int(wanted))
         return Block.concatenate([block[::stride] for block in self._valid.blocks()])

@@ -20,7 +20,7 @@ class Interactions(nn.Module):
         # Between the columns with most rows, where they can tell the most.
         largest = torch.tensor(table_sizes).argsort(descending=True, stable=True)[:MAX_INTERACTING]
         first, second = torch.triu_indices(len(largest), len(largest), 1)
-        self.register_buffer("chosen", largest.sort().values, persistent=False)
+        self.register_buffer("chosen", largest.sort().values)  # saved, as an update changes sizes
         self.register_buffer("pairs", first * len(largest) + second, persistent=False)
 
     def forward(self, embeddings: Sequence[Tensor]) -> Tensor:

@@ -12,6 +12,7 @@ from tabray.features.encoder import InputShape
 from tabray.features.labels import Label
 from tabray.network.interactions import Interactions
 from tabray.network.number_layers import NumberLayers
+from tabray.network.pooling import Pooling
 from tabray.network.trunk import Trunk, TrunkSettings
 from tabray.network.views import member_masks, weightings
 
@@ -41,10 +42,12 @@ class Network(nn.Module):
         constant = np.concatenate([label.constant for label in labels], dtype=np.float32)
         self.register_buffer("constant", torch.from_numpy(constant), persistent=False)
 
-        sizes = [size for table in shape.tables.values() for size in table]
+        self.pooling = Pooling(shape)
+        tables = self.pooling.table_sizes
+        sizes = [size for table in tables.values() for size in table]
         interacts = settings.interactions and len(sizes) > 1
         self.interactions = Interactions(sizes) if interacts else None
-        d_embedded = sum(d * len(table) for d, table in shape.tables.items())
+        d_embedded = sum(d * len(table) for d, table in tables.items())
         d_embedded += len(self.interactions.pairs) if self.interactions else 0
         d_in = d_embedded + len(shape.widened) * settings.number_dim + shape.d_dense
         optional = [slice(0, d_embedded), slice(d_in - shape.d_combinations, d_in)]
@@ -60,15 +63,17 @@ class Network(nn.Module):
     def forward(
         self,
         embeddings: Sequence[Tensor],
+        filled: Tensor,
         widened: Tensor,
         dense: Tensor,
         draws: Tensor | None = None,
     ) -> list[Tensor]:
         """Raw scores [n_members, n, n_outputs] for each target.
 
-        `embeddings` holds [n, n_lookups, d] for each fused table. `draws` [n] picks each row's
-        dropout masks; without it there is no dropout.
+        `embeddings` holds the rows of `Inputs.ids`. `draws` [n] picks each row's dropout masks;
+        without it there is no dropout.
         """
+        embeddings = self.pooling(embeddings, filled)
         inputs = [rows.flatten(1) for rows in embeddings]
         if self.interactions:
             inputs.append(self.interactions(embeddings))

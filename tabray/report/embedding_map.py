@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from tabray.features.ids import IdEncoder
 from tabray.features.tally import UNSEEN_ROW, frequencies
 from tabray.models.network_model import NetworkModel
 
@@ -40,22 +38,9 @@ def map_largest_embedding(model: NetworkModel) -> EmbeddingMap | None:
     values = usable[np.argsort(-counts[usable], kind="stable")[:_MAX_IDS]]
     if len(values) < _MIN_IDS:
         return None
-    encoder = IdEncoder(profile.ids[column], settings[column], totals, n_targets)
-    vectors = _pull(model, column, encoder.rows(totals.hashes[values], values))
+    vectors = model.embeddings(column, totals.hashes[values]).astype(np.float64)
     left, spreads, _ = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)
     shares = spreads[:2] ** 2 / (np.square(spreads).sum() or 1)
     sums = totals.sums[values].astype(np.float64)
     means = label.mean + label.scale * sums[:, n_targets] / sums[:, 0]
     return EmbeddingMap(column, left[:, :2] * spreads[:2], shares.tolist(), counts[values], means)
-
-
-def _pull(model: NetworkModel, column: str, rows: list[np.ndarray]) -> np.ndarray:
-    """The column's `rows` in each of its lookups, side by side: [n, n_lookups * d]."""
-    wanted = []
-    for fused in model.recipe.encodings.lookups(model.profile).values():
-        starts = np.cumsum([0, *(size for _, size in fused)])
-        own = [starts[slot] for slot, (owner, _) in enumerate(fused) if owner == column]
-        ids = np.column_stack(rows) + own if own else np.zeros((0, 1), np.int64)
-        wanted.append(torch.from_numpy(ids))
-    pulled = next(table for table in model.rows.pull(wanted) if len(table))
-    return pulled.flatten(1).double().numpy()

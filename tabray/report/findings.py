@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from tabray.features.census import Census
 from tabray.features.profile import Profile
-from tabray.table.schema import Target
+from tabray.table.schema import Column, Target
 
 _MANY_ROWS, _MANY_VALUES = 500_000, 100
 
@@ -15,6 +16,13 @@ class Findings:
     n_rows: tuple[int, ...]  # by `Part`
     n_unlabelled: tuple[int, ...]  # by target
     dropped: dict[str, str]
+
+    @classmethod
+    def of(
+        cls, profile: Profile, targets: tuple[Target, ...], census: Census, dropped: dict[str, str]
+    ) -> "Findings":
+        n_rows, n_unlabelled = tuple(census.rows.tolist()), tuple(census.unlabelled.tolist())
+        return cls(profile, targets, n_rows, n_unlabelled, dropped)
 
 
 def describe_table(findings: Findings) -> str:
@@ -36,9 +44,22 @@ def describe_table(findings: Findings) -> str:
         if key := ids.get(column.name):
             n_values = f"{key.n_values:,}"
             note += "; rarer ids are hashed" if key.capped else ""
-        rows.append([column.name, column.kind, n_values, column.reason + note])
+        rows.append(
+            [column.name, column.kind, n_values, column.reason + note + _content(column, profile)]
+        )
     rows += [[name, "dropped", "", reason] for name, reason in findings.dropped.items()]
     return f"{train:,} training, {valid:,} validation and {test:,} test rows\n{tabulate(rows)}"
+
+
+def _content(column: Column, profile: Profile) -> str:
+    if column.kind == "history":
+        item = profile.items.get(column.name)
+        return f"; the last {column.width} ids" + (f', as values of "{item}"' if item else "")
+    if column.kind == "text":
+        return f"; the first {column.width} words, " + (
+            f"and {column.model}" if column.model else "with no pretrained model"
+        )
+    return f"; {column.model or f'{column.d:,} numbers'}" if column.d else ""
 
 
 def describe_signs(findings: Findings) -> str:
@@ -50,18 +71,22 @@ def signs(findings: Findings) -> list[tuple[str, bool, str]]:
     """The five things that favour a network. With none of them, trees usually win."""
     profile = findings.profile
     large = [name for name, key in profile.ids.items() if key.n_values > _MANY_VALUES]
-    listed = ", ".join(large[:6]) + ", ..." * (len(large) > 6)
+    rich = list({field.column.name: 0 for field in profile.fields.bags + profile.fields.vectors})
     return [
         (
             f"over {_MANY_ROWS:,} rows",
             profile.n_rows > _MANY_ROWS,
             f"{profile.n_rows:,} to train on",
         ),
-        (f"ids with over {_MANY_VALUES} values", bool(large), listed),
-        ("text, pictures or history", False, "no such column is in use"),
+        (f"ids with over {_MANY_VALUES} values", bool(large), _listed(large)),
+        ("text, pictures or history", bool(rich), _listed(rich) or "no such column is in use"),
         ("several targets", len(profile.labels) > 1, ""),
         ("drift over time", profile.time is not None, "judged by whether --time is given"),
     ]
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:6]) + ", ..." * (len(names) > 6)
 
 
 def tabulate(rows: list[list[str]]) -> str:

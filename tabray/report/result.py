@@ -19,6 +19,14 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
+class Before:
+    """The run that was updated, on the new test rows."""
+
+    test: dict[str, float]
+    shipped: str
+
+
+@dataclass(frozen=True)
 class TargetResult:
     task: Task
     metric: str
@@ -29,6 +37,7 @@ class TargetResult:
     verdict: Verdict | None
     shipped: str
     notes: tuple[str, ...] = ()
+    before: Before | None = None
 
 
 def result_document(
@@ -69,7 +78,7 @@ def search_entries(trials: Sequence[Record], tuned: CatBoostSettings | None) -> 
 def _columns(
     profile: Profile, recipe: Recipe, importances: Mapping[str, float]
 ) -> dict[str, dict[str, Any]]:
-    """The table's own columns, then the fields that its timestamps gave."""
+    """The table's own columns, then the fields that its timestamps and texts gave."""
     columns: dict[str, dict[str, Any]] = {c.name: {"kind": c.kind} for c in profile.fields.columns}
     for name, key in profile.ids.items():
         settings = recipe.encodings.ids[name]
@@ -83,6 +92,15 @@ def _columns(
         }
     for name, number in recipe.encodings.numbers.items():
         columns[name] = {"kind": "numeric", "encoder": number.encoder}
+    for name, own in (recipe.encodings.texts | recipe.encodings.histories).items():
+        columns[name] |= {"encoder": own.encoder, "dim": 0}
+    for bag in recipe.encodings.bags(profile):
+        columns[bag.field]["dim"] = bag.d
+    for field in profile.fields.vectors:
+        vector = recipe.encodings.vectors[field.name]
+        dim = min(vector.dim, len(profile.spaces[field.name].axes)) * (vector.encoder != "none")
+        described = {"encoder": vector.encoder, "dim": dim, "model": field.column.model}
+        columns.setdefault(field.name, {"kind": "vector"}).update(described)
     for name, column in columns.items():
         # The share by which the validation loss rises when the column is shuffled, if measured.
         column["importance"] = math.expm1(importances[name]) if name in importances else None

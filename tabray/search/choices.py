@@ -1,17 +1,17 @@
 """Settings by name: the one vocabulary of `--set`, job files and search spaces."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields
 from functools import cache
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from tabray.errors import InputError, suggestion
 from tabray.features.combinations import CombinationSettings
-from tabray.features.fields import ASPECTS
-from tabray.features.ids import IdSettings
-from tabray.features.numbers import NumberEncoding, NumberSettings
+from tabray.features.encodings import KINDS
+from tabray.features.fields import ASPECTS, TEXT_VECTOR
 from tabray.features.profile import Profile
 from tabray.models.catboost_model import CatBoostSettings
 from tabray.network.network import NetworkSettings
@@ -21,8 +21,7 @@ from tabray.training.recipe import Choices, Path, TrainingSettings
 T = TypeVar("T")
 
 SECTIONS: dict[str, type] = {
-    "categorical": IdSettings,
-    "numeric": NumberSettings,
+    **{kind: settings for kind, (settings, _) in KINDS.items()},
     "combinations": CombinationSettings,
     "network": NetworkSettings,
     "training": TrainingSettings,
@@ -78,7 +77,7 @@ def validated(settings: type[T], values: Mapping[str, Any], prefix: str = "") ->
 
 
 def check_name(path: Path) -> None:
-    sections = ("categorical", "numeric") if path[0] == "columns" else path[:1]
+    sections = tuple(KINDS) if path[0] == "columns" else path[:1]
     _check_key(path[-1], [SECTIONS[name] for name in sections], ".".join(path[:-1]) + ".")
 
 
@@ -96,20 +95,25 @@ def section_of(settings: type[T], choices: Choices) -> T:
 
 
 def check_choice(path: Path, value: Any, kind: str | None = None) -> Any:
-    """The value in its setting's type. A column of unknown `kind` may have either's settings."""
+    """The value in its setting's type. A column of unknown `kind` may have any kind's settings."""
     prefix, key = ".".join(path[:-1]) + ".", path[-1]
-    if path[0] == "columns" and kind is None:
-        is_numeric = key == "bins" or (key == "encoder" and value in get_args(NumberEncoding))
-        kind = "numeric" if is_numeric else "categorical"
-    section = kind if kind and path[0] == "columns" else path[0]
-    return getattr(validated(SECTIONS[section], {key: value}, prefix), key)
+    sections = [kind or path[0]] if kind or path[0] != "columns" else _kinds_with(path)
+    for section in sections[1:]:
+        with suppress(InputError):
+            return getattr(validated(SECTIONS[section], {key: value}), key)
+    return getattr(validated(SECTIONS[sections[0]], {key: value}, prefix), key)
+
+
+def _kinds_with(path: Path) -> list[str]:
+    check_name(path)
+    return [kind for kind in KINDS if path[-1] in {own.name for own in fields(SECTIONS[kind])}]
 
 
 def check_column_names(paths: Collection[Path], columns: Collection[str]) -> None:
     for path in paths:
         if path[0] == "columns" and path[1] not in columns:
             column, _, aspect = path[1].rpartition(":")
-            if column not in columns or aspect not in ASPECTS:
+            if column not in columns or aspect not in (*ASPECTS, TEXT_VECTOR):
                 raise InputError(
                     f'{".".join(path)} names the column "{path[1]}", which is not among the '
                     f"table's features.{suggestion(path[1], columns)}"
@@ -120,16 +124,11 @@ def check_against_kind(path: Path, value: Any, profile: Profile) -> None:
     """The check that has to wait until the kinds are inferred."""
     if path[0] != "columns":
         return
-    everything = profile.fields.ids + profile.fields.numbers
-    if aspects := [f.name for f in everything if f.aspect and f.column.name == path[1]]:
+    of_times = [field for field in profile.fields.all if field.column.kind == "time"]
+    if aspects := [field.name for field in of_times if field.column.name == path[1]]:
         raise InputError(f'"{path[1]}" holds times. Set one of {", ".join(aspects)} instead.')
-    if kind := field_kinds(profile).get(path[1]):
+    if kind := profile.fields.kinds.get(path[1]):
         try:
             check_choice(path, value, kind)
         except InputError as error:
             raise InputError(f'{error} The column "{path[1]}" is {kind}.') from None
-
-
-def field_kinds(profile: Profile) -> dict[str, str]:
-    numbers = {field.name: "numeric" for field in profile.fields.numbers}
-    return dict.fromkeys(profile.ids, "categorical") | numbers

@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from tabray.errors import InputError, naming, require_range, suggestion
 from tabray.features.combinations import CombinationSettings
+from tabray.features.encodings import KINDS
 from tabray.features.profile import Profile
 from tabray.search.choices import (
     check_against_kind,
     check_choice,
-    field_kinds,
     flatten,
     parse_path,
     validated,
@@ -46,19 +46,20 @@ class Strategy:
 
 @dataclass(frozen=True)
 class Selector:
-    kind: Literal["categorical", "numeric"] = "categorical"
+    kind: Literal["categorical", "numeric", "text", "history", "vector"] = "categorical"
     match: str = "*"
     min_cardinality: int = 0
     max_cardinality: int | None = None
 
     def fields(self, profile: Profile) -> list[str]:
         """Of very many, those with most values."""
-        sizes = {name: key.n_values for name, key in profile.ids.items()}
+        sizes = dict.fromkeys(profile.fields.kinds, profile.n_rows)
+        sizes |= {name: key.n_values for name, key in profile.ids.items()}
         for field, distribution in zip(profile.fields.numbers, profile.distributions, strict=True):
             sizes[field.name] = distribution.n_distinct
         selected = [
             name
-            for name, kind in field_kinds(profile).items()
+            for name, kind in profile.fields.kinds.items()
             if kind == self.kind
             and self.min_cardinality <= sizes[name] <= (self.max_cardinality or sizes[name])
             and fnmatchcase(name, self.match)
@@ -87,7 +88,7 @@ class Space:
         self, profile: Profile, pinned: Choices, defaults: Choices, widest: int
     ) -> dict[Path, Dimension]:
         """What is left to search once the user's own settings are `pinned`."""
-        kinds = field_kinds(profile)
+        kinds = profile.fields.kinds
         written: dict[Path, Written] = {
             ("columns", name, key): dimension
             for selector, settings in self.rules
@@ -101,10 +102,10 @@ class Space:
             if path[0] != "columns" or path[1] in kinds:
                 written[path] = dimension
         # Settings of something that the table lacks would spend trials on no change.
-        moot = {"categorical", "numeric"} - set(kinds.values())
+        moot = set(KINDS) - set(kinds.values())
         moot |= {"permutations"} if profile.time else {"recency", "lag"}  # time is the one order
         moot |= set() if profile.combinations else {"combinations"}
-        moot |= set() if profile.ids else _ABOUT_IDS
+        moot |= set() if profile.ids or profile.fields.bags else _ABOUT_IDS
         dimensions = {
             path: resolve(path, dimension, defaults.get(path))
             for path, dimension in written.items()

@@ -13,6 +13,7 @@ from optuna.distributions import (
     IntDistribution,
 )
 
+from tabray.features.encodings import KINDS
 from tabray.models.catboost_model import CatBoostSettings
 from tabray.search.choices import SECTIONS
 from tabray.search.dimensions import Dimension, Range
@@ -20,12 +21,12 @@ from tabray.training.recipe import Choices, Path, Recipe
 
 Parameters = dict[str, Any]
 
-_EMBEDDED = ("embedding", "hash", "qr")
+_EMBEDDED = ("embedding", "hash", "qr", "semantic", "pairs", "words", "attention", "mean")
 # A setting is suggested only where the one it depends on gives it a meaning.
 _NEEDS = {
-    "dim": ("encoder", _EMBEDDED),
+    "dim": ("encoder", (*_EMBEDDED, "components")),
     "dropout": ("encoder", _EMBEDDED),
-    "buckets": ("encoder", ("hash",)),
+    "buckets": ("encoder", ("hash", "pairs", "words", "attention", "mean")),
     "bins": ("encoder", ("bins", "ple")),
     "permutations": ("statistic", ("ordered",)),
     "recency": ("statistic", ("ordered",)),
@@ -35,14 +36,15 @@ _NEEDS = {
 
 
 def spelled_out(recipe: Recipe, catboost: CatBoostSettings) -> dict[Path, Any]:
-    """Every setting, and those of a kind of column where all its columns agree."""
+    """Every setting, each column's kind, and the settings on which all of a kind agree."""
     settings = recipe.as_choices()
     settings |= {("catboost", key): value for key, value in vars(catboost).items()}
+    kinds = {name: kind for kind, own in recipe.encodings.by_kind.items() for name in own}
     by_kind: dict[Path, set[Any]] = {}
     for path, value in settings.items():
         if path[0] == "columns":
-            kind = "categorical" if path[1] in recipe.encodings.ids else "numeric"
-            by_kind.setdefault((kind, path[2]), set()).add(value)
+            by_kind.setdefault((kinds[path[1]], path[2]), set()).add(value)
+    settings |= {("columns", name, "kind"): kind for name, kind in kinds.items()}
     return settings | {path: values.pop() for path, values in by_kind.items() if len(values) == 1}
 
 
@@ -101,14 +103,14 @@ class Suggestions:
         return found
 
     def _kind(self, column: str) -> str:
-        return "categorical" if ("columns", column, "dim") in self.settings else "numeric"
+        return self.settings["columns", column, "kind"]
 
     def _matters(self, path: Path, parameters: Parameters) -> bool:
         if path[-1] not in _NEEDS:
             return True
         key, values = _NEEDS[path[-1]]
         owner = (*path[:-1], key)
-        if path[0] in ("categorical", "numeric"):  # any of its columns may have an owner's value
+        if path[0] in KINDS:  # any of its columns may have an owner's value
             if any(other[0] == "columns" and other[2] == key for other in self.dimensions):
                 return True
         elif path[0] == "columns" and owner not in self.dimensions:

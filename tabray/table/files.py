@@ -28,6 +28,12 @@ class File:
     size: int
     partition: tuple[tuple[str, str | None], ...] = ()  # from folders such as day=3/
 
+    @property
+    def folders(self) -> tuple[str, ...]:
+        """Where a relative path in one of its cells may start: its folder, or the one above."""
+        scheme = "" if isinstance(self.filesystem, fs.LocalFileSystem) else "s3://"
+        return tuple(f"{scheme}{folder}" for folder in PurePosixPath(self.path).parents[:2])
+
     def is_parquet(self) -> bool:
         if self.path.lower().endswith((".parquet", ".parq", ".pq")):
             return True

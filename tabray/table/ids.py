@@ -1,5 +1,7 @@
 """The id rule: the one way a cell becomes a key, for every model, in training and prediction."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -39,7 +41,16 @@ def id_keys(column: Cells) -> pa.Array:
 def id_hashes(column: Cells) -> np.ndarray:
     """A uint64 hash of each cell's key. Saved models depend on these values."""
     encoded = plain(column).dictionary_encode(null_encoding="encode")
-    return _hash_keys(id_keys(encoded.dictionary))[encoded.indices.to_numpy()]
+    return hash_keys(id_keys(encoded.dictionary))[encoded.indices.to_numpy()]
+
+
+def typed_keys(keys: pa.Array) -> pa.Array:
+    """Keys as numbers or booleans, if that loses nothing."""
+    for dtype in (pa.int64(), pa.float64(), pa.bool_()):
+        with suppress(pa.ArrowInvalid):
+            if id_keys(typed := keys.cast(dtype)).equals(keys):
+                return typed
+    return keys
 
 
 def _float_keys(cells: pa.Array) -> pa.Array:
@@ -50,8 +61,10 @@ def _float_keys(cells: pa.Array) -> pa.Array:
     return pc.coalesce(integers.cast(pa.string()), others.cast(pa.string()))
 
 
-def _hash_keys(keys: pa.Array) -> np.ndarray:
-    """Mix each 8-byte word with its position, sum a key's words, and mix in its length."""
+def hash_keys(keys: pa.Array) -> np.ndarray:
+    """Of text or bytes, none empty. Mix each 8-byte word with its position, sum a key's words,
+    and mix in its length.
+    """
     hashes = np.full(len(keys), NULL_HASH)
     present = keys.drop_null()
     if not len(present):

@@ -1,5 +1,6 @@
 """Guessing from a sample what each column is, and what task each target sets."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,21 +8,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError, suggestion
-from tabray.table.cells import Cells, is_missing, is_number, plain
+from tabray.table.cells import Cells, is_missing, is_number, plain, plain_type
+from tabray.table.content_kinds import content_column, guess_content
 from tabray.table.csv import UNTYPED, CsvOptions
 from tabray.table.ids import id_keys
 from tabray.table.integers import why_ids
 from tabray.table.numbers import find_decimal, parse_numbers, possible_marks
 from tabray.table.options import TableOptions, Task
-from tabray.table.schema import Column, Schema, Target, sorted_classes
+from tabray.table.schema import Column, Schema, Target, naming_type, sorted_classes
 from tabray.table.times import DAY_FIRST, MONTH_FIRST, find_date_format, is_time, parse_times
 
 _ALWAYS_CLASSES = 7  # so many whole numbers are classes; a rating from 1 to 10 is not
 _BALANCED_CLASSES = 20  # so many are classes if they are about equally frequent, like digits
 
 
-def infer_schema(sample: pa.Table, options: TableOptions, csv: CsvOptions) -> Schema:
-    """Give each column of a sample of training rows a kind, or a reason to be dropped."""
+def infer_schema(
+    sample: pa.Table, options: TableOptions, csv: CsvOptions, folders: Sequence[str] = ()
+) -> Schema:
+    """Give each column of a sample of training rows a kind, or a reason to be dropped.
+
+    `folders` are where the paths of pictures may start.
+    """
     if not sample.num_rows:
         raise InputError("The table has no rows to train on. Check the path and the split.")
     names = sample.column_names
@@ -38,16 +45,19 @@ def infer_schema(sample: pa.Table, options: TableOptions, csv: CsvOptions) -> Sc
         if name in options.target or name in dropped:
             continue
         cells = plain(sample[name])
-        if not _is_supported(cells.type):
-            dropped[name] = f"its type, {cells.type}, is not supported"
-        elif id_keys(cells).null_count == len(cells):
+        is_single = _is_supported(cells.type)
+        if (id_keys(cells) if is_single else cells).null_count == len(cells):
             dropped[name] = "empty in every row"
+            continue
+        column = _content(cells, name, options, folders)
+        if column is None and not is_single:
+            dropped[name] = f"its type, {cells.type}, is not supported"
+            continue
+        column = column or _column(cells, name, options, csv, usual)
+        if column.kind in ("numeric", "time") and len(np.unique(column.read(cells))) == 1:
+            dropped[name] = "the same in every row"
         else:
-            column = _column(cells, name, options, csv, usual)
-            if column.kind != "categorical" and len(np.unique(column.read(cells))) == 1:
-                dropped[name] = "the same in every row"
-            else:
-                columns.append(column)
+            columns.append(replace(column, typed_as_text=_is_typed_text(sample.field(name))))
     return Schema(tuple(columns), targets, dropped)
 
 
@@ -80,6 +90,22 @@ def _usual_decimal(sample: pa.Table) -> str | None:
     """The decimal mark of the columns that show theirs, to settle those that don't."""
     marks = {possible_marks(cells) for cells in sample[:1000].columns} & {".", ","}
     return marks.pop() if len(marks) == 1 else None
+
+
+def _is_typed_text(field: pa.Field) -> bool:
+    return pa.types.is_string(plain_type(field.type)) and field.metadata != UNTYPED
+
+
+def _content(
+    cells: pa.Array, name: str, options: TableOptions, folders: Sequence[str]
+) -> Column | None:
+    kind = options.kinds.get(name)
+    if kind in ("categorical", "numeric") or name == options.time:
+        return None
+    with naming_type(name, cells):
+        if kind:
+            return content_column(cells, name, kind, f"--{kind}")
+        return guess_content(cells, name, folders)
 
 
 def _column(
@@ -163,7 +189,7 @@ def _target(
             )
         return Target(name, task, reason, declared=declared, decimal=decimal)
     target = Target(name, task, reason, classes, declared)
-    if not pa.types.is_string(cells.type) or field.metadata == UNTYPED:
+    if not _is_typed_text(field):
         return target
     pairs = zip(keys, distinct.to_pylist(), strict=True)
     spellings = {key: label for key, label in pairs if key in classes and key != label}

@@ -6,7 +6,9 @@ from typing import Literal, cast, get_args
 from tabray.errors import InputError, suggestion
 
 Task = Literal["binary", "multiclass", "regression"]
-Kind = Literal["categorical", "numeric", "time"]
+Kind = Literal["categorical", "numeric", "time", "text", "image", "history", "vector"]
+# Those that a flag of the same name gives to a column.
+KINDS: tuple[Kind, ...] = ("categorical", "numeric", "text", "image", "history", "vector")
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,13 @@ class TableOptions:
     time: str | None = None
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
+    image: tuple[str, ...] = ()
+    history: tuple[str, ...] = ()
+    vector: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    text_model: str | None = None  # a name, a folder or "none"
+    image_model: str | None = None
 
     def __post_init__(self) -> None:
         for name, task in self._tasks.items():
@@ -30,8 +38,7 @@ class TableOptions:
         for flag, names in (
             ("--target", self.target),
             ("--time", self._time),
-            ("--categorical", self.categorical),
-            ("--numeric", self.numeric),
+            *((f"--{kind}", getattr(self, kind)) for kind in KINDS),
             ("--ignore", self.ignore),
         ):
             for name in names:
@@ -43,7 +50,16 @@ class TableOptions:
     @property
     def named(self) -> tuple[str, ...]:
         """The columns that every file must have. An ignored column may be absent from some."""
-        return tuple(dict.fromkeys((*self.target, *self._time, *self.categorical, *self.numeric)))
+        return tuple(dict.fromkeys((*self.essential, *self.kinds)))
+
+    @property
+    def essential(self) -> tuple[str, ...]:
+        """The columns that training needs, be they features or not."""
+        return (*self.target, *self._time)
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return {name: kind for kind in KINDS for name in getattr(self, kind)}
 
     def task_of(self, target: str) -> Task | None:
         return cast(Task | None, self._tasks.get(target, self._tasks.get("")))

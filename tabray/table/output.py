@@ -24,11 +24,15 @@ def check_output(path: Location, overwrite: bool) -> None:
             raise InputError(f"{path} exists. Choose another --out, or pass --overwrite.")
 
 
+def is_csv(path: Location) -> bool:
+    return path.name.lower().endswith(".csv")
+
+
 def write_table(batches: Iterator[pa.Table], path: Location) -> None:
     """`batches` must yield at least once."""
-    is_csv, partial = path.name.lower().endswith(".csv"), path.parent / f".tabray-{uuid4().hex}"
-    batches = map(_for_spreadsheets, batches) if is_csv else batches
-    writer_type = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
+    partial = path.parent / f".tabray-{uuid4().hex}"
+    batches = map(_for_spreadsheets, batches) if is_csv(path) else batches
+    writer_type = pyarrow.csv.CSVWriter if is_csv(path) else pyarrow.parquet.ParquetWriter
     with reaching(path, "Choose another --out.", "write"):
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(b"")  # fails before any work is done

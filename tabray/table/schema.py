@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError
+from tabray.table import lists
 from tabray.table.cells import Cells, floats, is_missing
-from tabray.table.ids import id_hashes, id_keys
+from tabray.table.ids import id_hashes, id_keys, typed_keys
 from tabray.table.numbers import LIMIT, find_decimal, parse_numbers
 from tabray.table.options import Kind, Task
 from tabray.table.times import find_date_format, parse_times
@@ -27,14 +28,29 @@ class Column:
     # None where training left it open; text must then speak for itself.
     decimal: str | None = None
     date_format: str | None = None
+    separator: str | None = None  # of lists that are written as text
+    width: int = 0  # how many of a text's words, or of a history's ids, are kept
+    d: int = 0  # the length of its vectors, be they given or made by `model`
+    model: str | None = None  # the pretrained encoder of a text or picture
+    typed_as_text: bool = False  # so its id "17" must not come back as 17
 
     def read(self, cells: Cells) -> np.ndarray:
-        """uint64 hashes for ids. For numbers and times (in seconds) float64, NaN if missing."""
-        with _naming(self.name, cells):
-            if self.kind == "categorical":
-                return id_hashes(cells)
-            if self.kind == "numeric":
-                return _read_numbers(cells, self.name, self.decimal)
+        """uint64 hashes for ids, words and histories, the latest id first. Otherwise floats, NaN
+        if missing; times are in seconds. Pictures are read by `features.pretrained`.
+        """
+        with naming_type(self.name, cells):
+            match self.kind:
+                case "categorical":
+                    return id_hashes(cells)
+                case "numeric":
+                    return _read_numbers(cells, self.name, self.decimal)
+                case "text":
+                    return lists.padded_hashes(lists.words(cells), self.width)
+                case "history":
+                    ids = lists.items(cells, self.separator)
+                    return lists.padded_hashes(ids, self.width, from_the_end=True)
+                case "vector":
+                    return lists.vectors(lists.items(cells, self.separator), self.name, self.d)
             return _read_times(cells, self.name, self.date_format)
 
 
@@ -51,22 +67,19 @@ class Target:
 
     def read(self, cells: Cells) -> np.ndarray:
         """The value or class index as float64; NaN for null, infinity and an unknown class."""
-        with _naming(self.name, cells):
+        with naming_type(self.name, cells):
             if self.task == "regression":
                 values = _read_numbers(cells, self.name, self.decimal)
                 return np.where(np.abs(values) < LIMIT, values, np.nan)
             return floats(pc.index_in(id_keys(cells), pa.array(self.classes, pa.string())))
 
-    def labels(self, indices: np.ndarray) -> pa.Array:
-        """The user's own label for each class index."""
+    def labels(self) -> pa.Array:
+        """The user's own label for each class."""
         keys = pa.array(self.classes, pa.string())
-        for dtype in () if self.text_labels else (pa.int64(), pa.float64(), pa.bool_()):
-            with suppress(pa.ArrowInvalid):
-                if id_keys(typed := keys.cast(dtype)).equals(keys):
-                    return typed.take(indices.astype(np.int64))
+        if not self.text_labels:
+            return typed_keys(keys)
         spelling = dict(self.spellings)
-        labels = pa.array([spelling.get(key, key) for key in self.classes], pa.string())
-        return labels.take(indices.astype(np.int64))
+        return pa.array([spelling.get(key, key) for key in self.classes], pa.string())
 
     def with_classes(self, keys: Iterable[str]) -> "Target":
         """This target with the classes among `keys`, the id keys of all its training labels."""
@@ -135,7 +148,7 @@ def _read_times(cells: Cells, name: str, date_format: str | None) -> np.ndarray:
 
 
 @contextmanager
-def _naming(name: str, cells: Cells) -> Iterator[None]:
+def naming_type(name: str, cells: Cells) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:

@@ -1,14 +1,15 @@
 """One file or in-memory table, described from its header alone and cut into parts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tabray.errors import InputError
 from tabray.table.cells import plain_type
 from tabray.table.csv import UNTYPED, CsvOptions, open_csv
 from tabray.table.files import File, reading
@@ -17,6 +18,8 @@ BATCH_ROWS = 65_536
 BATCH_BYTES = 64 << 20
 PART_ROWS = 500_000
 _COMPRESSION_RATIO = 5  # a guess, for sizes
+
+InMemory: TypeAlias = pa.Table | pd.DataFrame | Mapping[str, Any] | list[Mapping[str, Any]]
 
 
 class Part(Protocol):
@@ -33,6 +36,7 @@ class Shard:
     partition: tuple[tuple[str, str | None], ...] = ()
     fits_float: frozenset[str] = frozenset()  # integer columns known to be within ±2**53
     is_csv: bool = False
+    folders: tuple[str, ...] = ()  # see `File.folders`
 
 
 @dataclass(frozen=True)
@@ -64,14 +68,14 @@ class Slice:
         return Slice, (pa.ipc.open_stream(sink.getvalue()).read_all(),)
 
 
-def memory_shard(data: pa.Table | pd.DataFrame, names: Sequence[str] | None) -> Shard:
-    """`names`, if given, lists the only columns of a DataFrame that are worth converting."""
-    if isinstance(data, pd.DataFrame):
+def memory_shard(data: InMemory, names: Sequence[str] | None) -> Shard:
+    """`names`, if given, lists the only columns that are worth converting."""
+    if not isinstance(data, pa.Table):
         wanted = {name.strip().casefold() for name in names or ()}
         columns = [
             (str(name), cells)
-            for name, cells in data.items()
-            if not wanted or wanted.intersection([str(name).strip().casefold()])
+            for name, cells in _columns(data, names or ())
+            if not wanted or str(name).strip().casefold() in wanted
         ]
         if len(columns) < len(wanted):  # all are needed, to suggest the one that was meant
             return memory_shard(data, None)
@@ -96,17 +100,45 @@ def file_shards(files: Sequence[File], csv: CsvOptions, wanted: Sequence[str]) -
                 n_bytes = 2 * file.size * (_COMPRESSION_RATIO if is_packed else 1)
                 parts = () if text.is_empty else ((text, None),)
                 yield Shard(
-                    file.name, pa.schema(fields), parts, n_bytes, file.partition, is_csv=True
+                    file.name,
+                    pa.schema(fields),
+                    parts,
+                    n_bytes,
+                    file.partition,
+                    is_csv=True,
+                    folders=file.folders,
                 )
 
 
-def _to_arrow(cells: pd.Series) -> pa.Array:
+def _columns(data: InMemory, names: Sequence[str]) -> Iterable[tuple[Any, Any]]:
+    if isinstance(data, pd.DataFrame):
+        return data.items()
+    rows = [data] if isinstance(data, Mapping) else data
+    if not all(isinstance(row, Mapping) for row in rows):
+        raise InputError("Each row must be a dict from column names to values.")
+    # The first row has the say, so that ragged rows cannot make a table that is mostly gaps.
+    known = list(rows[0] if rows else names)
+    for index, row in enumerate(rows):
+        for name in names:
+            if (name in row) != (name in rows[0]):
+                raise InputError(
+                    f'Row {1 if name in row else index + 1} has no "{name}". Give null for a '
+                    "missing value."
+                )
+    return ((name, [row.get(name) for row in rows]) for name in known)
+
+
+def _to_arrow(cells: pd.Series | list[Any]) -> pa.Array:
     """Text stands in for mixed types, huge integers, UUIDs, periods and intervals."""
     with suppress(pa.ArrowException, OverflowError, TypeError):
         array = pa.array(cells, from_pandas=True)
         if not isinstance(plain_type(array.type), pa.BaseExtensionType):
             return array
-    return pa.array(list(map(str, cells)), pa.string(), mask=cells.isna().to_numpy(bool))
+    return pa.array(
+        list(map(str, cells)),
+        pa.string(),
+        mask=pd.Series(cells, dtype=object).isna().to_numpy(bool),
+    )
 
 
 def _parquet_shard(file: File) -> Shard:
@@ -138,7 +170,15 @@ def _parquet_shard(file: File) -> Shard:
         and all(_fits_float(group.column(index).statistics) for group in groups)
     )
     fields = [field for field in schema if not field.name.startswith("__index_level_")]
-    return Shard(file.name, pa.schema(fields), parts, n_bytes, file.partition, fits_float)
+    return Shard(
+        file.name,
+        pa.schema(fields),
+        parts,
+        n_bytes,
+        file.partition,
+        fits_float,
+        folders=file.folders,
+    )
 
 
 def _fits_float(statistics: pq.Statistics | None) -> bool:

@@ -1,9 +1,10 @@
 """Opening a table: many shards under one schema, in pieces that workers read on their own."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -13,7 +14,17 @@ from tabray.table.cells import plain_type
 from tabray.table.csv import UNTYPED, CsvOptions
 from tabray.table.files import find_files, reading
 from tabray.table.ids import id_keys
-from tabray.table.shards import BATCH_BYTES, BATCH_ROWS, Part, Shard, file_shards, memory_shard
+from tabray.table.shards import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    InMemory,
+    Part,
+    Shard,
+    file_shards,
+    memory_shard,
+)
+
+Data: TypeAlias = str | Path | InMemory
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,7 @@ class Piece:
     part: Part
     own_names: dict[str, str]  # the table's name for a column -> the shard's
     partition: dict[str, str | None]  # by the shard's names
+    folders: tuple[str, ...]  # see `File.folders`
 
     def count(self) -> int:
         if self.n_rows is not None:
@@ -66,7 +78,7 @@ class Table:
 
 
 def open_table(
-    data: str | Path | pa.Table | pd.DataFrame,
+    data: Data,
     required: Sequence[str],
     *,
     ignore: Sequence[str] = (),
@@ -79,7 +91,7 @@ def open_table(
     `held_out` has the `File.path` of each file to leave out.
     """
     required = list(dict.fromkeys(required))
-    if isinstance(data, pa.Table | pd.DataFrame):
+    if isinstance(data, pa.Table | pd.DataFrame | Mapping | list):
         shards = [memory_shard(data, required if only_required else None)]
         name = "the table"
     elif isinstance(data, str | Path) and str(data):
@@ -105,7 +117,7 @@ def open_table(
         for column in own_names[0]
     )
     pieces = tuple(
-        Piece(shard.name, n_rows, schema, part, own, _partition(shard))
+        Piece(shard.name, n_rows, schema, part, own, _partition(shard), shard.folders)
         for shard, own in zip(shards, own_names, strict=True)
         for part, n_rows in shard.parts
     )

@@ -27,6 +27,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Batch:
     ids: list[Tensor]  # on the host, where they are routed
+    filled: Tensor
     widened: Tensor
     dense: Tensor
     targets: Tensor
@@ -36,6 +37,7 @@ class Batch:
     def of(cls, inputs: Inputs, device: torch.device, draws: np.ndarray | None = None) -> "Batch":
         return cls(
             [torch.from_numpy(ids) for ids in inputs.ids],
+            to_device(inputs.filled, device),
             to_device(inputs.widened, device),
             to_device(inputs.dense, device),
             to_device(inputs.targets, device),
@@ -45,6 +47,7 @@ class Batch:
     def __getitem__(self, rows: slice) -> "Batch":
         return Batch(
             [ids[rows] for ids in self.ids],
+            self.filled[rows],
             self.widened[rows],
             self.dense[rows],
             self.targets[rows],

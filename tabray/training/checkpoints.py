@@ -7,6 +7,7 @@ kept.
 import json
 from dataclasses import asdict, dataclass
 
+from tabray.network.network import Network
 from tabray.storage import Location, fetched, find, move, remove_tree, writing
 from tabray.training.history import Evaluation, best_of
 from tabray.training.learner import Learner
@@ -16,6 +17,12 @@ NETWORK_FILE = "network.safetensors"
 _STATE_FILE = "optimiser.safetensors"
 _MANIFEST = "manifest.json"
 _FORMAT = 1
+
+
+def load_network(network: Network, folder: Location) -> None:
+    from safetensors.torch import load_file
+
+    network.load_state_dict(load_file(fetched(folder / NETWORK_FILE)))
 
 
 @dataclass(frozen=True)

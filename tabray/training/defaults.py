@@ -2,19 +2,22 @@
 
 import numpy as np
 
+from tabray.features.bags import NO_ITEM, HistorySettings, TextSettings
 from tabray.features.combinations import CombinationSettings
-from tabray.features.encoder import Encodings
+from tabray.features.encodings import Encodings
 from tabray.features.fields import Field
 from tabray.features.ids import IdSettings
 from tabray.features.numbers import NumberSettings
 from tabray.features.profile import Profile
 from tabray.features.statistics import Statistic
+from tabray.features.vectors import VectorSettings
 from tabray.network.network import NetworkSettings
 from tabray.training.recipe import Recipe, TrainingSettings
 
 # What all the columns of a kind share, so that a wide table costs no more than it must.
 _EMBEDDING_WIDTH, _NUMBER_WIDTH, _BINS = 2048, 1024, 8192
 _BATCH_FLOATS = 1 << 24
+_MOST_BUCKET_BITS = 19
 _MANY_ROWS = 3_000_000  # beyond which there is little variance left for an ensemble to remove
 
 
@@ -23,6 +26,7 @@ def default_recipe(profile: Profile) -> Recipe:
     dim = _share(_EMBEDDING_WIDTH, n_ids, 2, 16)
     number_dim, bins = _share(_NUMBER_WIDTH, n_numbers, 1, 8), _share(_BINS, n_numbers, 4, 32)
     row_floats = n_ids * dim + n_numbers * bins + sum(label.n_outputs for label in profile.labels)
+    row_floats += sum(2 * field.column.width * dim for field in profile.fields.bags)
     # Together these make about 1,500 steps, until the table is large enough for a single pass.
     batch_size = 2 ** round(np.log2(min(2 * np.sqrt(n_rows), _BATCH_FLOATS / row_floats)))
     epochs = float(np.clip(round(3000 / np.sqrt(n_rows)), 1, 100))
@@ -30,8 +34,16 @@ def default_recipe(profile: Profile) -> Recipe:
     statistic: Statistic = "ordered" if profile.time else "kfold"
     ids = {name: IdSettings(statistic, dim=dim) for name in profile.ids}
     numbers = {field.name: _number(field, profile, bins) for field in profile.fields.numbers}
+    texts, histories = {}, {}
+    for name, column in ((field.name, field.column) for field in profile.fields.bags):
+        buckets = 2 ** int(np.clip(np.log2(n_rows * column.width), 10, _MOST_BUCKET_BITS))
+        if column.kind == "text":
+            texts[name] = TextSettings(dim, buckets)
+        else:
+            histories[name] = HistorySettings(dim, buckets, item=profile.items.get(name, NO_ITEM))
+    vectors = {field.name: VectorSettings() for field in profile.fields.vectors}
     return Recipe(
-        Encodings(ids, numbers, CombinationSettings(statistic)),
+        Encodings(ids, numbers, CombinationSettings(statistic), texts, histories, vectors),
         NetworkSettings(members=6 if n_rows < _MANY_ROWS else 3, number_dim=number_dim),
         TrainingSettings(epochs=epochs, batch_size=int(np.clip(batch_size, 64, 4096))),
     )

@@ -42,6 +42,7 @@ class TrainingJob:
     plan: Plan = field(default_factory=Plan)
     checkpoints: Location | None = None
     limit: Limit = Limit()  # the first evaluation after it is the last
+    start: Location | None = None  # weights to fine-tune, laid out as a checkpoint's
 
     @property
     def tables(self) -> list[TableShape]:

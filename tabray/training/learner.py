@@ -56,7 +56,9 @@ class Learner:
         settings, state = self._settings, self._state
         embeddings = [rows.requires_grad_() for rows in self.store.pull(request)]
         with self._autocast():
-            scores = self._network(embeddings, batch.widened, batch.dense, batch.draws)
+            scores = self._network(
+                embeddings, batch.filled, batch.widened, batch.dense, batch.draws
+            )
         # Each member answers for its own prediction, which keeps the members apart.
         loss = self._loss_sums(scores, batch).sum() / (global_size * len(scores[0]))
         gradients = torch.autograd.grad(loss, [*embeddings, *self._parameters])
@@ -104,7 +106,7 @@ class Learner:
         for batch in batches:
             embeddings = self.store.pull(*self.store.plan([batch.ids]))
             with self._autocast():
-                scores = network(embeddings, batch.widened, batch.dense)
+                scores = network(embeddings, batch.filled, batch.widened, batch.dense)
             mixed = [mix(weightings, members) for members in scores]
             sums[:, :-2] += self._loss_sums(mixed, batch)
             sums[:, -2] += (~batch.targets.isnan()).sum(dim=0)

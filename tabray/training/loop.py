@@ -14,7 +14,7 @@ from tabray.embeddings.store import Store
 from tabray.features.encoder import Encoder
 from tabray.network.network import Network
 from tabray.training.batches import Batch, row_bytes, scoring_batches, training_batches
-from tabray.training.checkpoints import Checkpoints
+from tabray.training.checkpoints import Checkpoints, load_network
 from tabray.training.history import Evaluation, is_finished
 from tabray.training.job import TrainingJob
 from tabray.training.learner import Learner
@@ -36,6 +36,9 @@ def train(
     order = Order.of(data.train, row_bytes(data.train), settings.batch_size, job.seed)
     network = Network(encoder.shape, data.profile.labels, job.recipe.network, job.seed)
     store = _open_store(job, workers, servers)
+    if job.start:
+        load_network(network, job.start)
+        store.load(job.start)
     learner = Learner(network, store, data.profile.labels, settings, order.steps_per_epoch, workers)
 
     checkpoints = Checkpoints(job.checkpoints) if job.checkpoints else None

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from tabray.embeddings.store import TableShape
 from tabray.errors import require_range
-from tabray.features.encoder import Encodings
+from tabray.features.encodings import KINDS, Encodings
 from tabray.features.profile import Profile
 from tabray.network.network import NetworkSettings
 
@@ -72,9 +72,8 @@ class Recipe:
             return {name: changed(s, (kind,), ("columns", name)) for name, s in defaults.items()}
 
         encodings = Encodings(
-            columns("categorical", self.encodings.ids),
-            columns("numeric", self.encodings.numbers),
-            changed(self.encodings.combinations, ("combinations",)),
+            **{KINDS[kind][1]: columns(kind, own) for kind, own in self.encodings.by_kind.items()},
+            combinations=changed(self.encodings.combinations, ("combinations",)),
         )
         network, training = (
             changed(self.network, ("network",)),
@@ -88,7 +87,7 @@ class Recipe:
             ("network",): self.network,
             ("training",): self.training,
             ("combinations",): self.encodings.combinations,
-            **{("columns", name): s for name, s in self.encodings.ids.items()},
-            **{("columns", name): s for name, s in self.encodings.numbers.items()},
         }
+        for own in self.encodings.by_kind.values():
+            sections |= {("columns", name): settings for name, settings in own.items()}
         return {(*path, key): v for path, s in sections.items() for key, v in vars(s).items()}

@@ -1,4 +1,4 @@
-"""The steps that `fit` and `search` share, with the CPU time that each side spends."""
+"""The steps that `fit`, `search` and `update` share, with the CPU time that each side spends."""
 
 import hashlib
 import math
@@ -13,6 +13,7 @@ from tabray.models.catboost_model import CatBoostModel, catboost_bytes, fit_catb
 from tabray.models.documents import read_document, write_document
 from tabray.models.network_model import NetworkModel, save_network
 from tabray.models.probe import Probe
+from tabray.models.vocabulary import VOCABULARY_FILE
 from tabray.report.findings import describe_table
 from tabray.report.progress import catboost_reporter
 from tabray.search.choices import check_against_kind
@@ -29,7 +30,7 @@ from tabray.storage import Location, find, move, remove_tree
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.defaults import default_recipe
 from tabray.training.history import best_of, is_finished
-from tabray.training.job import Limit, TrainingJob
+from tabray.training.job import Limit, TrainingData, TrainingJob
 from tabray.training.plan import Plan, choose_plan, size
 from tabray.training.recipe import Recipe
 from tabray.workflows.encode import encode
@@ -39,11 +40,16 @@ from tabray.workflows.job import Job
 from tabray.workflows.outcome import Outcome, TrainedCatBoost, TrainedNetwork
 from tabray.workflows.run_folder import RunFolder
 from tabray.workflows.sources import Sources
-from tabray.workflows.survey import survey
+from tabray.workflows.survey import Survey, survey
+from tabray.workflows.vocabulary import save_vocabulary
 
 
 class Contest:
     """Creating one prepares the table. Then train each side, and finish."""
+
+    # In an update: the earlier run's model, and its weights in the grown tables.
+    _earlier: Location | None = None
+    _start: Location | None = None
 
     def __init__(
         self, job: Job, sources: Sources, folder: RunFolder, engine: Engine, combinations: int = 0
@@ -53,16 +59,11 @@ class Contest:
         self.cpu_seconds: dict[str, float] = {}
         self._resumed = 0.0
         with self._charging("network"):  # reading is shared, but the network bears all of it
-            self._survey = survey(job, sources, engine)
-            engine.say(describe_table(self._survey.findings))
-            profile = self._survey.findings.profile
-            for path, value in job.choices.items():
-                check_against_kind(path, value, profile)
-            defaults = capped_defaults(default_recipe(profile), job.choices, profile, job.sizes)
-            self.recipe = defaults.with_choices(job.choices)
-            self._plan(self._widest(), profile)  # so that a model that cannot fit is refused early
-            own = self.recipe.encodings.combinations.count
-            self.data = encode(self._survey, max(own, combinations), job.run.max_ids, engine)
+            self._survey, self.recipe, self.data = self._prepare(sources, combinations)
+            earlier = self._earlier and self._earlier / VOCABULARY_FILE
+            save_vocabulary(
+                folder.model / VOCABULARY_FILE, self.data, sources.data, earlier, engine
+            )
 
     @property
     def fingerprint(self) -> str:
@@ -79,7 +80,7 @@ class Contest:
         """
         if not (columns := learned_columns(self.recipe)):
             return []
-        data, widest = self.data, self._widest()
+        data, widest = self.data, self._widest(self.recipe)
         kept = (kept_in or self._folder.work) / f"sizes-{digest(self.fingerprint, widest)}.json"
         if not kept.exists():
             self._engine.say(f"Learning sizes, from {self._job.sizes.widest} wide")
@@ -131,6 +132,22 @@ class Contest:
         profile = self.data.profile
         return finish(self._job, self._survey, profile, outcome, self._folder, self._engine)
 
+    def _prepare(self, sources: Sources, combinations: int) -> tuple[Survey, Recipe, TrainingData]:
+        job, engine = self._job, self._engine
+        surveyed = survey(job, sources, engine)
+        engine.say(describe_table(surveyed.findings))
+        profile = surveyed.findings.profile
+        for path, value in job.choices.items():
+            check_against_kind(path, value, profile)
+        defaults = default_recipe(profile)
+        defaults.with_choices(job.choices).encodings.check()
+        recipe = capped_defaults(defaults, job.choices, profile, job.sizes).with_choices(
+            job.choices
+        )
+        self._plan(self._widest(recipe), profile)  # so that a model too large is refused early
+        count = max(recipe.encodings.combinations.count, combinations)
+        return surveyed, recipe, encode(surveyed, count, job.run.max_ids, engine)
+
     def _train(self, recipe: Recipe, purpose: str, limit: Limit) -> Checkpoints:
         run, engine = self._job.run, self._engine
         # Named after all that decides the weights, so that only the same fit resumes them.
@@ -146,14 +163,16 @@ class Contest:
             plan = self._plan(recipe, self.data.profile)
             engine.say(f"Training the network on {run.workers} worker(s): {plan}")
             with self._charging("network"):
-                engine.train(TrainingJob(self.data, recipe, run.seed, plan, own, limit))
+                engine.train(
+                    TrainingJob(self.data, recipe, run.seed, plan, own, limit, self._start)
+                )
         if not checkpoints.history():
             raise InputError("Training diverged at once. Lower training.learning_rate.")
         return checkpoints
 
-    def _widest(self) -> Recipe:
-        sizes = dict.fromkeys(learned_columns(self.recipe), self._job.sizes.widest)
-        return self.recipe.with_choices(as_dims(sizes))
+    def _widest(self, recipe: Recipe) -> Recipe:
+        sizes = dict.fromkeys(learned_columns(recipe), self._job.sizes.widest)
+        return recipe.with_choices(as_dims(sizes))
 
     def _plan(self, recipe: Recipe, profile: Profile) -> Plan:
         run = self._job.run

@@ -31,6 +31,9 @@ class Engine(Protocol):
 
     def map(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows: ...
 
+    def map_on_actors(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows:
+        """For a transform that loads a model: in lasting processes, each with a GPU if any."""
+
     def gather(
         self,
         rows: Rows,
@@ -66,6 +69,8 @@ class LocalEngine:
 
     def map(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows:
         return Rows.hold(transform(table.get()) for table in rows.tables)
+
+    map_on_actors = map
 
     def gather(
         self,

@@ -10,11 +10,11 @@ from tabray.features.profile import Profile
 from tabray.models.catboost_model import CatBoostFit, CatBoostModel
 from tabray.models.documents import write_document
 from tabray.models.members import PROFILE_FILE
-from tabray.models.model import MODEL_FILE, Manifest
 from tabray.models.network_model import NetworkModel
+from tabray.models.predictor import MODEL_FILE, Manifest
 from tabray.report.embedding_map import EmbeddingMap, map_largest_embedding
 from tabray.report.page import MAX_DETAILED_TARGETS, Evidence, render_page
-from tabray.report.result import result_document, search_entries
+from tabray.report.result import TargetResult, result_document, search_entries
 from tabray.storage import Location, remove_tree
 from tabray.workflows.engine import Engine
 from tabray.workflows.job import Job, write_job
@@ -41,7 +41,7 @@ def finish(
         remove_tree(folder.model / DEFAULT_CATBOOST)
     write_document(folder.model / MODEL_FILE, Manifest(tuple(one.answer for one in judged)))
     targets = {
-        one.answer.target.name: replace(one.result, notes=_notes(outcome, index))
+        one.answer.target.name: _annotated(one.result, outcome, index)
         for index, one in enumerate(judged)
     }
     result = result_document(
@@ -76,13 +76,18 @@ def _catboost_fits(outcome: Outcome) -> dict[str, list[CatBoostFit]]:
     return {model: own.fits for model, own in trained.items() if own}
 
 
-def _notes(outcome: Outcome, index: int) -> tuple[str, ...]:
+def _annotated(result: TargetResult, outcome: Outcome, index: int) -> TargetResult:
     held_back = [
         f"{_HELD_BACK[model]} was held back: {limit}."
         for model, fits in reversed(_catboost_fits(outcome).items())
         for limit in fits[index].limits
     ]
-    return (*held_back, *outcome.network.notes)
+    notes = (*held_back, *outcome.network.notes)
+    if before := outcome.before[index] if outcome.before else None:
+        old, new = before.test[before.shipped], result.test[result.shipped]
+        change = f"{old:#.5g} before the update, and {new:#.5g} after it"
+        notes = (f"On the new test rows, the shipped model's {result.metric} is {change}.", *notes)
+    return replace(result, notes=notes, before=before)
 
 
 def _map_embedding(folder: Location, profile: Profile) -> EmbeddingMap | None:

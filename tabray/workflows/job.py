@@ -12,13 +12,12 @@ from tabray.search.sizes import SizeSettings
 from tabray.search.yaml_file import read_yaml, write_yaml
 from tabray.storage import Location, locate
 from tabray.table.csv import CsvOptions
-from tabray.table.options import TableOptions
+from tabray.table.options import KINDS, TableOptions
 from tabray.training.order import N_LANES
 from tabray.training.plan import Placement
 from tabray.training.recipe import Choices, Recipe
 
-_KINDS = ("categorical", "numeric")
-_LISTS = ("target", "task", "ignore", "names", *_KINDS)
+_LISTS = ("target", "task", "ignore", "names", *KINDS)
 
 
 @dataclass(frozen=True)
@@ -114,9 +113,9 @@ def make_job(flags: Mapping[str, Any], config: str | None = None, sets: Sequence
     if not table.target:
         raise InputError("There is nothing to predict. Name a column with --target.")
     for path, value in choices.items():
-        for kind in _KINDS:
+        for kind in KINDS:
             if path[0] == "columns" and path[1] in getattr(table, kind):
-                check_choice(path, value, kind)
+                check_choice(path, value, "vector" if kind == "image" else kind)
     return Job(paths, table, csv, run, choices)
 
 
@@ -128,12 +127,10 @@ def write_job(path: Location, job: Job, recipe: Recipe, catboost: CatBoostSettin
         if value and key != "out"
     }
     for key, value in (vars(job.table) | vars(job.csv)).items():
-        if value not in (None, ()) and key not in _KINDS:
+        if value not in (None, ()) and key not in KINDS:
             document[key] = list(value) if isinstance(value, tuple) else value
     document |= {"seed": job.run.seed, "max_ids": job.run.max_ids}
-    kinds = {
-        ("columns", name, "kind"): kind for kind in _KINDS for name in getattr(job.table, kind)
-    }
+    kinds = {("columns", name, "kind"): kind for kind in KINDS for name in getattr(job.table, kind)}
     trees = {("catboost", key): value for key, value in vars(catboost).items()}
     for (*sections, key), value in (kinds | recipe.as_choices() | trees).items():
         section = document
@@ -147,7 +144,7 @@ def write_job(path: Location, job: Job, recipe: Recipe, catboost: CatBoostSettin
 def _absorb(
     entries: Mapping[str, Any], options: dict[str, Any], choices: dict[tuple[str, ...], Any]
 ) -> None:
-    earlier = {role: options.get(role, ()) for role in (*_KINDS, "ignore")}
+    earlier = {role: options.get(role, ()) for role in (*KINDS, "ignore")}
     roles: dict[str, list[str]] = {role: [] for role in earlier}
     for key, value in entries.items():
         option = key.replace("-", "_")
@@ -162,8 +159,8 @@ def _absorb(
         elif "." not in key and key not in (*SECTIONS, "columns"):
             raise InputError(f'"{key}" is not a setting.{suggestion(key, [*_GROUP_OF, *SECTIONS])}')
         elif (path := parse_path(key))[0] == "columns" and path[2] == "kind":
-            if value not in _KINDS:
-                raise InputError(f"{key} is {value!r}, but must be categorical or numeric.")
+            if value not in KINDS:
+                raise InputError(f"{key} is {value!r}, but must be one of {', '.join(KINDS)}.")
             roles[value].append(path[1])
         else:
             choices[path] = check_choice(path, value)

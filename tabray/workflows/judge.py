@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from typing import cast
 from uuid import UUID, uuid4
 
 import numpy as np
@@ -17,8 +16,8 @@ from tabray.features.profile import Profile
 from tabray.features.rows import Rows
 from tabray.features.tally import frequencies
 from tabray.models.members import Members
-from tabray.models.model import Answer
 from tabray.models.network_model import NetworkModel
+from tabray.models.predictor import Answer
 from tabray.report.result import TargetResult
 from tabray.scoring.diagnosis import Diagnosis, diagnose
 from tabray.scoring.losses import loss, metric_name
@@ -141,8 +140,9 @@ def _score(folder: Location, members: Sequence[str], token: UUID, table: pa.Tabl
     block = block[(block.part != Part.TRAIN) & block.is_labelled]
     loaded = _load(folder, token)
     scores = np.hstack([raw for name in members for raw in loaded.scores(name, block)], dtype="f4")
-    counts = _training_counts(cast(NetworkModel, loaded.load("network")), block)
-    return replace(block, numbers=scores, hashes=block.hashes[:, :0], places=counts).to_arrow()
+    counts = _training_counts(loaded.network(), block)
+    unused = {name: getattr(block, name)[:, :0] for name in ("hashes", "bags", "vectors")}
+    return replace(block, numbers=scores, places=counts, **unused).to_arrow()
 
 
 def _largest_ids(profile: Profile) -> list[str]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from tabray.models.catboost_model import CatBoostFit, CatBoostSettings
+from tabray.report.result import Before
 from tabray.search.records import Record
 from tabray.search.sizes import Cut
 from tabray.training.history import Evaluation
@@ -36,3 +37,4 @@ class Outcome:
     trials: list[Record] = field(default_factory=list)  # both sides', in order within each
     winners: dict[str, int] = field(default_factory=dict)  # each side's trial number
     front: list[Cut] = field(default_factory=list)  # estimated, if sizes were learned
+    before: list[Before] = field(default_factory=list)  # for each target, after an update

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tabray.cluster.errors import plain_input_errors
 from tabray.cluster.session import is_in_cluster, output_to, ray_session, refuse_if_temporary
 from tabray.errors import InputError, naming
-from tabray.models.model import Model, Predictor
+from tabray.models.predictor import Predictor, Saved
 from tabray.search.choices import validated
 from tabray.search.yaml_file import read_yaml
 from tabray.storage import locate
@@ -36,8 +36,11 @@ class Prediction:
     engine: Literal["auto", "ray", "local"] = "auto"
     csv: CsvOptions = field(default_factory=CsvOptions)
 
-    def predictor(self) -> Predictor:
-        return Predictor(Model(self.run), self.model, self.keep, self.csv)
+    def predictor(self, say: Callable[[str], None]) -> Predictor:
+        def warn(message: str) -> None:
+            say(f"Warning: {message}")
+
+        return Predictor(Saved(self.run), self.model, self.keep, warn, self.csv)
 
 
 def make_prediction(flags: Mapping[str, Any], config: str | None = None) -> Prediction:
@@ -67,7 +70,7 @@ def predict(wanted: Prediction, say: Callable[[str], None]) -> None:
     out = locate(wanted.out)
     refuse_if_temporary(out)
     check_output(out, wanted.overwrite)
-    predictor = wanted.predictor()
+    predictor = wanted.predictor(say)
     table = predictor.open(wanted.data)
     on_ray = wanted.engine == "ray" or (wanted.engine == "auto" and is_in_cluster())
     with ExitStack() as stack:
@@ -83,16 +86,20 @@ def predict(wanted: Prediction, say: Callable[[str], None]) -> None:
                 wanted if "://" in wanted.run else replace(wanted, run=str(locate(wanted.run)))
             )
             parts = [replace(table, pieces=(piece,)) for piece in table.pieces]
-            batches = engine.stream([partial(_predict_part, anywhere, part) for part in parts])
+            batches = engine.stream(
+                [partial(_predict_part, anywhere, p, engine.say) for p in parts]
+            )
         else:
             batches = predictor.stream(table)
         write_table(_counted(batches, say), out)
     say(f"Wrote {wanted.out}")
 
 
-def _predict_part(wanted: Prediction, part: Table) -> Iterator[pa.Table]:
+def _predict_part(
+    wanted: Prediction, part: Table, say: Callable[[str], None]
+) -> Iterator[pa.Table]:
     """Each task maps the model's files itself."""
-    return wanted.predictor().stream(part)
+    return wanted.predictor(say).stream(part)
 
 
 def _counted(batches: Iterator[pa.Table], say: Callable[[str], None]) -> Iterator[pa.Table]:

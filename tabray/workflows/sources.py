@@ -1,5 +1,6 @@
 """The job's tables, opened and checked from their headers alone, before anything is started."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tabray.errors import InputError
@@ -21,7 +22,8 @@ class Sources:
         return sum(table.n_bytes for table in (self.data, *self.held_out.values()))
 
 
-def open_sources(job: Job) -> Sources:
+def open_sources(job: Job, only: Sequence[str] = ()) -> Sources:
+    """`only` lists the features, if an earlier run has settled them."""
     assert job.paths.data is not None
     paths = {Part.VALID: job.paths.valid, Part.TEST: job.paths.test}
     valid, test = ({f.path for f in find_files(path)} if path else set() for path in paths.values())
@@ -31,7 +33,12 @@ def open_sources(job: Job) -> Sources:
             "training. Drop --valid to have validation rows split off the table."
         )
     data = open_table(
-        job.paths.data, job.table.named, ignore=job.table.ignore, held_out=valid | test, csv=job.csv
+        job.paths.data,
+        [*only, *job.table.essential] if only else job.table.named,
+        ignore=job.table.ignore,
+        only_required=bool(only),
+        held_out=valid | test,
+        csv=job.csv,
     )
     held_out = {
         part: open_table(path, data.schema.names, only_required=True, csv=job.csv)

@@ -1,25 +1,26 @@
 """Learns what both models need to know of a table, and drops the columns that cannot help."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from tabray.errors import InputError
+from tabray.features.bags import find_items
 from tabray.features.block import Block
 from tabray.features.census import Census
-from tabray.features.fields import Fields
 from tabray.features.keys import Factor
 from tabray.features.labels import label_from_counts
 from tabray.features.numbers import Distribution
 from tabray.features.profile import KeyProfile, Profile
 from tabray.features.rows import Handle, Rows
 from tabray.features.tally import Tally
+from tabray.features.vectors import VectorSpace
 from tabray.report.findings import Findings
 from tabray.table.schema import Target
 from tabray.table.split import Part
 from tabray.workflows.engine import Engine
-from tabray.workflows.ingest import ingest
+from tabray.workflows.ingest import Ingested, ingest
 from tabray.workflows.job import Job
 from tabray.workflows.sources import Sources
 from tabray.workflows.tallies import gather_tallies
@@ -35,13 +36,9 @@ class Survey:
 
 
 def survey(job: Job, sources: Sources, engine: Engine) -> Survey:
-    engine.say(f"Reading {sources.data.name}")
     table = ingest(job, sources, engine)
-    targets, fields = table.schema.targets, table.fields
-    origins = [_typical(values) for values in table.sample.targets.T]
-    (counted,) = engine.gather(table.rows, lambda b: [Census.of(b, targets, origins)], Census.merge)
-    census = counted.get()
-    _check_parts(census, targets, sources)
+    targets, fields = table.layout.targets, table.layout.fields
+    census, origins = take_census(table, sources, engine)
     labels = tuple(map(label_from_counts, targets, census.labels, origins))
 
     engine.say(f"Counting ids in {census.rows[Part.TRAIN]:,} training rows")
@@ -54,9 +51,13 @@ def survey(job: Job, sources: Sources, engine: Engine) -> Survey:
         flaws[field] = None if varies or sometimes_missing else _CONSTANT
     ids = [position for position, field in enumerate(fields.ids) if not flaws[field]]
     numbers = [position for position, field in enumerate(fields.numbers) if not flaws[field]]
-    kept = Fields(tuple(fields.ids[i] for i in ids), tuple(fields.numbers[i] for i in numbers))
+    kept = replace(
+        fields,
+        ids=tuple(fields.ids[i] for i in ids),
+        numbers=tuple(fields.numbers[i] for i in numbers),
+    )
     used = {column.name for column in kept.columns}
-    dropped = table.schema.dropped | {
+    dropped = table.layout.dropped | {
         field.column.name: flaw
         for field, flaw in flaws.items()
         if flaw and field.column.name not in used
@@ -65,32 +66,41 @@ def survey(job: Job, sources: Sources, engine: Engine) -> Survey:
         reasons = "; ".join(f'"{name}": {reason}' for name, reason in list(dropped.items())[:5])
         raise InputError(f"{sources.data.name} has no column to learn from. {reasons}.")
 
-    def narrow(blocks: pa.Table) -> pa.Table:
-        block = Block.from_arrow(blocks)
-        return replace(
-            block, hashes=block.hashes[:, ids], numbers=block.numbers[:, numbers]
-        ).to_arrow()
+    def narrow(block: Block) -> Block:
+        return replace(block, hashes=block.hashes[:, ids], numbers=block.numbers[:, numbers])
 
-    sample = table.sample
+    sample = narrow(table.sample)
+    vectors = {name: sample.vectors[:, span] for name, span in kept.vector_spans.items()}
+    spaces = engine.run([partial(VectorSpace.of, own) for own in vectors.values()])
     profile = Profile(
         n_rows=int(census.rows[Part.TRAIN]),
         time=job.table.time,
         fields=kept,
         labels=labels,
-        distributions=tuple(
-            Distribution.of(sample.numbers[:, i], census.missing[i]) for i in numbers
-        ),
+        distributions=tuple(map(Distribution.of, sample.numbers.T, census.missing[numbers])),
         keys=tuple(
             replace(gathered[old][0], key=(replace(keys[old][0], position=new),))
             for new, old in enumerate(ids)
         ),
+        spaces={name: space.get() for name, space in zip(vectors, spaces, strict=True)},
+        items=find_items(kept, sample),
     )
-    findings = Findings(
-        profile, targets, tuple(census.rows.tolist()), tuple(census.unlabelled.tolist()), dropped
-    )
-    rows = table.rows if kept == fields else engine.map(table.rows, narrow)
-    sample = replace(sample, hashes=sample.hashes[:, ids], numbers=sample.numbers[:, numbers])
+    findings = Findings.of(profile, targets, census, dropped)
+    rows = table.rows
+    if kept != fields:
+        rows = engine.map(rows, lambda blocks: narrow(Block.from_arrow(blocks)).to_arrow())
     return Survey(findings, tuple(gathered[i][1] for i in ids), rows, sample, census.checksum)
+
+
+def take_census(table: Ingested, sources: Sources, engine: Engine) -> tuple[Census, list[float]]:
+    """With the value that each target's moments are about. Refuses a part that has no labels."""
+    fields, targets = table.layout.fields, table.layout.targets
+    origins = [_typical(values) for values in table.sample.targets.T]
+    (counted,) = engine.gather(
+        table.rows, lambda block: [Census.of(block, fields, targets, origins)], Census.merge
+    )
+    _check_parts(census := counted.get(), targets, sources)
+    return census, origins
 
 
 _CONSTANT = "the same in every training row"

@@ -1,6 +1,6 @@
 """Gathers the tallies of some keys over the training rows. The driver sees only their profiles."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from tabray.features import tally
@@ -18,8 +18,14 @@ _MAX_PARTITIONS = 256
 
 
 def gather_tallies(
-    rows: Rows, keys: Sequence[Key], labels: Sequence[Label], max_values: int, engine: Engine
+    rows: Rows,
+    keys: Sequence[Key],
+    labels: Sequence[Label],
+    max_values: int,
+    engine: Engine,
+    extend: Callable[[int, Tally], Tally] = lambda index, own: own,
 ) -> list[tuple[KeyProfile, Handle[Tally]]]:
+    """`extend` adds what an earlier run knows of the key with that index."""
     if not keys:
         return []
     n_targets = len(labels)
@@ -39,7 +45,8 @@ def gather_tallies(
     partitions = engine.gather(rows, summarise, merge, n_partitions)
 
     def finish(index: int) -> Tally:
-        return tally.finish([partition.get()[index] for partition in partitions], n_targets)
+        cells = [partition.get()[index] for partition in partitions]
+        return extend(index, tally.finish(cells, n_targets))
 
     tallies = engine.run([partial(finish, index) for index in range(len(keys))])
 

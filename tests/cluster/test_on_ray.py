@@ -13,6 +13,7 @@ from tabray.training.loop import train
 from tabray.training.plan import Plan
 from tabray.training.workers import Workers
 from tabray.workflows.predict import Prediction, predict
+from tabray.workflows.update import update
 from tests import tables
 from tests.training.layouts import assert_same_weights
 
@@ -47,6 +48,24 @@ def test_ray_train_on_two_workers_gives_one_workers_model(cluster, tmp_path):
     tables.fit_frame(frame, tmp_path / "two", "stars", sets=sets, engine="ray", workers=2)
     assert list((tmp_path / "two").rglob("embeddings-0-00001-of-00002.safetensors"))
     one, two = (tabray.load(tmp_path / name / "run").predict(frame) for name in ("one", "two"))
+    pd.testing.assert_frame_equal(one.iloc[:, 1:], two.iloc[:, 1:], atol=1e-3)
+
+
+def test_content_and_an_update_on_servers_give_one_processs_model(cluster, tmp_path):
+    frame = tables.baskets(900).drop(columns=["liked", "bright"])
+    frame["review"] = frame["review"].str[12:]  # few enough to encode quickly
+    sets = [*tables.QUICK, "training.precision=float32", "network.activation=silu"]
+    tables.fit_frame(
+        frame,
+        tmp_path,
+        "fan",
+        sets=[*sets, "columns.item.encoder=semantic", "columns.item.content=look"],
+    )
+    new = tables.write_shards(frame.assign(item=frame["item"] + "0"), tmp_path / "new", 2)
+    for name, flags in {"one": {"engine": "local"}, "two": {"workers": 2, "servers": 2}}.items():
+        flags |= {"data": new, "out": str(tmp_path / name)}
+        update(str(tmp_path / "run"), flags, sets[:2], tables.quiet)
+    one, two = (tabray.load(tmp_path / name).predict(frame) for name in ("one", "two"))
     pd.testing.assert_frame_equal(one.iloc[:, 1:], two.iloc[:, 1:], atol=1e-3)
 
 

@@ -33,6 +33,7 @@ CHOICES = [
         (["numeric"], "encoder", NumberEncoding),
     )
     for value in get_args(values)
+    if value != "semantic"  # it needs a column of content: see test_content.py
 ]
 every_encoder = pytest.mark.parametrize("choice", CHOICES, ids=str)
 

@@ -58,7 +58,7 @@ def test_csv_and_typed_tables_agree_on_kinds_and_values(tmp_path, written):
         kinds = {column.name: column.kind for column in schema.columns}
         assert kinds == {name: kind for kind, names in by_kind.items() for name in names}
         assert set(schema.dropped) == {"constant", "empty"}
-        assert schema.targets[0].labels(np.array([1, 0])).to_pylist() == [1, 0]
+        assert schema.targets[0].labels().take([1, 0]).to_pylist() == [1, 0]
         for column in (*schema.columns, *schema.targets):
             name = column.name
             np.testing.assert_array_equal(column.read(typed[name]), column.read(text[name]))

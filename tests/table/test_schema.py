@@ -22,7 +22,7 @@ def infer(labels):
 def test_labels_come_back_as_given_after_saving(labels):
     adapter = TypeAdapter(Schema)
     (target,) = adapter.validate_json(adapter.dump_json(infer(labels))).targets
-    assert target.labels(target.read(pa.array(labels))).equals(pa.array(labels))
+    assert target.labels().take(target.read(pa.array(labels)).astype(int)).equals(pa.array(labels))
 
 
 def test_null_and_unknown_labels_are_nan():

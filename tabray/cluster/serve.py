@@ -1,0 +1,81 @@
+"""A Ray Serve application that answers JSON rows with a run's predictions."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import pyarrow as pa
+from pydantic import Field, TypeAdapter, ValidationError
+from ray import serve
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+
+from tabray.errors import InputError
+from tabray.models.predictor import Predictor, Saved
+
+MAX_BYTES, MAX_ROWS, MAX_KEYS = 16 << 20, 10_000, 20_000
+
+_Cell = bool | int | float | str | None
+_Row = Annotated[dict[str, _Cell | list[_Cell]], Field(max_length=MAX_KEYS)]
+_ANY_JSON: TypeAdapter[Any] = TypeAdapter(Any)
+_ROWS: TypeAdapter[list[Any]] = TypeAdapter(Annotated[list[_Row], Field(fail_fast=True)])
+_FORM = "Send one row as a JSON object, or a list of them. A cell is a value, or a list of values."
+
+
+class Predictions:
+    def __init__(self, run: str, model: str) -> None:
+        saved = Saved(run)
+        self._predictor = Predictor(saved, model, (), logging.getLogger("ray.serve").warning)
+        self._pictures = [c.name for c in saved.profile.fields.columns if c.kind == "image"]
+
+    async def __call__(self, request: Request) -> JSONResponse:
+        if request.method != "POST":
+            return JSONResponse({"error": f"Use POST. {_FORM}"}, 405, {"Allow": "POST"})
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_BYTES:
+                return _refusal(413, f"The request is over {MAX_BYTES >> 20} MB. Send fewer rows.")
+        return await asyncio.to_thread(self._answer, body)
+
+    def _answer(self, body: bytearray) -> JSONResponse:
+        try:
+            sent = _ANY_JSON.validate_json(body)
+            rows = sent if isinstance(sent, list) else [sent]
+            if len(rows) > MAX_ROWS:
+                return _refusal(
+                    413, f"The request has {len(rows):,} rows; {MAX_ROWS:,} is the most."
+                )
+            answers = self._predict(_ROWS.validate_python(rows, strict=True))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            row, *keys = problem["loc"] or (None,)
+            where = "" if row is None else f"Row {int(row) + 1}"
+            where += f', column "{keys[0]:.80}"' if keys else ""
+            return _refusal(400, f"{where + ' is malformed' if where else problem['msg']}. {_FORM}")
+        except InputError as error:
+            return _refusal(422, str(error))
+        return JSONResponse(answers if isinstance(sent, list) else answers[0])
+
+    def _predict(self, rows: list[Any]) -> list[dict[str, Any]]:
+        table = self._predictor.open(rows)
+        for name in self._pictures:  # a caller must not make the server open its own files
+            cells = (c for p in table.pieces for b in p.read([name]) for c in b[name].to_pylist())
+            if any(cell and not str(cell).startswith("data:") for cell in cells):
+                raise InputError(f'Send each picture in "{name}" as a data: URI, not as a path.')
+        return pa.concat_tables(self._predictor.stream(table)).to_pylist()
+
+
+def application(arguments: Mapping[str, str]) -> serve.Application:
+    """The arguments are `run`, and `model` as for `tabray predict`."""
+    if "run" not in arguments or set(arguments) - {"run", "model"}:
+        raise InputError(
+            f"The arguments are run and model, but it got {', '.join(arguments) or 'none'}."
+        )
+    deployment: Any = serve.deployment(Predictions)
+    return deployment.bind(arguments["run"], arguments.get("model", "best"))
+
+
+def _refusal(status: int, message: str) -> JSONResponse:
+    return JSONResponse({"error": message}, status)

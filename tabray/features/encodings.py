@@ -1,0 +1,127 @@
+"""The settings of every field, and the embedding tables that they make."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tabray.errors import InputError, suggestion
+from tabray.features.bags import NO_ITEM, Bag, HistorySettings, TextSettings
+from tabray.features.combinations import CombinationSettings
+from tabray.features.fields import TEXT_VECTOR
+from tabray.features.ids import IdSettings
+from tabray.features.numbers import NumberSettings
+from tabray.features.profile import Profile
+from tabray.features.statistics import StatisticSettings, by_time
+from tabray.features.tally import Tally, Totals
+from tabray.features.vectors import VectorSettings
+
+# Each kind of field: its settings, and where `Encodings` keeps them.
+KINDS: dict[str, tuple[type, str]] = {
+    "categorical": (IdSettings, "ids"),
+    "numeric": (NumberSettings, "numbers"),
+    "text": (TextSettings, "texts"),
+    "history": (HistorySettings, "histories"),
+    "vector": (VectorSettings, "vectors"),
+}
+
+
+@dataclass(frozen=True)
+class Encodings:
+    ids: dict[str, IdSettings]
+    numbers: dict[str, NumberSettings]
+    combinations: CombinationSettings
+    texts: dict[str, TextSettings] = field(default_factory=dict)
+    histories: dict[str, HistorySettings] = field(default_factory=dict)
+    vectors: dict[str, VectorSettings] = field(default_factory=dict)
+
+    @property
+    def by_kind(self) -> dict[str, dict[str, Any]]:
+        return {kind: getattr(self, own) for kind, (_, own) in KINDS.items()}
+
+    def lookups(self, profile: Profile) -> dict[int, list[tuple[str, int]]]:
+        """For each embedding width, the tables that are fused into one: field and row count.
+
+        Those of the ids come first.
+        """
+        lookups: dict[int, list[tuple[str, int]]] = {}
+        for name, key in profile.ids.items():
+            for size in self.ids[name].table_sizes(key):
+                lookups.setdefault(self.ids[name].width(key.n_values), []).append((name, size))
+        for bag in self.bags(profile):
+            if bag.owner == bag.field and not bag.of_pairs:
+                size = (self.texts.get(bag.field) or self.histories[bag.field]).buckets
+                lookups.setdefault(bag.d, []).append((bag.field, size))
+        return lookups
+
+    def tables(self, profile: Profile) -> dict[int, list[int]]:
+        return {d: [size for _, size in fused] for d, fused in self.lookups(profile).items()}
+
+    def first_rows(self, profile: Profile) -> dict[str, list[int]]:
+        """Where each of a field's tables starts in the fused one."""
+        firsts: dict[str, list[int]] = {}
+        for fused in self.lookups(profile).values():
+            first = 0
+            for name, size in fused:
+                firsts.setdefault(name, []).append(first)
+                first += size
+        return firsts
+
+    def bags(self, profile: Profile) -> list[Bag]:
+        bags = []
+        for name, width in ((own.name, own.column.width) for own in profile.fields.bags):
+            settings = self.texts.get(name) or self.histories[name]
+            if settings.encoder == "none":
+                continue
+            bag = Bag(name, name, settings.dim, width, settings.dropout)
+            if isinstance(settings, HistorySettings) and (item := self._item(name)):
+                d = self.ids[item].width(profile.ids[item].n_values)
+                bag = replace(bag, owner=item, d=d, attends=settings.encoder == "attention")
+            bags.append(bag)
+            if settings.encoder == "pairs":
+                bags.append(replace(bag, n_slots=width - 1, of_pairs=True))
+        return bags
+
+    def content(self, name: str) -> str:
+        """The vector field that a semantic id's code is made from."""
+        content = self.ids[name].content
+        wanted = (content, f"{content}:{TEXT_VECTOR}")
+        found = [own for own in self.vectors if content is None or own in wanted]
+        if len(found) != 1:
+            raise InputError(
+                f'The semantic id "{name}" needs its item\'s content: a column of vectors, of '
+                "pictures, or of text with a pretrained model. Name it with --set "
+                f"columns.{name}.content=COL. The table has {', '.join(self.vectors) or 'none'}."
+            )
+        return found[0]
+
+    def check(self) -> None:
+        """That the columns which settings name are there."""
+        for name in self.histories:
+            self._item(name)
+        for name, settings in self.ids.items():
+            if settings.encoder == "semantic":
+                self.content(name)
+
+    def statistics(self, profile: Profile) -> list[StatisticSettings]:
+        """For the first of the profile's keys: the ids, then the combinations in use."""
+        combinations = [self.combinations] * min(self.combinations.count, len(profile.combinations))
+        return [*(self.ids[name] for name in profile.ids), *combinations]
+
+    def totals(self, profile: Profile, tallies: Sequence[Tally]) -> list[Totals]:
+        """What rows that are not trained on are encoded with."""
+        totals = [tally.totals for tally in tallies]
+        for index, settings in enumerate(self.statistics(profile)):
+            if profile.time and settings.statistic == "ordered" and settings.recency:
+                totals[index] = replace(totals[index], recent=by_time(tallies[index], settings)[1])
+        return totals
+
+    def _item(self, history: str) -> str | None:
+        """Only an id with one row of its own can lend it."""
+        if (item := self.histories[history].item) == NO_ITEM:
+            return None
+        if item not in self.ids:
+            raise InputError(
+                f'columns.{history}.item is "{item}", which is no column of ids in use.'
+                + suggestion(item, self.ids)
+            )
+        return item if self.ids[item].encoder in ("embedding", "hash", "semantic") else None

@@ -1,0 +1,125 @@
+"""Text and pictures as vectors, by a pretrained model. No code of the model's own is run."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabray.errors import InputError
+from tabray.table.cells import Cells
+from tabray.table.lists import texts
+from tabray.table.pictures import open_picture, picture_sources
+from tabray.table.schema import Column, naming_type
+
+DEFAULT_MODELS = {
+    "text": "sentence-transformers/all-MiniLM-L6-v2",
+    "image": "facebook/dinov2-small",
+}
+_BATCH_SIZE = 16
+_SAFELY = {"use_safetensors": True}
+
+_Model = Callable[[list[Any]], np.ndarray]
+
+
+def with_model(column: Column, model: str) -> Column:
+    """Loads the model to learn the length of its vectors."""
+    folder = Path(model).expanduser()
+    model = str(folder.absolute()) if folder.is_dir() else model
+    return replace(column, model=model, d=_load(column.kind, model)[1])
+
+
+def contents(column: Column, cells: Cells, folders: Sequence[str]) -> pa.Array:
+    """What the model is given for each cell; null for none."""
+    with naming_type(column.name, cells):
+        return texts(cells) if column.kind == "text" else picture_sources(cells, folders)
+
+
+def encode(column: Column, values: pa.Array) -> np.ndarray:
+    """float32 [n, d] for `contents`, each distinct one encoded once. NaN if null or unreadable."""
+    distinct = values.dictionary_encode()
+    vectors = np.full((len(distinct.dictionary) + 1, column.d), np.nan, np.float32)
+    if sources := distinct.dictionary.to_pylist():
+        model, d = _load(column.kind, column.model)
+        if d != column.d:
+            raise InputError(
+                f'The model {column.model} gives vectors of {d} numbers, but "{column.name}" was '
+                f"trained with {column.d}. Put the original model back."
+            )
+        order = np.argsort(list(map(len, sources)), kind="stable")  # so that little is padding
+        for start in range(0, len(order), _BATCH_SIZE):
+            opened = {
+                index: sources[index] if column.kind == "text" else open_picture(sources[index])
+                for index in order[start : start + _BATCH_SIZE]
+            }
+            if readable := [index for index, value in opened.items() if value is not None]:
+                vectors[readable] = model([opened[index] for index in readable])
+    return vectors[distinct.indices.fill_null(-1).to_numpy()]
+
+
+def unreadable(values: pa.Array, vectors: np.ndarray) -> pa.Array:
+    """The values that gave no vector, and null in place of the others."""
+    return pc.if_else(np.isnan(vectors[:, 0]), values, pa.scalar(None, values.type))
+
+
+def describe_unreadable(column: Column, values: Cells) -> str:
+    example, count = values[0].as_py(), len(values.unique())
+    shown = f', such as "{example:.200}"' if isinstance(example, str) else ""
+    return f'"{column.name}" has {count:,} unreadable picture(s){shown}. They count as missing.'
+
+
+@cache
+def _load(kind: str, name: str) -> tuple[_Model, int]:
+    try:
+        from huggingface_hub.utils import disable_progress_bars
+        from PIL import Image
+        from transformers.utils import logging as its_logging
+
+        disable_progress_bars()
+        its_logging.disable_progress_bar()
+        its_logging.set_verbosity_error()
+        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+        model = _text_model(name) if kind == "text" else _image_model(name)
+        return model, model(["text" if kind == "text" else Image.new("RGB", (64, 64))]).shape[1]
+    except ImportError as error:
+        raise InputError(
+            f"The model {name} needs the `pretrained` extra ({error.name or 'a part'} is missing). "
+            "Install it with `pip install '/path/to/tabray[pretrained]'`."
+        ) from error
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RuntimeError) as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"The {kind} model {name} cannot be loaded: {reason:.300}. --{kind}-model takes a name "
+            "on the Hugging Face Hub, or a folder, with weights in safetensors."
+        ) from error
+
+
+def _text_model(name: str) -> _Model:
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(name, trust_remote_code=False, model_kwargs=dict(_SAFELY))
+    return lambda batch: model.encode(batch, batch_size=_BATCH_SIZE, show_progress_bar=False)
+
+
+def _image_model(name: str) -> _Model:
+    import torch
+    from transformers import AutoImageProcessor, AutoModel
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    prepare = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    model = AutoModel.from_pretrained(name, trust_remote_code=False, **_SAFELY).to(device).eval()
+
+    @torch.inference_mode()
+    def vectors(batch: list[Any]) -> np.ndarray:
+        states = model(**prepare(batch, return_tensors="pt").to(device))
+        # A transformer's first token. Its pooling layer may have no saved weights.
+        hidden = states.last_hidden_state
+        pooled = hidden[:, 0] if hidden.ndim == 3 else hidden.mean(dim=(2, 3))
+        return pooled.float().cpu().numpy()
+
+    return vectors

@@ -1,0 +1,43 @@
+"""A block as CatBoost's input. Ids and words go in as hashes, so the id rule is the network's."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabray.features.block import Block
+from tabray.features.profile import Profile
+from tabray.table.ids import NULL_HASH
+
+_N_COMPONENTS = 32
+_EVERY_TEXT = "a b"  # CatBoost refuses a column in which no word or pair is frequent
+
+
+def as_pool(block: Block, profile: Profile, targets: np.ndarray | None = None) -> Any:
+    from catboost import Pool
+
+    fields = profile.fields
+    ids = [hashes.astype(np.int64) for hashes in block.hashes.T]
+    texts = [_as_text(block.bags[:, span]) for span in fields.bag_spans.values()]
+    components = [
+        component
+        for name, span in fields.vector_spans.items()
+        for component in profile.spaces[name].components(block.vectors[:, span], _N_COMPONENTS).T
+    ]
+    frame = pd.DataFrame(dict(enumerate([*ids, *texts, *block.numbers.T, *components])))
+    return Pool(
+        frame,
+        targets,
+        cat_features=list(range(len(ids))),
+        text_features=list(range(len(ids), len(ids) + len(texts))),
+    )
+
+
+def _as_text(hashes: np.ndarray) -> np.ndarray:
+    is_filled = hashes != NULL_HASH
+    words = pa.array(hashes[is_filled].astype(np.uint32)).cast(pa.large_string())
+    lists = pa.LargeListArray.from_arrays(np.append(0, is_filled.sum(axis=1).cumsum()), words)
+    joined = pc.binary_join(lists, pa.scalar(" ", pa.large_string()))
+    return pc.utf8_replace_slice(joined, 0, 0, f"{_EVERY_TEXT} ").to_numpy(zero_copy_only=False)

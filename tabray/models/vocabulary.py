@@ -1,0 +1,46 @@
+"""The ids as they were written. Nothing else in a model has more of them than their hashes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tabray.features.tally import Totals
+from tabray.models.documents import reading
+from tabray.storage import Location
+from tabray.table.ids import hash_keys
+
+VOCABULARY_FILE = "keys.parquet"
+_SCHEMA = pa.schema({"position": pa.int32(), "key": pa.string()})
+
+Keys = tuple[int, pa.Array]  # a field's position among the ids, and some of its keys
+
+
+def first_sightings(runs: Iterable[Keys], totals: Sequence[Totals]) -> Iterator[pa.Table]:
+    """Each key that the totals know, once. No run may hold a key twice, or null."""
+    is_new = [np.append(np.ones(len(own.hashes), bool), False) for own in totals]
+    for position, keys in runs:
+        values = totals[position].find(hash_keys(keys))
+        new = keys.filter(is_new[position][values])
+        is_new[position][values] = False
+        if len(new):
+            yield pa.table([np.full(len(new), position, np.int32), new], schema=_SCHEMA)
+
+
+def runs_of(tables: Iterable[pa.Table | pa.RecordBatch]) -> Iterator[Keys]:
+    for table in tables:
+        positions = table["position"].to_numpy()
+        for position in np.unique(positions):
+            yield int(position), table["key"].filter(positions == position).unique()
+
+
+def write_vocabulary(path: Location, tables: Iterable[pa.Table]) -> None:
+    with path.open("wb") as file, pq.ParquetWriter(file, _SCHEMA, compression="zstd") as writer:
+        for table in tables:
+            writer.write_table(table)
+
+
+def read_vocabulary(path: Location) -> Iterator[Keys]:
+    with reading(path), path.open("rb") as file:
+        yield from runs_of(pq.ParquetFile(file).iter_batches())

@@ -1,0 +1,76 @@
+"""Guessing from a sample whether a column holds text, pictures, vectors or lists of ids."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabray.errors import InputError
+from tabray.table import lists
+from tabray.table.cells import plain
+from tabray.table.ids import id_keys
+from tabray.table.numbers import parse_numbers
+from tabray.table.options import Kind
+from tabray.table.pictures import looks_like_pictures
+from tabray.table.schema import Column
+
+_N_INSPECTED = 5000
+_MIN_WORDS, _MIN_DISTINCT_SHARE = 3, 0.3
+
+
+def guess_content(cells: pa.Array, name: str, folders: Sequence[str]) -> Column | None:
+    """None for a column of single ids, numbers or times."""
+    if lists.is_list(cells.type):
+        is_flat = not pa.types.is_nested(cells.type.value_type)
+        return _as_lists(cells, name) if is_flat else None
+    if looks_like_pictures(cells, folders):
+        return Column(name, "image", "pictures")
+    if not pa.types.is_string(cells.type) or not len(text := _inspected(id_keys(cells))):
+        return None
+    if pc.all(lists.are_bracketed(text)).as_py():
+        return _as_lists(cells, name)
+    n_words = pc.count_substring_regex(lists.texts(text), r"\p{L}{2,}|\p{Han}").to_numpy()
+    n_spaces = pc.count_substring_regex(lists.texts(text), r"\s+|\p{Han}").to_numpy()
+    is_wordy = np.minimum(n_words, n_spaces + 1).mean() >= _MIN_WORDS
+    if is_wordy and len(text.unique()) >= _MIN_DISTINCT_SHARE * len(text):
+        return content_column(cells, name, "text", "several words, seldom the same")
+    return None
+
+
+def content_column(cells: pa.Array, name: str, kind: Kind, reason: str) -> Column:
+    """With the room that its cells need."""
+    if kind == "image":
+        return Column(name, kind, reason)
+    cells = _inspected(cells)
+    separator = None if kind == "text" else lists.find_separator(cells)
+    split = lists.words(cells) if kind == "text" else lists.items(cells, separator)
+    counts = np.append(own := lists.lengths(split), 0 if own.any() else 1)
+    counts = counts[counts > 0]
+    if kind != "vector":
+        most = lists.MAX_WORDS if kind == "text" else lists.MAX_HISTORY
+        width = np.clip(np.quantile(counts, 0.99, method="higher"), 2, most)
+        return Column(name, kind, reason, separator=separator, width=int(width))
+    if (d := int(np.bincount(counts).argmax())) > lists.MAX_VECTOR:
+        raise InputError(
+            f'Column "{name}" has vectors of {d:,} numbers, and the limit is {lists.MAX_VECTOR:,}. '
+            f'Shorten them, or pass --ignore "{name}".'
+        )
+    return Column(name, kind, reason, separator=separator, d=d)
+
+
+def _as_lists(cells: pa.Array, name: str) -> Column:
+    """Whole numbers are ids, and so are floats that pandas made of ids with gaps."""
+    split = lists.items(_inspected(cells)[:500])
+    values, unreadable = parse_numbers(plain(split.flatten()))
+    if unreadable is None and (values[np.isfinite(values)] % 1 != 0).any():
+        counts = lists.lengths(split)
+        if np.bincount(counts[counts > 0]).max() >= 0.9 * np.count_nonzero(counts):
+            return content_column(cells, name, "vector", "lists of numbers, of one length")
+    return content_column(cells, name, "history", "lists")
+
+
+def _inspected(cells: pa.Array) -> pa.Array:
+    """From all over the sample, since a history is short in the first rows."""
+    present = cells.drop_null()
+    return present.take(np.arange(0, len(present), -(-max(1, len(present)) // _N_INSPECTED)))

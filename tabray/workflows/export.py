@@ -1,0 +1,54 @@
+"""`tabray embeddings`: one column's vectors, with the ids they belong to."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabray.cluster.session import refuse_if_temporary
+from tabray.errors import InputError, suggestion
+from tabray.models.predictor import Saved
+from tabray.models.vocabulary import VOCABULARY_FILE, read_vocabulary
+from tabray.storage import locate
+from tabray.table.ids import hash_keys, typed_keys
+from tabray.table.output import check_output, is_csv, write_table
+
+_BATCH_ROWS = 16_384
+
+
+def export_embeddings(run: str, column: str, out: str, overwrite: bool = False) -> int:
+    """Returns the number of ids."""
+    path = locate(out)
+    refuse_if_temporary(path)
+    check_output(path, overwrite)
+    saved = Saved(run)
+    model, ids = saved.members.network(), saved.profile.fields.ids
+    embedded = {
+        field.name: position
+        for position, field in enumerate(ids)
+        if not field.aspect and model.recipe.encodings.ids[field.name].width(1)
+    }
+    if column not in embedded:
+        advice = suggestion(column, embedded) or f" It has: {', '.join(embedded) or 'none':.500}."
+        raise InputError(f'{run} has no embedding for a column "{column}".{advice}')
+    runs = read_vocabulary(saved.folder / VOCABULARY_FILE)
+    own = [keys for position, keys in runs if position == embedded[column]]
+    keys = pa.chunked_array(own, pa.string()).combine_chunks()
+    shown = keys if ids[embedded[column]].column.typed_as_text else typed_keys(keys)
+
+    def batches() -> Iterator[pa.Table]:
+        for start in range(0, max(1, len(keys)), _BATCH_ROWS):
+            rows = slice(start, start + _BATCH_ROWS)
+            matrix = model.embeddings(column, hash_keys(keys[rows]))
+            vectors = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
+            yield pa.table(
+                {"key": shown[rows], "vector": _as_json(vectors) if is_csv(path) else vectors}
+            )
+
+    write_table(batches(), path)
+    return len(keys)
+
+
+def _as_json(vectors: pa.Array) -> pa.Array:
+    numbers = pc.binary_join(vectors.cast(pa.list_(pa.string())), ",")
+    return pc.binary_join_element_wise("[", numbers, "]", "")
