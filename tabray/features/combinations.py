@@ -14,7 +14,7 @@ import numpy as np
 from tabray.errors import require_range
 from tabray.features import tally
 from tabray.features.block import Block
-from tabray.features.keys import Factor, Key, key_hashes
+from tabray.features.keys import Factor, Key, each_key
 from tabray.features.labels import evidence
 from tabray.features.profile import Profile
 from tabray.features.statistics import Prior, StatisticSettings, cell_estimates
@@ -109,7 +109,7 @@ class _Selection:
         self._variance = self._residual_variance()
 
     def candidate(self, key: Key) -> _Candidate:
-        hashes, buckets = key_hashes(key, self._sample), self._sample.bucket
+        (hashes,), buckets = each_key([key], self._sample), self._sample.bucket
         cells = tally.summarise(hashes, buckets, self._evidence)
         counted = tally.finish([cells], self._prior.n_targets)
         by_time, rng = self._profile.time is not None, np.random.default_rng(0)

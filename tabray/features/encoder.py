@@ -10,13 +10,12 @@ from tabray.features.block import Block
 from tabray.features.encodings import Encodings
 from tabray.features.fields import pack
 from tabray.features.ids import IdEncoder, hashed_rows
-from tabray.features.keys import key_hashes
 from tabray.features.labels import evidence
 from tabray.features.numbers import NumberEncoder
 from tabray.features.profile import Profile
-from tabray.features.statistic_encoder import StatisticEncoder
+from tabray.features.statistic_encoder import NewRowStatistics, StatisticEncoder
 from tabray.features.statistics import N_HOLDOUT_BUCKETS, Prior
-from tabray.features.tally import UNSEEN_ROW, Tally, Totals
+from tabray.features.tally import UNSEEN_ROW, Tally, Totals, find_each
 from tabray.features.vectors import is_missing
 from tabray.table.hashing import mix, uniform
 from tabray.table.ids import NULL_HASH
@@ -64,6 +63,7 @@ class Encoder:
             for position, (key, settings) in enumerate(zip(profile.keys, statistics, strict=False))
             if settings.statistic != "none"
         }
+        self._for_new_rows = NewRowStatistics(self._statistics, totals)
 
     @property
     def shape(self) -> InputShape:
@@ -76,23 +76,16 @@ class Encoder:
             bags=sum(field.column.width for field in fields.bags),
             vectors=sum(field.column.d for field in fields.vectors),
         )
-        d_combinations = sum(
-            len(encoder.for_new_rows(self._totals[position], no_rows.places[:, position]))
-            for position, encoder in self._statistics.items()
-            if position >= n_ids
-        )
+        of_combinations = {at: own for at, own in self._statistics.items() if at >= n_ids}
+        columns = NewRowStatistics(of_combinations, self._totals)(no_rows.places.T)
+        d_combinations = sum(part.shape[1] for part in columns)
         d_dense = self.transform(no_rows).dense.shape[1]
         return InputShape(self._lookups, self._bags, widened, d_dense, d_combinations)
 
     def transform(self, block: Block) -> Inputs:
         """For rows that are not trained on, placed by `place_new_rows`."""
         values = block.places.T
-        statistics = [
-            column
-            for position, encoder in self._statistics.items()
-            for column in encoder.for_new_rows(self._totals[position], values[position])
-        ]
-        return self._assemble(block, list(values), statistics, None)
+        return self._assemble(block, list(values), self._for_new_rows(values), None)
 
     def id_rows(self, name: str, hashes: np.ndarray) -> list[np.ndarray]:
         """The rows of the fused table that ids of this column decide, each shaped as `hashes`."""
@@ -193,16 +186,11 @@ class Encoder:
 
 def place_training_rows(block: Block, profile: Profile, tallies: Sequence[Tally]) -> Block:
     """Find each row's cell in every tally: done once, however many trials follow."""
-    places = [
-        tally.find(key_hashes(key.key, block), block.bucket)
-        for key, tally in zip(profile.keys, tallies, strict=True)
-    ]
+    hashed = zip(tallies, profile.key_hashes(block), strict=True)
+    places = [tally.find(hashes, block.bucket) for tally, hashes in hashed]
     return replace(block, places=pack(places, len(block), "i4"))
 
 
 def place_new_rows(block: Block, profile: Profile, totals: Sequence[Totals]) -> Block:
-    places = [
-        known.find(key_hashes(key.key, block))
-        for key, known in zip(profile.keys, totals, strict=True)
-    ]
-    return replace(block, places=pack(places, len(block), "i4"))
+    places = find_each(totals, profile.key_hashes(block))
+    return replace(block, places=np.ascontiguousarray(places.T))

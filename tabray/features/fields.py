@@ -1,6 +1,7 @@
 """What both models see: the table's own columns, and what its timestamps and texts give."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -9,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from tabray.features.block import Block
+from tabray.table.cells import plain
 from tabray.table.csv import CsvOptions
 from tabray.table.hashing import mix
-from tabray.table.ids import NULL_HASH
+from tabray.table.ids import NULL_HASH, few_id_hashes
 from tabray.table.schema import Column, Target
 
 _HOUR, _DAY = 3600.0, 86400.0
@@ -26,6 +28,7 @@ ASPECTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "trend": lambda seconds: seconds / _DAY,
 }
 TEXT_VECTOR = "vector"
+_FEW_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -109,11 +112,10 @@ class Fields:
         `encoded` has the vectors of each column with a pretrained model.
         """
         n_rows = len(table)
-        cells = {
-            column.name: column.read(table[column.name])
-            for column in self.columns
-            if column.kind != "image"
-        }
+        cells = self._read_few_ids(table) if n_rows <= _FEW_ROWS else {}
+        for column in self.columns:
+            if column.kind != "image" and column.name not in cells:
+                cells[column.name] = column.read(table[column.name])
 
         def values(field: Field) -> np.ndarray:
             read = cells[field.column.name]
@@ -133,6 +135,14 @@ class Fields:
             vectors=pack(vectors, n_rows, "f4"),
         )
 
+    def _read_few_ids(self, table: pa.Table) -> dict[str, np.ndarray]:
+        """Nothing if a column cannot be read, so that reading it alone names it."""
+        if names := [field.name for field in self.ids if not field.aspect]:
+            with suppress(pa.ArrowException):
+                hashes = few_id_hashes([plain(table[name]) for name in names])
+                return dict(zip(names, hashes, strict=True))
+        return {}
+
 
 def hash_numbers(values: np.ndarray) -> np.ndarray:
     """Treat each distinct number as an id."""
@@ -145,9 +155,10 @@ def pack(columns: Sequence[np.ndarray], n_rows: int, dtype: str) -> np.ndarray:
     if not columns:
         return np.empty((n_rows, 0), dtype)
     if all(column.ndim == 2 for column in columns):
-        return np.hstack(columns, dtype=dtype)
+        return np.concatenate(columns, axis=1, dtype=dtype)
     # Stacked as rows and transposed once: writing one strided column at a time is much slower.
-    return np.ascontiguousarray(np.vstack([column.T for column in columns], dtype=dtype).T)
+    rows = [column.T if column.ndim == 2 else column[None] for column in columns]
+    return np.ascontiguousarray(np.concatenate(rows, dtype=dtype).T)
 
 
 def _spans(widths: Mapping[str, int]) -> dict[str, slice]:

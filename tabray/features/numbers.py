@@ -86,7 +86,8 @@ class NumberEncoder:
 
     def transform(self, values: np.ndarray) -> np.ndarray:
         """[n] or [n, d], always finite. A missing value becomes the median; its flag is apart."""
-        filled = np.where(np.isnan(values), self.distribution.median, values.astype(np.float64))
+        filled = values.astype(np.float64)
+        filled[np.isnan(filled)] = self.distribution.median
         return _ENCODERS[self.settings.encoder](self, filled)
 
 
@@ -116,7 +117,7 @@ def _periodic(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
     if encoder.period is None:
         return _standard(encoder, values)
     angles = (2 * np.pi / encoder.period * values).astype(np.float32)[:, None] * _HARMONICS
-    return np.hstack([np.sin(angles), np.cos(angles)])
+    return np.concatenate([np.sin(angles), np.cos(angles)], axis=1)
 
 
 def _bin_position(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:

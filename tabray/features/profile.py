@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tabray.features.fields import Fields
-from tabray.features.keys import Key
+from tabray.features.keys import Key, KeyHasher
 from tabray.features.labels import Label
 from tabray.features.numbers import Distribution
 from tabray.features.tally import Tally, frequencies
@@ -50,6 +50,10 @@ class Profile:
     @cached_property
     def ids(self) -> dict[str, KeyProfile]:
         return {field.name: key for field, key in zip(self.fields.ids, self.keys, strict=False)}
+
+    @cached_property
+    def key_hashes(self) -> KeyHasher:
+        return KeyHasher([key.key for key in self.keys])
 
     @property
     def combinations(self) -> tuple[KeyProfile, ...]:

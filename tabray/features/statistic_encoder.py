@@ -1,6 +1,8 @@
 """One key's target statistic, as network inputs."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
@@ -15,11 +17,7 @@ _SMALLEST_SHARE = 1e-5
 class StatisticEncoder:
     settings: StatisticSettings
     prior: Prior
-    typical_log_count: float
-
-    def for_new_rows(self, totals: Totals, values: np.ndarray) -> list[np.ndarray]:
-        sums = totals.recent if len(totals.recent) else totals.sums
-        return self.inputs(self.prior.estimate(sums.take(values, axis=0)))
+    typical_log_count: float | np.ndarray  # or float32 [n_keys, 1], for several keys at once
 
     def draw(self, tally: Tally, by_time: bool, rng: np.random.Generator) -> np.ndarray | None:
         """This epoch's inputs for each cell, and last for unknown ones; None if they are by row."""
@@ -46,11 +44,15 @@ class StatisticEncoder:
     def inputs(self, estimate: np.ndarray) -> list[np.ndarray]:
         """Columns near zero for a typical value: log counts, then means, shares as log odds."""
         prior = self.prior
-        counts = [np.maximum(column, 0) for column in estimate.T[: prior.n_targets]]
-        columns = [(np.log1p(count) - np.float32(self.typical_log_count)) / 2 for count in counts]
+        counts = [np.maximum(estimate[..., target], 0) for target in range(prior.n_targets)]
+        columns = [
+            (np.log1p(count) - np.asarray(self.typical_log_count, np.float32)) / 2
+            for count in counts
+        ]
         if self.settings.statistic == "count":
             return columns
-        for channel, mean in enumerate(estimate.T[prior.n_targets :]):
+        for channel in range(len(prior.means)):
+            mean = estimate[..., prior.n_targets + channel]
             variance: np.ndarray | float = 1.0
             if prior.is_share[channel]:
                 mean = mean.clip(_SMALLEST_SHARE, 1 - _SMALLEST_SHARE)
@@ -62,6 +64,32 @@ class StatisticEncoder:
                     np.sqrt(variance / (counts[prior.targets[channel]] + prior.weight + 1))
                 )
         return columns
+
+
+class NewRowStatistics:
+    """For rows that are not trained on. Neighbouring keys with like settings go together."""
+
+    def __init__(self, encoders: Mapping[int, StatisticEncoder], totals: Sequence[Totals]) -> None:
+        def likeness(position: int) -> tuple[str, float]:
+            return encoders[position].settings.statistic, encoders[position].prior.weight
+
+        self._sums = [own.recent if len(own.recent) else own.sums for own in totals]
+        self._groups = []
+        for _, group in groupby(encoders, likeness):
+            positions = list(group)
+            counts = np.array([[encoders[at].typical_log_count] for at in positions], np.float32)
+            self._groups.append(
+                (positions, replace(encoders[positions[0]], typical_log_count=counts))
+            )
+
+    def __call__(self, values: np.ndarray) -> list[np.ndarray]:
+        """Each key's places [n_keys, n], to matrices [n, d]."""
+        parts = []
+        for positions, encoder in self._groups:
+            sums = np.array([self._sums[at].take(values[at], axis=0) for at in positions])
+            inputs = np.array(encoder.inputs(encoder.prior.estimate(sums)))  # [d_key, n_keys, n]
+            parts.append(inputs.T.reshape(values.shape[1], len(inputs) * len(positions)))
+        return parts
 
 
 def _log_odds(share: np.ndarray) -> np.ndarray:

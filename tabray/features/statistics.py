@@ -61,9 +61,9 @@ class Prior:
     def estimate(self, sums: np.ndarray) -> np.ndarray:
         estimate = sums.copy()
         for channel, (mean, target) in enumerate(zip(self.means, self.targets, strict=True)):
-            column = estimate[:, self.n_targets + channel]
+            column = estimate[..., self.n_targets + channel]
             column += self.weight * mean
-            column /= sums[:, target] + self.weight
+            column /= sums[..., target] + self.weight
         return estimate
 
 

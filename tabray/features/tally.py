@@ -17,6 +17,7 @@ from tabray.table.split import N_BUCKETS
 UNSEEN_ROW = 0
 MIN_ROWS_FOR_EMBEDDING = 2  # values seen once train the row that unseen values will use
 MAX_INDICATORS = 255
+_WORTH_SORTING = 256
 _BUCKET_BITS = np.uint64(N_BUCKETS - 1)
 
 
@@ -58,6 +59,16 @@ class Tally:
 
     def find(self, hashes: np.ndarray, buckets: np.ndarray) -> np.ndarray:
         return _find(self.cells.codes, _codes(hashes, buckets))
+
+
+def find_each(totals: Sequence[Totals], hashes: np.ndarray) -> np.ndarray:
+    """`Totals.find` for each row of [n_keys, n]."""
+    wanted, places = hashes & ~_BUCKET_BITS, np.empty(hashes.shape, np.int32)
+    found = np.empty_like(wanted)
+    for row, known in enumerate(totals):
+        places[row] = own = _search(known.hashes, wanted[row])
+        found[row] = known.hashes.take(own, mode="clip")
+    return np.where(found == wanted, places, np.int32(-1))
 
 
 def summarise(hashes: np.ndarray, buckets: np.ndarray, evidence: np.ndarray) -> Cells:
@@ -152,7 +163,14 @@ def _sum_runs(codes: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def _find(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     if not len(known):
         return np.full(len(wanted), -1, np.int32)
+    places = _search(known, wanted).astype(np.int32, copy=False)
+    return np.where(known.take(places, mode="clip") == wanted, places, np.int32(-1))
+
+
+def _search(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    if len(wanted) < _WORTH_SORTING:
+        return known.searchsorted(wanted)
     order = np.argsort(wanted)  # searching in order stays in the cache
     places = np.empty(len(wanted), np.int32)
-    places[order] = np.searchsorted(known, wanted[order])
-    return np.where(known.take(places, mode="clip") == wanted, places, np.int32(-1))
+    places[order] = known.searchsorted(wanted[order])
+    return places

@@ -2,10 +2,13 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.internals import create_dataframe_from_blocks
 
 from tabray.models.predictor import Predictor, Saved
 from tabray.table.source import Data
@@ -25,9 +28,23 @@ class Model:
         """
         keep = (keep,) if isinstance(keep, str) else tuple(keep)
         predictor = Predictor(self._saved, model, keep, warnings.warn)
-        frame = pa.concat_tables(predictor.stream(predictor.open(data))).to_pandas()
+        frame = _as_frame(predictor.predict(data))
         if isinstance(data, pd.DataFrame):
             frame.index = data.index
             for name in set(predictor.keep) & set(data.columns):
                 frame[name] = data[name].array  # in the caller's own type
         return frame
+
+
+def _as_frame(table: pa.Table) -> pd.DataFrame:
+    """`to_pandas`, which for one row of numbers takes several times as long."""
+    if not _PLAIN.issuperset(table.schema.types) or any(c.null_count for c in table.columns):
+        return table.to_pandas()
+    columns = [np.array(cells.to_numpy(), ndmin=2) for cells in table.columns]
+    blocks = [(values, np.array([index])) for index, values in enumerate(columns)]
+    names = _index(tuple(table.column_names)).view()
+    return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(table)), names)
+
+
+_PLAIN = {pa.float64(), pa.int64(), pa.bool_()}
+_index = lru_cache(pd.Index)

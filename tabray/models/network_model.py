@@ -68,6 +68,7 @@ class NetworkModel:
         self._network = Network(self.encoder.shape, profile.labels, recipe.network, seed=0).eval()
         with reading(weights / NETWORK_FILE):
             load_network(self._network, weights)
+        self._network.trunk.first.freeze()
 
     @classmethod
     def load(cls, folder: Location, profile: Profile) -> "NetworkModel":

@@ -1,11 +1,12 @@
 """A saved model's folder, and its predictions for a stream of batches."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from tabray.errors import InputError, naming
@@ -18,9 +19,11 @@ from tabray.scoring.mixture import Mixture
 from tabray.storage import locate, reaching
 from tabray.table.csv import CsvOptions
 from tabray.table.schema import Target
+from tabray.table.shards import as_arrow
 from tabray.table.source import Data, Table, open_table
 
 MODEL_FILE = "model.json"
+_FEW_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,7 @@ class Predictor:
         self.keep = tuple(dict.fromkeys(keep))
         self._saved, self._model, self._warn, self._csv = saved, model, warn, csv or CsvOptions()
         self._fields = saved.profile.fields.spelled(self._csv)
+        self._needed = [*self.keep, *(column.name for column in self._fields.columns)]
         for member in members_of(saved.mixtures(model)):
             saved.members.load(member)
         outputs = [name for answer in saved.answers for name in answer.output_names]
@@ -100,8 +104,15 @@ class Predictor:
             raise InputError(f'--keep "{clash}" has the name of a prediction. Rename or omit it.')
 
     def open(self, data: Data) -> Table:
-        needed = [*self.keep, *(column.name for column in self._fields.columns)]
-        return open_table(data, needed, only_required=True, csv=self._csv)
+        return open_table(data, self._needed, only_required=True, csv=self._csv)
+
+    def predict(self, data: Data) -> pa.Table:
+        if isinstance(data, pd.DataFrame | Mapping | list):
+            data = as_arrow(data, self._needed)
+            # Columns that need no matching skip what takes a fifth of one row's time.
+            if len(data) < _FEW_ROWS and sorted(data.column_names) == sorted(set(self._needed)):
+                return self._predict(data, ())
+        return pa.concat_tables(self.stream(self.open(data)))
 
     def stream(self, table: Table) -> Iterator[pa.Table]:
         """At least one batch, so that a table with no rows still gets its columns."""
@@ -127,7 +138,7 @@ class Predictor:
                 probabilities = np.exp(log_probabilities(scores))
                 values = [answer.labels.take(probabilities.argmax(axis=1)), *probabilities.T]
             columns |= dict(zip(answer.output_names, values, strict=True))
-        return pa.table(columns)
+        return pa.Table.from_pydict(columns)
 
     def _encode(self, batch: pa.Table, folders: Sequence[str]) -> dict[str, np.ndarray]:
         encoded = {}

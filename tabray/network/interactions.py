@@ -31,8 +31,14 @@ class Interactions(nn.Module):
             rows = torch.cat([nn.functional.pad(t, (0, d - t.shape[2])) for t in embeddings], dim=1)
         if rows.shape[1] > MAX_INTERACTING:
             rows = rows.index_select(1, self.chosen)
+        if torch.is_inference_mode_enabled():
+            return _dot_products(rows, self.pairs)
         with torch.autocast(rows.device.type, enabled=False):
             return _DotProducts.apply(rows, self.pairs)
+
+
+def _dot_products(rows: Tensor, pairs: Tensor) -> Tensor:
+    return torch.bmm(rows, rows.mT).flatten(1).index_select(1, pairs)
 
 
 class _DotProducts(torch.autograd.Function):
@@ -41,7 +47,7 @@ class _DotProducts(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, pairs: Tensor) -> Tensor:
         context.save_for_backward(rows, pairs)
-        return torch.bmm(rows, rows.mT).flatten(1).index_select(1, pairs)
+        return _dot_products(rows, pairs)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:

@@ -83,4 +83,4 @@ class Network(nn.Module):
 
 def mix(weights: Tensor, scores: Tensor) -> Tensor:
     """[..., n_members] and [n_members, n, n_outputs] to [..., n, n_outputs]."""
-    return torch.tensordot(weights, scores, dims=1)
+    return (weights @ scores.flatten(1)).view(*weights.shape[:-1], *scores.shape[1:])

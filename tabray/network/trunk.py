@@ -49,6 +49,7 @@ class InputLinear(nn.Module):
     """Every member's first layer as one product: parts of [n, d_in] to [n_members, n, d_out]."""
 
     masks: Tensor
+    _frozen: Tensor | None = None
 
     def __init__(self, masks: Tensor, d_out: int, gain: float) -> None:
         super().__init__()
@@ -61,13 +62,19 @@ class InputLinear(nn.Module):
         bounds = gain / self.masks.sum(dim=0).sqrt()
         self.weight = nn.Parameter(torch.empty(*masks.shape, d_out).uniform_(-1, 1) * bounds)
 
+    def freeze(self) -> None:
+        """For prediction: masking the weights takes longer than multiplying one row by them."""
+        self._frozen = (self.weight.detach() * self.masks).flatten(1)
+
     def forward(self, parts: Sequence[Tensor]) -> Tensor:
         d_in, n_members, d_out = self.weight.shape
         n_rows, device = len(parts[0]), parts[0].device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
         ones = parts[0].new_ones(n_rows, d_in - sum(part.shape[1] for part in parts))
         x = torch.cat([part.to(dtype) for part in (*parts, ones)], dim=1)
-        joined = x @ (self.weight * self.masks).flatten(1)
+        joined = x @ (
+            (self.weight * self.masks).flatten(1) if self._frozen is None else self._frozen
+        )
         return joined.view(n_rows, n_members, d_out).transpose(0, 1).contiguous()
 
 

@@ -12,7 +12,7 @@ def metric_name(label: Label) -> str:
 def log_probabilities(scores: np.ndarray) -> np.ndarray:
     """[n, n_classes]. A single output is the log odds of the second class."""
     if scores.shape[1] == 1:
-        return -np.logaddexp(0, np.hstack([scores, -scores], dtype=np.float64))
+        return -np.logaddexp(0, scores * np.array([1.0, -1.0]))
     shifted = scores.astype(np.float64) - scores.max(axis=1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
 

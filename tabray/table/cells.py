@@ -33,8 +33,11 @@ def plain_type(dtype: pa.DataType) -> pa.DataType:
 
 def plain(cells: Cells) -> pa.Array:
     """One contiguous array of `plain_type`."""
-    cells = cells.cast(plain_type(cells.type))
-    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    if (dtype := plain_type(cells.type)) != cells.type:
+        cells = cells.cast(dtype)
+    if isinstance(cells, pa.ChunkedArray):
+        return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    return cells
 
 
 def is_number(dtype: pa.DataType) -> bool:
@@ -50,6 +53,8 @@ def is_missing(text: pa.Array) -> pa.Array:
 
 def floats(numbers: pa.Array) -> np.ndarray:
     """A numeric array as float64, with NaN for null."""
+    if pa.types.is_integer(numbers.type) or pa.types.is_floating(numbers.type):
+        return numbers.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
     return numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 

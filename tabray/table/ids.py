@@ -1,5 +1,6 @@
 """The id rule: the one way a cell becomes a key, for every model, in training and prediction."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -23,7 +24,7 @@ def id_keys(column: Cells) -> pa.Array:
     cells = plain(column)
     if pa.types.is_floating(cells.type):
         return _float_keys(cells)
-    text = cells.cast(pa.string())
+    text = cells if cells.type == pa.string() else cells.cast(pa.string())
     if pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type):
         return text
     if pa.types.is_temporal(cells.type):
@@ -42,6 +43,18 @@ def id_hashes(column: Cells) -> np.ndarray:
     """A uint64 hash of each cell's key. Saved models depend on these values."""
     encoded = plain(column).dictionary_encode(null_encoding="encode")
     return hash_keys(id_keys(encoded.dictionary))[encoded.indices.to_numpy()]
+
+
+def few_id_hashes(columns: Sequence[pa.Array]) -> np.ndarray:
+    """`id_hashes` [n_columns, n] in few calls, since for a few rows the calls are all the cost."""
+    by_type: dict[pa.DataType, list[int]] = {}
+    for index, cells in enumerate(columns):
+        by_type.setdefault(cells.type, []).append(index)
+    keys = [id_keys(pa.concat_arrays([columns[i] for i in own])) for own in by_type.values()]
+    hashes = np.empty((len(columns), len(columns[0])), np.uint64)
+    order = [index for own in by_type.values() for index in own]
+    hashes[order] = hash_keys(pa.concat_arrays(keys)).reshape(hashes.shape)
+    return hashes
 
 
 def typed_keys(keys: pa.Array) -> pa.Array:
@@ -65,25 +78,25 @@ def hash_keys(keys: pa.Array) -> np.ndarray:
     """Of text or bytes, none empty. Mix each 8-byte word with its position, sum a key's words,
     and mix in its length.
     """
-    hashes = np.full(len(keys), NULL_HASH)
-    present = keys.drop_null()
-    if not len(present):
+    if keys.null_count or not len(keys):
+        hashes = np.full(len(keys), NULL_HASH)
+        if keys.null_count < len(keys):
+            hashes[keys.is_valid().to_numpy(zero_copy_only=False)] = hash_keys(keys.drop_null())
         return hashes
-    _, offset_buffer, data = present.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int32, len(present) + 1, 4 * present.offset)
-    lengths = np.diff(offsets)
+    _, offset_buffer, data = keys.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, len(keys) + 1, 4 * keys.offset)
+    lengths = offsets[1:] - offsets[:-1]
     n_words = (lengths + 7) // 8
-    first_word = np.cumsum(n_words) - n_words
-    position = np.arange(n_words.sum()) - np.repeat(first_word, n_words)
+    ends = n_words.cumsum()
+    first_word = ends - n_words
+    position = np.arange(ends[-1]) - first_word.repeat(n_words)
 
     # A view with a word starting at every byte, padded so that the last one can be read.
     padded = np.concatenate([np.frombuffer(data, np.uint8), np.zeros(8, np.uint8)])
     word_at: np.ndarray = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
-    words = word_at[np.repeat(offsets[:-1], n_words) + 8 * position]
+    words = word_at[offsets[:-1].repeat(n_words) + 8 * position]
     next_keys_bits = (-lengths % 8 * 8).astype(np.uint64)
-    words[first_word + n_words - 1] &= ~np.uint64(0) >> next_keys_bits
+    words[ends - 1] &= ~np.uint64(0) >> next_keys_bits
 
     sums = np.add.reduceat(mix(words ^ mix(position)), first_word)
-    mixed = mix(sums + lengths.astype(np.uint64))
-    hashes[keys.is_valid().to_numpy(zero_copy_only=False)] = np.maximum(mixed, NULL_HASH + 1)
-    return hashes
+    return np.maximum(mix(sums + lengths.astype(np.uint64)), NULL_HASH + 1)

@@ -28,7 +28,7 @@ def parse_numbers(cells: Cells, decimal: str = ".") -> Parsed:
         parsed = Parsed(floats(cells))
     else:
         parsed = _parse_written(cells.cast(pa.string()), decimal)
-    return Parsed(np.clip(parsed.values, -LIMIT, LIMIT), parsed.unreadable)
+    return Parsed(np.minimum(np.maximum(parsed.values, -LIMIT), LIMIT), parsed.unreadable)
 
 
 def possible_marks(cells: Cells) -> str:

@@ -68,18 +68,28 @@ class Slice:
         return Slice, (pa.ipc.open_stream(sink.getvalue()).read_all(),)
 
 
-def memory_shard(data: InMemory, names: Sequence[str] | None) -> Shard:
+def as_arrow(data: InMemory, names: Sequence[str] | None) -> pa.Table:
     """`names`, if given, lists the only columns that are worth converting."""
-    if not isinstance(data, pa.Table):
-        wanted = {name.strip().casefold() for name in names or ()}
-        columns = [
-            (str(name), cells)
-            for name, cells in _columns(data, names or ())
-            if not wanted or str(name).strip().casefold() in wanted
-        ]
-        if len(columns) < len(wanted):  # all are needed, to suggest the one that was meant
-            return memory_shard(data, None)
-        data = pa.table([_to_arrow(cells) for _, cells in columns], [name for name, _ in columns])
+    if isinstance(data, pa.Table):
+        return data
+    if isinstance(data, Mapping) and names and all(name in data for name in names):
+        with suppress(pa.ArrowException, OverflowError, TypeError):  # one call, for the latency
+            row = pa.array([{name: data[name] for name in names}], from_pandas=True)
+            if not any(isinstance(field.type, pa.BaseExtensionType) for field in row.type):
+                return pa.Table.from_struct_array(row)
+    wanted = {name.strip().casefold() for name in names or ()}
+    columns = [
+        (str(name), cells)
+        for name, cells in _columns(data, names or ())
+        if not wanted or str(name).strip().casefold() in wanted
+    ]
+    if len(columns) < len(wanted):  # all are needed, to suggest the one that was meant
+        return as_arrow(data, None)
+    arrays = [_to_arrow(cells) for _, cells in columns]
+    return pa.Table.from_arrays(arrays, [name for name, _ in columns])
+
+
+def memory_shard(data: pa.Table) -> Shard:
     slices = [data[start : start + PART_ROWS] for start in range(0, data.num_rows, PART_ROWS)]
     parts = tuple((Slice(rows), rows.num_rows) for rows in slices)
     return Shard("The table", data.schema, parts, data.nbytes)

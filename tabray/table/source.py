@@ -20,6 +20,7 @@ from tabray.table.shards import (
     InMemory,
     Part,
     Shard,
+    as_arrow,
     file_shards,
     memory_shard,
 )
@@ -92,7 +93,7 @@ def open_table(
     """
     required = list(dict.fromkeys(required))
     if isinstance(data, pa.Table | pd.DataFrame | Mapping | list):
-        shards = [memory_shard(data, required if only_required else None)]
+        shards = [memory_shard(as_arrow(data, required if only_required else None))]
         name = "the table"
     elif isinstance(data, str | Path) and str(data):
         name = str(data)

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from tabray.features.block import Block
 from tabray.features.fields import pack
-from tabray.features.keys import key_hashes
 from tabray.features.labels import Label
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
@@ -155,7 +154,7 @@ def _training_counts(model: NetworkModel, block: Block) -> np.ndarray:
     profile, counts = model.profile, []
     for position in map(list(profile.ids).index, _largest_ids(profile)):
         totals = model.totals[position]
-        values = totals.find(key_hashes(profile.keys[position].key, block))
+        values = totals.find(block.hashes[:, position])
         counts.append(frequencies(totals.sums[values], len(profile.labels)).astype("i4"))
     return pack(counts, len(block), "i4")
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from tabray.features import tally
 from tabray.features.block import Block
-from tabray.features.keys import Key, key_hashes
+from tabray.features.keys import Key, each_key
 from tabray.features.labels import Label, evidence
 from tabray.features.profile import KeyProfile
 from tabray.features.rows import Handle, Rows
@@ -35,7 +35,7 @@ def gather_tallies(
     def summarise(block: Block) -> list[Sequence[Cells]]:
         train = block.labelled(Part.TRAIN)
         sums = evidence(labels, train.targets)
-        by_key = (tally.summarise(key_hashes(key, train), train.bucket, sums) for key in keys)
+        by_key = (tally.summarise(hashes, train.bucket, sums) for hashes in each_key(keys, train))
         return list(zip(*(tally.partition(cells, n_partitions) for cells in by_key), strict=True))
 
     def merge(summaries: Sequence[Sequence[Cells]]) -> Sequence[Cells]:

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tabray.features import statistics, tally
-from tabray.features.statistic_encoder import StatisticEncoder
+from tabray.features.statistic_encoder import NewRowStatistics, StatisticEncoder
 from tabray.features.statistics import Prior, StatisticSettings
 from tabray.table.hashing import mix
 
@@ -79,7 +79,9 @@ def test_kfold_and_holdout():
 def test_beta_gives_the_posteriors_spread_and_count_no_target():
     totals, value = one_value([0, 1, 1, 0]).totals, np.array([0])
     beta, count = (
-        StatisticEncoder(StatisticSettings(name), PRIOR, 0.0).for_new_rows(totals, value)
+        NewRowStatistics({0: StatisticEncoder(StatisticSettings(name), PRIOR, 0.0)}, [totals])(
+            value[None]
+        )[0].T
         for name in ("beta", "count")
     )
     assert beta[2] == pytest.approx(np.sqrt(2.05 * 2.95 / (5**2 * 6)))
