@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from tabray.errors import InputError
+from tabray.features.pretrained import with_model
 from tabray.models.predictor import Predictor, Saved
 
 MAX_BYTES, MAX_ROWS, MAX_KEYS = 16 << 20, 10_000, 20_000
@@ -27,6 +28,9 @@ class Predictions:
     def __init__(self, run: str, model: str) -> None:
         saved = Saved(run)
         self._predictor = Predictor(saved, model, (), logging.getLogger("ray.serve").warning)
+        for column in saved.profile.fields.columns:
+            if column.model:
+                with_model(column, column.model)  # or the first caller would be blamed for it
         self._pictures = [c.name for c in saved.profile.fields.columns if c.kind == "image"]
 
     async def __call__(self, request: Request) -> JSONResponse:

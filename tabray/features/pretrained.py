@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from tabray.errors import InputError
 from tabray.table.cells import Cells
 from tabray.table.lists import texts
-from tabray.table.pictures import open_picture, picture_sources
+from tabray.table.pictures import as_written, open_picture, picture_sources
 from tabray.table.schema import Column, naming_type
 
 DEFAULT_MODELS = {
@@ -69,7 +69,7 @@ def unreadable(values: pa.Array, vectors: np.ndarray) -> pa.Array:
 
 def describe_unreadable(column: Column, values: Cells) -> str:
     example, count = values[0].as_py(), len(values.unique())
-    shown = f', such as "{example:.200}"' if isinstance(example, str) else ""
+    shown = f', such as "{as_written(example):.200}"' if isinstance(example, str) else ""
     return f'"{column.name}" has {count:,} unreadable picture(s){shown}. They count as missing.'
 
 

@@ -133,8 +133,6 @@ def fit_catboost(
             "allow_writing_files": False,
             "logging_level": "Silent",
         }
-        if label.task == "multiclass":
-            parameters["classes_count"] = label.n_outputs  # a sample may lack a rare one
         train_pool, valid_pool = (
             _labelled_pool(b, profile, index, earlier) for b in (train, valid)
         )
@@ -243,8 +241,14 @@ def _collect(rows: Rows, profile: Profile, max_rows: int, seed: int) -> Block:
 def _labelled_pool(
     block: Block, profile: Profile, index: int, earlier: CatBoostModel | None
 ) -> Any:
-    labelled = block[~np.isnan(block.targets[:, index])]
-    pool = as_pool(labelled, profile, profile.labels[index].standardise(labelled.targets[:, index]))
+    label, labelled = profile.labels[index], block[~np.isnan(block.targets[:, index])]
+    targets, weights = label.standardise(labelled.targets[:, index]), None
+    # A sample or an update may lack a class, which CatBoost refuses. It gets a weightless row.
+    if len(absent := np.setdiff1d(np.arange(len(label.shares)), targets)):
+        weights = np.append(np.ones(len(targets)), np.full(len(absent), 1e-9))
+        labelled = Block.concatenate([labelled, labelled[np.zeros(len(absent), int)]])
+        targets = np.append(targets, absent)
+    pool = as_pool(labelled, profile, targets, weights)
     if earlier:
         pool.set_baseline(earlier.pool_scores(pool, index))
     return pool

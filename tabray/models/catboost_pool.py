@@ -15,7 +15,12 @@ _N_COMPONENTS = 32
 _EVERY_TEXT = "a b"  # CatBoost refuses a column in which no word or pair is frequent
 
 
-def as_pool(block: Block, profile: Profile, targets: np.ndarray | None = None) -> Any:
+def as_pool(
+    block: Block,
+    profile: Profile,
+    targets: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
+) -> Any:
     from catboost import Pool
 
     fields = profile.fields
@@ -30,6 +35,7 @@ def as_pool(block: Block, profile: Profile, targets: np.ndarray | None = None) -
     return Pool(
         frame,
         targets,
+        weight=weights,
         cat_features=list(range(len(ids))),
         text_features=list(range(len(ids), len(ids) + len(texts))),
     )

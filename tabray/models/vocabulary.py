@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 from tabray.features.tally import Totals
 from tabray.models.documents import reading
 from tabray.storage import Location
-from tabray.table.ids import hash_keys
+from tabray.table.cells import plain
+from tabray.table.ids import NULL_HASH, hash_keys, id_keys
 
 VOCABULARY_FILE = "keys.parquet"
 _SCHEMA = pa.schema({"position": pa.int32(), "key": pa.string()})
@@ -18,11 +19,13 @@ Keys = tuple[int, pa.Array]  # a field's position among the ids, and some of its
 
 
 def first_sightings(runs: Iterable[Keys], totals: Sequence[Totals]) -> Iterator[pa.Table]:
-    """Each key that the totals know, once. No run may hold a key twice, or null."""
+    """Each key that the totals know, once, as it was first spelled."""
     is_new = [np.append(np.ones(len(own.hashes), bool), False) for own in totals]
     for position, keys in runs:
-        values = totals[position].find(hash_keys(keys))
-        new = keys.filter(is_new[position][values])
+        hashes = hash_keys(id_keys(keys))
+        values = np.where(hashes == NULL_HASH, -1, totals[position].find(hashes))
+        values, firsts = np.unique(values, return_index=True)
+        new = keys.take(np.sort(firsts[is_new[position][values]]))
         is_new[position][values] = False
         if len(new):
             yield pa.table([np.full(len(new), position, np.int32), new], schema=_SCHEMA)
@@ -32,7 +35,7 @@ def runs_of(tables: Iterable[pa.Table | pa.RecordBatch]) -> Iterator[Keys]:
     for table in tables:
         positions = table["position"].to_numpy()
         for position in np.unique(positions):
-            yield int(position), table["key"].filter(positions == position).unique()
+            yield int(position), plain(table["key"].filter(positions == position))
 
 
 def write_vocabulary(path: Location, tables: Iterable[pa.Table]) -> None:

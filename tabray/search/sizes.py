@@ -89,9 +89,10 @@ def capped_defaults(
 ) -> Recipe:
     """The default sizes are lowered alike until, under the user's own, they fit the cap."""
     learned: Collection[str] = learned_columns(defaults.with_choices(choices))
-    widest = max((int(column.dim) for column in defaults.encodings.ids.values()), default=1)
+    kinds = {kind: defaults.encodings.by_kind[kind] for kind in ("categorical", "text", "history")}
+    widest = max((column.dim for own in kinds.values() for column in own.values()), default=1)
     for dim in range(widest, 0, -1):
-        lowered = defaults.with_choices({("categorical", "dim"): dim})
+        lowered = defaults.with_choices({(kind, "dim"): dim for kind in kinds})
         least = lowered.with_choices({**choices, **as_dims(dict.fromkeys(learned, 1))})
         if (n_bytes := least.embedding_bytes(profile)) <= settings.max_bytes:
             return lowered

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from tabray.errors import InputError
 from tabray.table import lists
-from tabray.table.cells import plain
+from tabray.table.cells import is_missing, is_number, plain, plain_type
 from tabray.table.ids import id_keys
 from tabray.table.numbers import parse_numbers
 from tabray.table.options import Kind
@@ -22,14 +22,17 @@ _MIN_WORDS, _MIN_DISTINCT_SHARE = 3, 0.3
 def guess_content(cells: pa.Array, name: str, folders: Sequence[str]) -> Column | None:
     """None for a column of single ids, numbers or times."""
     if lists.is_list(cells.type):
-        is_flat = not pa.types.is_nested(cells.type.value_type)
-        return _as_lists(cells, name) if is_flat else None
+        item = plain_type(cells.type.value_type)
+        is_plain = is_number(item) or item in (pa.string(), pa.bool_())
+        return _as_lists(cells, name) if is_plain else None
     if looks_like_pictures(cells, folders):
         return Column(name, "image", "pictures")
     if not pa.types.is_string(cells.type) or not len(text := _inspected(id_keys(cells))):
         return None
-    if pc.all(lists.are_bracketed(text)).as_py():
-        return _as_lists(cells, name)
+    if pc.all(lists.are_bracketed(text.filter(pc.invert(is_missing(text)))), min_count=1).as_py():
+        is_nested = pc.any(pc.match_substring_regex(text, r"^\[\s*[\[{]")).as_py()
+        if not is_nested:
+            return _as_lists(cells, name)
     n_words = pc.count_substring_regex(lists.texts(text), r"\p{L}{2,}|\p{Han}").to_numpy()
     n_spaces = pc.count_substring_regex(lists.texts(text), r"\s+|\p{Han}").to_numpy()
     is_wordy = np.minimum(n_words, n_spaces + 1).mean() >= _MIN_WORDS

@@ -49,7 +49,7 @@ def infer_schema(
         if (id_keys(cells) if is_single else cells).null_count == len(cells):
             dropped[name] = "empty in every row"
             continue
-        column = _content(cells, name, options, folders)
+        column = _content(cells, name, options, csv, folders)
         if column is None and not is_single:
             dropped[name] = f"its type, {cells.type}, is not supported"
             continue
@@ -97,7 +97,7 @@ def _is_typed_text(field: pa.Field) -> bool:
 
 
 def _content(
-    cells: pa.Array, name: str, options: TableOptions, folders: Sequence[str]
+    cells: pa.Array, name: str, options: TableOptions, csv: CsvOptions, folders: Sequence[str]
 ) -> Column | None:
     kind = options.kinds.get(name)
     if kind in ("categorical", "numeric") or name == options.time:
@@ -105,7 +105,9 @@ def _content(
     with naming_type(name, cells):
         if kind:
             return content_column(cells, name, kind, f"--{kind}")
-        return guess_content(cells, name, folders)
+        guess = guess_content(cells, name, folders)
+    is_date = guess and guess.kind == "text" and _as_times(cells, name, csv)  # as "Wed, 1 Jan"
+    return None if is_date else guess
 
 
 def _column(

@@ -1,13 +1,16 @@
 """Cells that hold several things: the words of a text, a list of ids, or a vector."""
 
+import ast
+import json
 import re
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError
-from tabray.table.cells import Cells, plain
+from tabray.table.cells import Cells, is_missing, plain
 from tabray.table.ids import NULL_HASH, id_hashes, id_keys
 from tabray.table.numbers import parse_numbers
 
@@ -16,7 +19,12 @@ MAX_CHARACTERS = 4096  # of a text; the rest is not read
 
 # Each mark is a word, and so is each character of a script that has no spaces.
 _STANDS_ALONE = r"([^\p{L}\p{N}\p{M}\s']|[\p{Han}\p{Hiragana}\p{Katakana}])"
-_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s]+)""")
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ITEM = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)|({_QUOTED}|[^,\s]+)")
+
+
+class AbridgedError(ValueError):
+    """NumPy prints a long array as its ends, with dots between them."""
 
 
 def is_list(dtype: pa.DataType) -> bool:
@@ -53,10 +61,13 @@ def items(cells: Cells, separator: str | None = None) -> pa.Array:
     if is_list(cells.type):
         return cells
     text = id_keys(cells)
+    text = pc.if_else(is_missing(text), None, text)
     split = pc.split_pattern_regex(text, f"[{separator or '|;,'}]")
     if not pc.any(bracketed := are_bracketed(text)).as_py():
         return split
-    printed = [cell and _printed_items(cell) for cell in text.to_pylist()]
+    printed = [
+        cell and _printed_items(cell) for cell in pc.if_else(bracketed, text, None).to_pylist()
+    ]
     return pc.if_else(bracketed, pa.array(printed, split.type), split)
 
 
@@ -97,6 +108,17 @@ def vectors(lists: pa.Array, name: str, d: int) -> np.ndarray:
     return matrix
 
 
-def _printed_items(cell: str) -> list[str]:
-    found = _ITEM.findall(cell[1:-1])
-    return [one + two + bare for one, two, bare in found if bare not in ("None", "null", "nan")]
+def _printed_items(cell: str) -> list[str | None]:
+    found = [wrapped or item for wrapped, item in _ITEM.findall(cell[1:-1])]
+    if "..." in found:
+        raise AbridgedError(cell)
+    return [None if item in ("None", "null", "nan", "NaN") else _unquoted(item) for item in found]
+
+
+def _unquoted(item: str) -> str:
+    if len(item) < 2 or item[0] not in "'\"" or item[-1] != item[0]:
+        return item
+    for read in (json.loads, ast.literal_eval) if "\\" in item else ():
+        with suppress(ValueError, SyntaxError):
+            return read(item).encode().decode()  # half of a surrogate pair fails here
+    return item[1:-1]

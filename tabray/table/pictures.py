@@ -9,14 +9,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabray.errors import InputError
-from tabray.storage import locate
+from tabray.storage import Location, locate
 from tabray.table.cells import Cells, plain
 from tabray.table.ids import id_keys
 
 _NAME = r"^data:image/|\.(jpe?g|png|webp|gif|bmp|tiff?|avif)$"
 _IS_WHOLE = r"^(/|~|data:|\w+://)"
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"RIFF", b"GIF8", b"BM", b"II*\0", b"MM\0*")
+_BETWEEN = "\n"
 _N_PROBED = 20
 _LARGEST_SIDE, _LONGEST_SHAPE = 1024, 8
 
@@ -28,20 +28,19 @@ def holds_bytes(dtype: pa.DataType) -> bool:
 def picture_sources(cells: Cells, folders: Sequence[str]) -> pa.Array:
     """Bytes, or addresses that mean the same in any process.
 
-    Relative paths start from the first of `folders` in which one of them leads to a file.
+    A relative path follows the folders that it may start from: `folders`, then the current one.
     """
     cells = plain(cells)
     if holds_bytes(cells.type):
         return pc.if_else(pc.greater(pc.binary_length(cells), 0), cells, None).cast(pa.binary())
     text = id_keys(cells)
     is_whole = pc.match_substring_regex(text, _IS_WHOLE)
-    probed = text.filter(pc.invert(is_whole)).unique()[:_N_PROBED].to_pylist()
-    folders = [*folders, str(locate("."))]
-    folder = next((f for f in folders if any(_is_file(_below(f, p)) for p in probed)), folders[0])
-    start, mark, query = folder.partition("?") if "://" in folder else (folder, "", "")
-    return pc.if_else(
-        is_whole, text, pc.binary_join_element_wise(f"{start}/", text, mark + query, "")
-    )
+    starts = _BETWEEN.join(dict.fromkeys([*folders, str(locate("."))]))
+    return pc.if_else(is_whole, text, pc.binary_join_element_wise(starts, text, _BETWEEN))
+
+
+def as_written(source: str) -> str:
+    return source.rpartition(_BETWEEN)[2]
 
 
 def looks_like_pictures(cells: pa.Array, folders: Sequence[str]) -> bool:
@@ -55,7 +54,7 @@ def looks_like_pictures(cells: pa.Array, folders: Sequence[str]) -> bool:
     if (pc.mean(pc.match_substring_regex(first, _NAME, ignore_case=True)).as_py() or 0) < 0.5:
         return False
     sources = picture_sources(first.unique()[:_N_PROBED], folders).to_pylist()
-    return any(source.startswith("data:") or _is_file(source) for source in sources)
+    return any(source.startswith("data:") or _find(source) for source in sources)
 
 
 def open_picture(source: str | bytes) -> Any:
@@ -65,7 +64,9 @@ def open_picture(source: str | bytes) -> Any:
     with suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         if isinstance(source, str) and source.startswith("data:"):
             source = base64.b64decode(source.partition(",")[2])
-        with io.BytesIO(source) if isinstance(source, bytes) else locate(source).open("rb") as file:
+        if isinstance(source, str):
+            source = path.read_bytes() if (path := _find(source)) else b""
+        with io.BytesIO(source) as file:
             picture: Image.Image = Image.open(
                 file, formats=["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF"]
             )
@@ -80,11 +81,9 @@ def open_picture(source: str | bytes) -> Any:
     return None
 
 
-def _below(folder: str, path: str) -> str:
-    return str(locate(folder) / path)
-
-
-def _is_file(address: str) -> bool:
-    with suppress(OSError, InputError, ValueError):
-        return locate(address).is_file()
-    return False
+def _find(source: str) -> Location | None:
+    *folders, path = source.split(_BETWEEN)
+    with suppress(OSError, ValueError):
+        places = [locate(folder) / path for folder in folders] or [locate(path)]
+        return next((place for place in places if place.is_file()), None)
+    return None

@@ -151,6 +151,11 @@ def _read_times(cells: Cells, name: str, date_format: str | None) -> np.ndarray:
 def naming_type(name: str, cells: Cells) -> Iterator[None]:
     try:
         yield
+    except lists.AbridgedError as error:
+        raise InputError(
+            f'Column "{name}" has lists with their middle left out, such as "{error!s:.80}". Save '
+            "it as Parquet, or write each list as JSON."
+        ) from None
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(
             f'Column "{name}" has the type {cells.type}, which tabray cannot read. '

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
@@ -18,6 +19,8 @@ BATCH_ROWS = 65_536
 BATCH_BYTES = 64 << 20
 PART_ROWS = 500_000
 _COMPRESSION_RATIO = 5  # a guess, for sizes
+
+_UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
 
 InMemory: TypeAlias = pa.Table | pd.DataFrame | Mapping[str, Any] | list[Mapping[str, Any]]
 
@@ -73,7 +76,7 @@ def as_arrow(data: InMemory, names: Sequence[str] | None) -> pa.Table:
     if isinstance(data, pa.Table):
         return data
     if isinstance(data, Mapping) and names and all(name in data for name in names):
-        with suppress(pa.ArrowException, OverflowError, TypeError):  # one call, for the latency
+        with suppress(*_UNCONVERTIBLE):  # one call, for the latency
             row = pa.array([{name: data[name] for name in names}], from_pandas=True)
             if not any(isinstance(field.type, pa.BaseExtensionType) for field in row.type):
                 return pa.Table.from_struct_array(row)
@@ -140,15 +143,25 @@ def _columns(data: InMemory, names: Sequence[str]) -> Iterable[tuple[Any, Any]]:
 
 def _to_arrow(cells: pd.Series | list[Any]) -> pa.Array:
     """Text stands in for mixed types, huge integers, UUIDs, periods and intervals."""
-    with suppress(pa.ArrowException, OverflowError, TypeError):
+    with suppress(*_UNCONVERTIBLE):
         array = pa.array(cells, from_pandas=True)
-        if not isinstance(plain_type(array.type), pa.BaseExtensionType):
+        if not isinstance(plain_type(array.type), pa.BaseExtensionType) and not _is_blurred(
+            cells, array
+        ):
             return array
     return pa.array(
-        list(map(str, cells)),
+        [str(cell).encode(errors="replace") for cell in cells],
         pa.string(),
         mask=pd.Series(cells, dtype=object).isna().to_numpy(bool),
     )
+
+
+def _is_blurred(cells: pd.Series | list[Any], array: pa.Array) -> bool:
+    """Arrow would cut a time down to its neighbours' date, and make True a 1.0 among floats."""
+    if array.type == pa.date32():
+        return any(isinstance(cell, datetime) for cell in cells)
+    is_mixed = array.type == pa.float64() and (isinstance(cells, list) or cells.dtype == "O")
+    return is_mixed and any(isinstance(cell, bool) for cell in cells)
 
 
 def _parquet_shard(file: File) -> Shard:

@@ -10,7 +10,7 @@ from tabray.errors import InputError, suggestion
 from tabray.models.predictor import Saved
 from tabray.models.vocabulary import VOCABULARY_FILE, read_vocabulary
 from tabray.storage import locate
-from tabray.table.ids import hash_keys, typed_keys
+from tabray.table.ids import id_hashes, typed_keys
 from tabray.table.output import check_output, is_csv, write_table
 
 _BATCH_ROWS = 16_384
@@ -39,7 +39,7 @@ def export_embeddings(run: str, column: str, out: str, overwrite: bool = False) 
     def batches() -> Iterator[pa.Table]:
         for start in range(0, max(1, len(keys)), _BATCH_ROWS):
             rows = slice(start, start + _BATCH_ROWS)
-            matrix = model.embeddings(column, hash_keys(keys[rows]))
+            matrix = model.embeddings(column, id_hashes(keys[rows]))
             vectors = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
             yield pa.table(
                 {"key": shown[rows], "vector": _as_json(vectors) if is_csv(path) else vectors}

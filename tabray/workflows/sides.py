@@ -28,6 +28,9 @@ def candidates_of(
     recipe, profile = contest.recipe, contest.data.profile
     settings = spelled_out(recipe, job.catboost)
     dimensions = space.dimensions(profile, job.choices, settings, job.sizes.widest)
+    for path, dimension in dimensions.items():
+        if isinstance(dimension, tuple) and "semantic" in dimension:
+            recipe.with_choices({path: "semantic"}).encodings.check()
     of_network, of_catboost = (
         Suggestions(settings, {p: d for p, d in dimensions.items() if (p[0] == "catboost") == its})
         for its in (False, True)

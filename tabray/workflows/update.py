@@ -58,14 +58,15 @@ def _job(saved: Saved, flags: Mapping[str, Any], sets: Sequence[str]) -> Job:
     earlier = make_job({}, str(saved.folder.parent / SETTINGS_FILE))
     kept = {"seed": earlier.run.seed, "max_ids": earlier.run.max_ids}
     job = make_job({**kept, **flags, "target": earlier.table.target}, None, sets)
-    for path in job.choices:
+    named = [(key,) for key, value in vars(job.table).items() if value and key != "target"]
+    for path in (*job.choices, *named):
         if path[0] not in _SETTABLE:
             raise InputError(
                 f"{'.'.join(path)} cannot change in an update, which takes only training.* and "
                 "catboost.* settings. Use `tabray fit` for another network."
             )
     trees = {path: value for path, value in earlier.choices.items() if path[0] == "catboost"}
-    return replace(job, table=replace(earlier.table, ignore=()), choices={**trees, **job.choices})
+    return replace(job, table=earlier.table, choices={**trees, **job.choices})
 
 
 class _Update(Contest):

@@ -14,8 +14,9 @@ from tabray.models.vocabulary import (
     write_vocabulary,
 )
 from tabray.storage import Location
-from tabray.table.cells import plain
+from tabray.table.cells import Cells, plain
 from tabray.table.ids import id_keys
+from tabray.table.schema import Column
 from tabray.table.source import Piece, Table
 from tabray.training.job import TrainingData
 from tabray.workflows.engine import Engine
@@ -34,7 +35,7 @@ def save_vocabulary(
 
     def read(piece: Piece) -> Iterator[pa.Table]:
         runs = (
-            (position, id_keys(plain(batch[name]).unique()).unique().drop_null())
+            (position, _spellings(batch[name], ids[position].column))
             for batch in piece.read(list(positions))
             for name, position in positions.items()
         )
@@ -50,3 +51,8 @@ def save_vocabulary(
         write_vocabulary(path, first_sightings(runs, totals()))
 
     engine.run([write])
+
+
+def _spellings(cells: Cells, column: Column) -> pa.Array:
+    distinct = plain(cells).unique()
+    return distinct if column.typed_as_text and distinct.type == pa.string() else id_keys(distinct)

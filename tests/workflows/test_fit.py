@@ -9,6 +9,7 @@ import pytest
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 import tabray
+from tabray.workflows.export import export_embeddings
 from tabray.workflows.fit import fit
 from tabray.workflows.job import make_job
 from tests import tables
@@ -111,7 +112,7 @@ def test_the_test_rows_change_nothing_that_is_saved(tmp_path):
 
 def test_a_saved_model_holds_no_pickle(folder):
     suffixes = {path.suffix for path in (folder / "run" / "model").rglob("*.*")}
-    assert suffixes == {".json", ".safetensors", ".cbm"}
+    assert suffixes == {".json", ".safetensors", ".cbm", ".parquet"}
 
 
 def test_any_damaged_file_is_named(folder, tmp_path):
@@ -121,6 +122,7 @@ def test_any_damaged_file_is_named(folder, tmp_path):
         path.write_bytes(whole[: len(whole) // 2])
         with pytest.raises(tabray.InputError, match=path.name):
             tabray.load(model).predict(tables.shop(2), model="blend")
+            export_embeddings(str(model), "user", str(tmp_path / "users.csv"))
         path.write_bytes(whole)
     (model / "model.json").write_text('{"format": 2}')
     with pytest.raises(tabray.InputError, match=r"model\.json has format 2"):

@@ -11,6 +11,7 @@ from sklearn.metrics import log_loss
 import tabray
 from tabray.models.predictor import Saved
 from tabray.workflows.export import export_embeddings
+from tabray.workflows.job import make_job
 from tabray.workflows.update import update
 from tests import tables
 
@@ -57,8 +58,10 @@ def test_both_models_learn_new_ids_and_the_old_run_is_untouched(tmp_path, time):
         shares = tabray.load(tmp_path / run).predict(test, model="blend")["bought_proba_yes"]
         assert log_loss(test["bought"], shares) == pytest.approx(reported["blend"], abs=1e-5)
 
-    again = updated(tmp_path, test, run="new", out="newer")["targets"]["bought"]
-    assert again["test"]["catboost"] < 0.9 * again["test"]["constant"]
+    # Once more, with rows that lack a class of each kind.
+    few = test.query("bought == 'no' and stars < 30")
+    again = updated(tmp_path, few, run="new", out="newer")["targets"]["bought"]
+    assert again["test"]["catboost"] < again["before"]["test"]["catboost"]
 
 
 @pytest.mark.parametrize(
@@ -67,8 +70,9 @@ def test_both_models_learn_new_ids_and_the_old_run_is_untouched(tmp_path, time):
 def test_old_ids_keep_their_rows(tmp_path, encoder, max_ids):
     sets = [*tables.QUICK, f"categorical.encoder={encoder}", "categorical.dim=half"]
     frame = tables.only(tables.shop(1200), "bought")
-    tables.fit_frame(frame, tmp_path, "bought", sets=sets, max_ids=max_ids)
+    tables.fit_frame(frame, tmp_path, "bought", sets=sets, max_ids=max_ids, ignore=["price"])
     updated(tmp_path, later(900, seed=1), sets=STILL)
+    assert make_job({}, str(tmp_path / "new" / "best.yaml")).table.ignore == ("price",)
     old, new = (vectors(tmp_path / run, "user") for run in ("run", "new"))
     np.testing.assert_allclose(np.stack(new[old.index]), np.stack(old), rtol=1e-6)
     assert any(key.endswith("-new") for key in new.index) == (max_ids == 1000)
@@ -97,7 +101,7 @@ def folder(tmp_path_factory):
     folder, frame = tmp_path_factory.mktemp("keys"), tables.only(tables.shop(900), "bought")
     numbers = frame["user"].str[1:].astype(int)
     frame = frame.assign(
-        user=numbers + 2**60, item="0" + numbers.astype(str), code=numbers.astype(str)
+        user=numbers + 2**60, item="0" + numbers.astype(str), code=numbers.astype(str) + ".0"
     )
     tables.fit_frame(frame, folder, "bought", sets=tables.QUICK, categorical=["user", "code"])
     return folder
@@ -107,7 +111,7 @@ def test_keys_come_back_as_they_were_written(folder):
     run = folder / "run"
     assert set(vectors(run, "user").index) == {2**60 + index for index in range(60)}
     assert set(vectors(run, "item").index) == {f"0{index}" for index in range(60)}
-    assert set(vectors(run, "code").index) == {str(index) for index in range(60)}
+    assert set(vectors(run, "code").index) == {f"{index}.0" for index in range(60)}
     assert export_embeddings(str(run), "user", str(folder / "users.csv")) == 60
     written = np.array([json.loads(cell) for cell in pd.read_csv(folder / "users.csv")["vector"]])
     np.testing.assert_array_equal(written.astype("f4"), np.stack(vectors(run, "user")))
