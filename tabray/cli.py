@@ -1,8 +1,10 @@
 """The command line: arguments in, text out. Workflows are imported late, so `--help` is quick."""
 
+import errno
 import inspect
 import sys
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -27,6 +29,9 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
     "Table": {
         "target": (list[str], "COL", "The column to predict. Repeats."),
         "time": (str, "COL", "Predict the future from the past: split and order by this column."),
+        "group": (str, "COL", "Keep rows that share this id together: predict for new groups."),
+        "weight": (str, "COL", "Weigh each row by this column, in training and in the scores."),
+        "loss": (str, "LOSS", "For counts and amounts: rmse (the default), mae, poisson, tweedie."),
         "task": (
             list[str],
             "[COL=]TASK",
@@ -46,6 +51,8 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
     "Split": {
         "valid": (str, "DATA", "Validation rows. By default 10% of DATA."),
         "test": (str, "DATA", "Test rows. By default 20% of DATA."),
+        "valid_from": (str, "WHEN", "With --time: the validation rows start at this time."),
+        "test_from": (str, "WHEN", "With --time: the test rows start at this time."),
     },
     "Run": {
         "set": (list[str], "KEY=VALUE", "Any setting, such as columns.user.dim=32. Repeats."),
@@ -62,6 +69,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "placement": (str, "WHERE", "Where embeddings live: local, sharded or servers."),
         "servers": (int, "N", "How many parameter servers. By default, as many as needed."),
         "baseline": (bool, "", "Train CatBoost too. On by default."),
+        "refit": (bool, "", "After the verdict, train again on all rows."),
     },
     "Search": {
         "space": (str, "SPACE", "quick, default, thorough, compact, or a search-space file."),
@@ -84,6 +92,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "out": (str, "FILE", "A new .csv or .parquet file, which may be on S3."),
         "model": (str, "MODEL", "best, network, catboost or blend. best by default."),
         "keep": (list[str], "COL", "Copy this column. Repeats."),
+        "threshold": (float, "P", "Of two classes, predict the second from this probability on."),
         "overwrite": (bool, "", "Replace --out."),
         "engine": (str, "ENGINE", "auto (Ray in a cluster), ray or local."),
         "config": (str, "FILE", "A job file with any of these, `run` and `data`. Flags win."),
@@ -166,6 +175,24 @@ def predict(
     config = given.pop("config", None)
     with stderr_progress() as say:
         predict(make_prediction(given, config), say)
+
+
+@_command("CSV")
+def evaluate(
+    run: _Run,
+    data: Annotated[str, typer.Argument(help=f"Rows with the target. {_DATA_HELP}")],
+    **flags: Any,
+) -> None:
+    """Score a run's models on labelled rows."""
+    from tabray.report.summary import describe_target
+    from tabray.table.csv import CsvOptions
+    from tabray.tuning.choices import validated
+    from tabray.workflows.evaluate import evaluate
+
+    csv = validated(CsvOptions, _given(flags))
+    with stderr_progress() as say:
+        results = evaluate(run, data, csv, lambda message: say(f"Warning: {message}"))
+    print(printable("\n\n".join(describe_target(n, asdict(own)) for n, own in results.items())))
 
 
 @_command("Split", "Training", "Run", "CSV")
@@ -251,6 +278,10 @@ def main() -> None:
     except InputError as error:
         print(printable(str(error)), file=sys.stderr)
         sys.exit(2)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        sys.exit("The disk is full. Make room, and give the same command again.")
     except SystemExit as stop:
         if stop.code != _INTERRUPTED:
             raise

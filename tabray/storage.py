@@ -170,7 +170,8 @@ def move(source: Location, target: Location) -> None:
     if isinstance(source, Path) and isinstance(target, Path):
         source.replace(target)
     elif source.is_dir():
-        for child in source.iterdir():
+        # Folders first: a model does not load until the files at its top are there.
+        for child in sorted(find(source, "*"), key=lambda child: (child.is_file(), child.name)):
             move(child, target / child.name)
         remove_tree(source)
     else:

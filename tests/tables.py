@@ -59,6 +59,41 @@ def baskets(n=3000, seed=0):
     )
 
 
+def ledger(n=400):
+    """`shop` as a spreadsheet holds it."""
+    frame = only(shop(n), "bought").drop(columns="item")
+    frame.insert(1, "town", np.resize(["Köln", "NA", "Nice, Alpes", 'The "Bay"', "01234"], n))
+    return frame.assign(price=(900 * frame["price"]).round(2), when=frame["when"].dt.floor("D"))
+
+
+def _saved(before="", after="", edit=lambda frame: frame, options=None, **how):
+    def save(frame, path):
+        text = before + edit(frame).to_csv(index=False, **how) + after
+        path.write_bytes(text.encode((options or {}).get("encoding", "utf-8")))
+        return dict(options or {})
+
+    return save
+
+
+def _as_money(frame):
+    return frame.assign(price=frame["price"].map("${:,.2f}".format, na_action="ignore"))
+
+
+# Each writes a frame to a path, and returns the options that reading it needs.
+WAYS_OF_SAVING = {
+    "Excel's UTF-8": _saved("\ufeff", lineterminator="\r\n", date_format="%m/%d/%Y"),
+    "German Excel": _saved(
+        "sep=;\r\n", sep=";", decimal=",", date_format="%d.%m.%Y", options={"encoding": "cp1252"}
+    ),
+    "Unicode text": _saved(sep="\t", na_rep="#N/A", options={"encoding": "utf-16"}),
+    "a title and empty rows": _saved("Sales report,,,,\n,,,,\n", ",,,,\n\n"),
+    "formatted cells": _saved(edit=_as_money, date_format="%d-%b-%Y", quoting=1),
+    "no header": _saved(
+        header=False, options={"names": ["user", "town", "price", "when", "bought"]}
+    ),
+}
+
+
 def only(frame, *targets):
     """`shop` without the other targets."""
     return frame.drop(

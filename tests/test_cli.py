@@ -1,6 +1,8 @@
 import subprocess
 import sys
+from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from tabray.cli import main
@@ -43,14 +45,27 @@ def test_fit_prints_the_verdict_and_predict_replaces_nothing_unasked(tabray, tmp
     status, out, err = tabray("fit shop.csv --target bought --out run --set catboost.max_trees=20")
     assert status == 0
     assert "95% interval" in out
-    assert "Report: run/report.html" in out
+    assert f"Report: {tmp_path}/run/report.html" in out
     assert "validation loss" in err
-    assert "report is run/report.html" in tabray("dashboard run")[2]
+    assert f"report is {tmp_path}/run/report.html" in tabray("dashboard run")[2]
     assert tabray("fit shop.csv --target bought --out run")[0] == 2
     before = (tmp_path / "shop.csv").read_bytes()
     assert tabray("predict run shop.csv --out shop.csv")[0] == 2
     assert (tmp_path / "shop.csv").read_bytes() == before
-    assert tabray("predict run shop.csv --out new/scores.parquet")[0] == 0
+    assert tabray("predict run shop.csv --out new/scores.parquet --threshold 0")[0] == 0
+    assert set(pd.read_parquet("new/scores.parquet")["bought"]) == {"yes"}
+    status, out, _ = tabray("evaluate run shop.csv")
+    assert status == 0
+    assert all(part in out for part in ("95% interval", "Scored on 400 rows", "<- shipped"))
+
+
+def test_a_full_disk_is_no_traceback(tabray, monkeypatch):
+    def write_to_a_full_disk(path, content):
+        with open("/dev/full", "wb") as full:  # noqa: PTH123
+            full.write(content)
+
+    monkeypatch.setattr(Path, "write_bytes", write_to_a_full_disk)
+    assert "The disk is full" in tabray("fit shop.csv --target bought --out run")[0]
 
 
 @pytest.mark.parametrize(
@@ -74,6 +89,11 @@ def test_fit_prints_the_verdict_and_predict_replaces_nothing_unasked(tabray, tmp
         ("shop.csv --target bought --workers 100000", "workers must be between"),
         ("shop.csv --target bought --trials-at-once 0", "trials_at_once must be between"),
         ("--resume shop.csv --target bought --trial-workers 0", "trial_workers must be between"),
+        ("shop.csv --target bought --test-from 2024-02-01", "with --time"),
+        ("shop.csv --target bought --time when --group user", "would cut the groups"),
+        ("shop.csv --target bought --time when --test a.csv --test-from 2024", "Keep one"),
+        ("shop.csv --target bought --weight pirce", 'Did you mean "price"'),
+        ("shop.csv --target bought --loss huber", "tweedie"),
         ("shop.csv --target bought --out .", "holds other files"),
     ],
 )

@@ -10,12 +10,12 @@ import torch
 
 import tabray
 from tabray import InputError, storage
-from tabray.search.journal import open_journal
 from tabray.storage import copy_file, fetched, find, locate, move, remove_tree
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.job import Limit
 from tabray.training.loop import train
 from tabray.training.workers import Workers
+from tabray.tuning.journal import open_journal
 from tabray.workflows.fit import fit
 from tabray.workflows.job import make_job
 from tabray.workflows.predict import make_prediction, predict

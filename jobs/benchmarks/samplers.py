@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from workloads import print_header, print_row, quiet, table_flags
 
 from tabray.cluster.session import ray_session
-from tabray.search.yaml_file import read_yaml, write_yaml
+from tabray.tuning.yaml_file import read_yaml, write_yaml
 from tabray.workflows.job import make_job
 from tabray.workflows.search import search
 

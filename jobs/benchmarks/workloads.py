@@ -18,9 +18,9 @@ import pyarrow.parquet as pq
 from tabray.features.combinations import CombinationSettings
 from tabray.models.predictor import Saved
 from tabray.scoring.verdict import Difference, paired_difference
-from tabray.search.yaml_file import write_yaml
 from tabray.table.source import open_table
 from tabray.training.job import TrainingData
+from tabray.tuning.yaml_file import write_yaml
 from tabray.workflows.encode import encode
 from tabray.workflows.engine import Engine
 from tabray.workflows.job import make_job

@@ -14,7 +14,9 @@ from ray.data.block import BlockMetadata
 
 from tabray.cluster.mailbox import Mailbox
 from tabray.cluster.resources import threads_of
-from tabray.features.rows import Rows
+from tabray.features.rows import Handle, Rows
+from tabray.table.files import check_width
+from tabray.table.shards import Shard, Sharded, Slice
 
 # Small, because a training window takes a slice from each of many blocks.
 _BLOCK_BYTES = 8 << 20
@@ -73,8 +75,33 @@ def transform_on_actors(
     return _map(rows, Encode, compute=pool, num_cpus=share["CPU"], num_gpus=share.get("GPU", 0))
 
 
+def as_sharded(dataset: Dataset) -> Sharded:
+    """A caller's own dataset. Its blocks stay in the object store."""
+    converted = dataset.map_batches(lambda table: table, batch_size=None, batch_format="pyarrow")
+    converted.context.execution_options.preserve_order = True  # rows are split by position
+    rows = _materialise(converted)
+    schema_of: Any = ray.remote(lambda table: table.schema)
+    schemas = ray.get([schema_of.remote(reference) for reference in references(rows)])
+    for schema in schemas:
+        check_width("The dataset", len(schema))
+    return Sharded(
+        tuple(
+            Shard("The dataset", schema, ((_Block(table), size),), rows.n_bytes * size // len(rows))
+            for table, size, schema in zip(rows.tables, rows.sizes, schemas, strict=True)
+        )
+    )
+
+
 def references(rows: Rows) -> list[Any]:
     return [table.reference for table in rows.tables if isinstance(table, Stored)]
+
+
+@dataclass(frozen=True)
+class _Block:
+    table: Handle[pa.Table]
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return Slice(self.table.get()).batches(columns)
 
 
 class _Readers(Datasource):

@@ -13,7 +13,6 @@ import torch
 from tabray.cluster.engine import RayEngine
 from tabray.cluster.mailbox import open_mailbox
 from tabray.cluster.resources import threads_of
-from tabray.search.trial import Order, Report
 from tabray.storage import Location
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import Evaluation
@@ -21,6 +20,7 @@ from tabray.training.job import TrainingJob
 from tabray.training.loop import train
 from tabray.training.plan import Plan
 from tabray.training.workers import Workers
+from tabray.tuning.trial import Order, Report
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.5

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -101,8 +101,12 @@ def output_to(log: Path) -> Iterator[None]:
             stream.flush()
             os.dup2(file.fileno(), number)
     try:
-        yield
+        # In a notebook, Python's own streams do not lead to those descriptors.
+        with redirect_stdout(sys.__stdout__), redirect_stderr(sys.__stderr__):
+            yield
     finally:
+        for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+            stream.flush()
         for number, stream in streams.items():
             stream.flush()
             os.dup2(saved[number], number)

@@ -8,10 +8,10 @@ from ray.tune.search import Searcher
 
 from tabray.cluster.places import Places
 from tabray.cluster.session import storage_options
-from tabray.search.director import Director
-from tabray.search.trial import Order, run_trial
 from tabray.storage import Location
 from tabray.training.job import TrainingData
+from tabray.tuning.director import Director
+from tabray.tuning.trial import Order, run_trial
 
 _RETRIES = 2  # of a trial whose process or node is lost; a network goes on from its checkpoint
 

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from tabray.table.split import Part
+from tabray.table.split import Part, groups_or_keys
 
 _MATRIX_TYPES = {"targets": "f8", "numbers": "f4", "hashes": "u8", "places": "i4"}
-_MATRIX_TYPES |= {"bags": "u8", "vectors": "f4"}
+_MATRIX_TYPES |= {"bags": "u8", "vectors": "f4", "groups": "u8", "weights": "f4"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Block:
     places: np.ndarray
     bags: np.ndarray  # uint64 [n, n_slots]: the hashes of words and histories, padded with nulls
     vectors: np.ndarray  # float32 [n, the sum of their lengths], NaN if missing
+    groups: np.ndarray  # uint64 [n, 1] under --group, else [n, 0]: the hash of the row's group
+    weights: np.ndarray  # float32 [n, 1] under --weight, else [n, 0]
 
     def __len__(self) -> int:
         return len(self.key)
@@ -34,6 +36,15 @@ class Block:
     @property
     def is_labelled(self) -> np.ndarray:
         return ~np.isnan(self.targets).all(axis=1)
+
+    @property
+    def weight(self) -> np.ndarray | None:
+        return self.weights[:, 0] if self.weights.shape[1] else None
+
+    @property
+    def group(self) -> np.ndarray | None:
+        """A row without a group is a group of its own."""
+        return groups_or_keys(self.groups[:, 0], self.key) if self.groups.shape[1] else None
 
     def labelled(self, part: Part) -> Self:
         """The rows of one part that have at least one target."""

@@ -36,7 +36,10 @@ class Census:
             missing=np.isnan(train.numbers).sum(axis=0),
             lowest=np.fmin.reduce(train.numbers, axis=0, initial=np.inf),
             highest=np.fmax.reduce(train.numbers, axis=0, initial=-np.inf),
-            labels=list(map(count_labels, targets, train.targets.T, origins)),
+            labels=[
+                count_labels(target, values, train.weight, origin)
+                for target, values, origin in zip(targets, train.targets.T, origins, strict=True)
+            ],
             checksum=_checksum(block, fields),
         )
 
@@ -58,6 +61,7 @@ def _checksum(block: Block, fields: Fields) -> int:
     # What a pretrained model gives differs in its last bits from one machine to the next.
     given = [fields.vector_spans[field.name] for field in fields.vectors if not field.column.model]
     bits = [block.targets.view("u8"), block.numbers.view("u4"), block.hashes, block.bags]
+    bits += [block.groups, block.weights.view("u4")]
     bits += [block.vectors[:, span].view("u4") for span in given]
     cells = np.column_stack([block.key, block.part.view("u1"), block.bucket, *bits])
     return int(mix(combine(cells)).sum())

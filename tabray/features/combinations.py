@@ -100,11 +100,12 @@ class _Selection:
 
     def __init__(self, sample: Block, profile: Profile) -> None:
         self._sample, self._profile = sample, profile
-        self._evidence = evidence(profile.labels, sample.targets)
+        self._evidence = evidence(profile.labels, sample.targets, sample.weight)
         self._settings = StatisticSettings("ordered" if profile.time else "kfold")
         self._prior = Prior.of(profile.labels, self._settings.prior_weight)
-        self._labelled = self._evidence[:, self._prior.targets].T
-        self._residual = self._centred(self._evidence)
+        # Rows scaled by the root of their weight make plain least squares a weighted one.
+        self._scales = np.sqrt(self._prior.masses(self._evidence)[:, self._prior.targets].T)
+        self._residual = self._centred(evidence(profile.labels, sample.targets))
         self._basis = np.zeros((len(self._residual), 0, len(sample)), np.float32)
         self._variance = self._residual_variance()
 
@@ -139,9 +140,9 @@ class _Selection:
         self._variance = self._residual_variance()
 
     def _centred(self, estimates: np.ndarray) -> np.ndarray:
-        channels = estimates[:, self._prior.n_targets :] - self._prior.means
-        return np.ascontiguousarray(channels.T * self._labelled)
+        channels = estimates[:, self._prior.channels] - self._prior.means
+        return np.ascontiguousarray(channels.T * self._scales)
 
     def _residual_variance(self) -> np.ndarray:
-        n_labelled = np.maximum(self._labelled.sum(axis=1), 1)
+        n_labelled = np.maximum(np.square(self._scales).sum(axis=1), 1)
         return np.vecdot(self._residual, self._residual) / n_labelled + 1e-9

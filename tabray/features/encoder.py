@@ -27,7 +27,8 @@ class Inputs:
     filled: np.ndarray  # float32 [n, n_slots]: 1 for each slot of the bags that holds an id
     widened: np.ndarray  # float32 [n, n_widened]: numbers that have a layer in the network
     dense: np.ndarray  # float32 [n, d_dense]
-    targets: np.ndarray  # float32 [n, n_targets], standardised; NaN where there is no loss
+    targets: np.ndarray  # float32 [n, n_targets], in model units; NaN where there is no loss
+    weights: np.ndarray  # float32 [n, 1], or [n, 0] if rows have none
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class Encoder:
         def transform(block: Block) -> Inputs:
             cells = np.ascontiguousarray(block.places.T)
             statistics = []
-            own = evidence(self._profile.labels, block.targets)
+            own = evidence(self._profile.labels, block.targets, block.weight)
             for position, encoder in self._statistics.items():
                 if (by_cell := drawn[position]) is not None:
                     statistics.append(by_cell.take(cells[position], axis=0))
@@ -168,7 +169,8 @@ class Encoder:
             filled=pack(filled, n_rows, "f4"),
             widened=pack(widened, n_rows, "f4"),
             dense=pack(dense + statistics, n_rows, "f4"),
-            targets=pack([label.standardise(values) for label, values in labelled], n_rows, "f4"),
+            targets=pack([label.in_model_units(own) for label, own in labelled], n_rows, "f4"),
+            weights=block.weights.copy(),  # torch wants it writable
         )
 
     def _slots(self, bag: Bag, block: Block) -> tuple[np.ndarray, np.ndarray]:

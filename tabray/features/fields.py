@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from tabray.table.cells import plain
 from tabray.table.csv import CsvOptions
 from tabray.table.hashing import mix
 from tabray.table.ids import NULL_HASH, few_id_hashes
-from tabray.table.schema import Column, Target
+from tabray.table.schema import Column, Target, Weight
 
 _HOUR, _DAY = 3600.0, 86400.0
 _PERIODS = {"time_of_day": 24.0, "weekday": 7.0, "season": 365.2425}
@@ -51,6 +52,9 @@ class Fields:
     numbers: tuple[Field, ...]
     bags: tuple[Field, ...] = ()  # texts and histories
     vectors: tuple[Field, ...] = ()  # given, or made of a text or picture
+    # No features: they are read only with the targets.
+    group: Column | None = None
+    weight: Weight | None = None
 
     @classmethod
     def of(cls, columns: Sequence[Column], time: str | None) -> "Fields":
@@ -95,10 +99,13 @@ class Fields:
         changes = {key: value for key in ("decimal", "date_format") if (value := getattr(csv, key))}
         if not changes:
             return self
-        groups = (self.ids, self.numbers, self.bags, self.vectors)
-        return Fields(
-            *(tuple(replace(f, column=replace(f.column, **changes)) for f in g) for g in groups)
-        )
+
+        def changed(own: Any) -> Any:
+            return own and replace(own, column=replace(own.column, **changes))
+
+        kinds = (self.ids, self.numbers, self.bags, self.vectors)
+        ids, numbers, bags, vectors = (tuple(map(changed, own)) for own in kinds)
+        return Fields(ids, numbers, bags, vectors, self.group, changed(self.weight))
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -123,16 +130,24 @@ class Fields:
 
         ids = [hash_numbers(values(field)) if field.aspect else values(field) for field in self.ids]
         vectors = [(encoded if f.column.model else cells)[f.column.name] for f in self.vectors]
+        labels = pack([target.read(table[target.name]) for target in targets], n_rows, "f8")
+        groups = [self.group.read(table[self.group.name])] if targets and self.group else []
+        weights = []
+        if targets and self.weight:
+            weights.append(self.weight.read(table[self.weight.column.name]).astype("f4"))
+            labels[weights[0] == 0] = np.nan
         return Block(
             key=np.arange(n_rows, dtype=np.uint64),
             part=np.zeros(n_rows, np.int8),
             bucket=np.zeros(n_rows, np.uint8),
-            targets=pack([target.read(table[target.name]) for target in targets], n_rows, "f8"),
+            targets=labels,
             numbers=pack([values(field) for field in self.numbers], n_rows, "f4"),
             hashes=pack(ids, n_rows, "u8"),
             places=pack([], n_rows, "i4"),
             bags=pack([cells[field.name] for field in self.bags], n_rows, "u8"),
             vectors=pack(vectors, n_rows, "f4"),
+            groups=pack(groups, n_rows, "u8"),
+            weights=pack(weights, n_rows, "f4"),
         )
 
     def _read_few_ids(self, table: pa.Table) -> dict[str, np.ndarray]:

@@ -1,7 +1,8 @@
 """Text and pictures as vectors, by a pretrained model. No code of the model's own is run."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -62,6 +63,20 @@ def encode(column: Column, values: pa.Array) -> np.ndarray:
     return vectors[distinct.indices.fill_null(-1).to_numpy()]
 
 
+def encode_columns(
+    columns: Sequence[Column], batch: pa.Table, folders: Sequence[str], warn: Callable[[str], None]
+) -> dict[str, np.ndarray]:
+    """The vectors of each column that has a model."""
+    encoded = {}
+    for column in columns:
+        if column.model:
+            values = contents(column, batch[column.name], folders)
+            encoded[column.name] = vectors = encode(column, values)
+            if len(lost := unreadable(values, vectors).drop_null()):
+                warn(describe_unreadable(column, lost))
+    return encoded
+
+
 def unreadable(values: pa.Array, vectors: np.ndarray) -> pa.Array:
     """The values that gave no vector, and null in place of the others."""
     return pc.if_else(np.isnan(vectors[:, 0]), values, pa.scalar(None, values.type))
@@ -76,15 +91,10 @@ def describe_unreadable(column: Column, values: Cells) -> str:
 @cache
 def _load(kind: str, name: str) -> tuple[_Model, int]:
     try:
-        from huggingface_hub.utils import disable_progress_bars
         from PIL import Image
-        from transformers.utils import logging as its_logging
 
-        disable_progress_bars()
-        its_logging.disable_progress_bar()
-        its_logging.set_verbosity_error()
-        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-        model = _text_model(name) if kind == "text" else _image_model(name)
+        with _quietly():
+            model = _text_model(name) if kind == "text" else _image_model(name)
         return model, model(["text" if kind == "text" else Image.new("RGB", (64, 64))]).shape[1]
     except ImportError as error:
         raise InputError(
@@ -97,6 +107,22 @@ def _load(kind: str, name: str) -> tuple[_Model, int]:
             f"The {kind} model {name} cannot be loaded: {reason:.300}. --{kind}-model takes a name "
             "on the Hugging Face Hub, or a folder, with weights in safetensors."
         ) from error
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """No progress bars or advice while a model loads. The caller's own settings come back."""
+    from transformers.utils import logging as its_logging
+
+    its_logging.get_verbosity()  # which sets its logger up
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, ("transformers", "huggingface_hub")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        if its_logging.is_progress_bar_enabled():
+            its_logging.disable_progress_bar()
+            stack.callback(its_logging.enable_progress_bar)
+        yield
 
 
 def _text_model(name: str) -> _Model:

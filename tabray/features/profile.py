@@ -56,5 +56,13 @@ class Profile:
         return KeyHasher([key.key for key in self.keys])
 
     @property
+    def time_position(self) -> int | None:
+        """Of the number that orders the rows by `time`."""
+        for position, number in enumerate(self.fields.numbers):
+            if number.column.name == self.time and number.aspect in ("", "trend"):
+                return position
+        return None
+
+    @property
     def combinations(self) -> tuple[KeyProfile, ...]:
         return self.keys[len(self.fields.ids) :]

@@ -58,12 +58,23 @@ class Prior:
     def n_targets(self) -> int:
         return int(self.targets[-1]) + 1
 
+    @property
+    def channels(self) -> slice:
+        return slice(self.n_targets, self.n_targets + len(self.means))
+
+    def masses(self, sums: np.ndarray) -> np.ndarray:
+        """[..., n_targets]: the summed weights if the rows have any, else the counts."""
+        is_weighted = sums.shape[-1] > self.channels.stop
+        return (
+            sums[..., self.channels.stop :].clip(0) if is_weighted else sums[..., : self.n_targets]
+        )
+
     def estimate(self, sums: np.ndarray) -> np.ndarray:
-        estimate = sums.copy()
+        estimate, masses = sums.copy(), self.masses(sums)
         for channel, (mean, target) in enumerate(zip(self.means, self.targets, strict=True)):
             column = estimate[..., self.n_targets + channel]
             column += self.weight * mean
-            column /= sums[..., target] + self.weight
+            column /= masses[..., target] + self.weight
         return estimate
 
 
@@ -181,9 +192,9 @@ ROW_STATISTICS: dict[str, Callable[[np.ndarray, np.ndarray, Prior, np.ndarray], 
 
 def _mean_of_others(others: np.ndarray, prior: Prior) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Counts by target, counts by channel, and unsmoothed means: the prior's if there are none."""
-    counts, sums = others[:, : prior.n_targets], others[:, prior.n_targets :]
-    n_others = counts[:, prior.targets]
-    return counts, n_others, np.where(n_others > 0, sums / np.maximum(n_others, 1), prior.means)
+    counts, sums = others[:, : prior.n_targets], others[:, prior.channels]
+    n_others, masses = counts[:, prior.targets], prior.masses(others)[:, prior.targets]
+    return counts, n_others, np.where(n_others > 0, sums / np.maximum(masses, 1e-3), prior.means)
 
 
 def _cells_by_group(groups: np.ndarray, n_groups: int) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
 """A block as CatBoost's input. Ids and words go in as hashes, so the id rule is the network's."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.features.block import Block
+from tabray.features.labels import Label
 from tabray.features.profile import Profile
+from tabray.scoring.losses import loss_from_mean
 from tabray.table.ids import NULL_HASH
 
+_LOSSES = {"rmse": "RMSE", "mae": "MAE", "poisson": "Poisson"}
+_LOSSES |= {
+    "tweedie": "Tweedie:variance_power=1.5",
+    "binary": "Logloss",
+    "multiclass": "MultiClass",
+}
 _N_COMPONENTS = 32
 _EVERY_TEXT = "a b"  # CatBoost refuses a column in which no word or pair is frequent
 
@@ -39,6 +48,35 @@ def as_pool(
         cat_features=list(range(len(ids))),
         text_features=list(range(len(ids), len(ids) + len(texts))),
     )
+
+
+def labelled_pool(block: Block, profile: Profile, index: int) -> Any:
+    """The rows that have the target with that index."""
+    label, block = profile.labels[index], block[~np.isnan(block.targets[:, index])]
+    targets, weights = label.in_model_units(block.targets[:, index]), block.weight
+    # A sample or an update may lack a class, which CatBoost refuses. It gets a weightless row.
+    if len(absent := np.setdiff1d(np.arange(len(label.shares)), targets)):
+        weights = np.ones(len(targets)) if weights is None else weights
+        weights = np.append(weights, np.full(len(absent), 1e-9))
+        block = Block.concatenate([block, block[np.zeros(len(absent), int)]])
+        targets = np.append(targets, absent)
+    return as_pool(block, profile, targets, weights)
+
+
+def loss_function(label: Label) -> str:
+    return _LOSSES[label.loss if label.task == "regression" else label.task]
+
+
+def loss_from_metric(label: Label, pool: Any) -> Callable[[float], float]:
+    """Turns CatBoost's metric on these rows into the loss that tabray reports."""
+    if not label.has_log_link:
+        return lambda metric: label.scale * metric
+    # Its metric is half the deviance, less the terms that no prediction can change.
+    actual = np.asarray(pool.get_label(), np.float64)
+    poisson = 2 * actual * (np.log(actual + (actual == 0)) - 1)
+    terms = poisson if label.loss == "poisson" else -8 * np.sqrt(actual)
+    rest = np.average(terms, weights=pool.get_weight())
+    return lambda metric: loss_from_mean(label, 2 * metric + rest)
 
 
 def _as_text(hashes: np.ndarray) -> np.ndarray:

@@ -1,14 +1,16 @@
 """The models in a folder, each loaded when it is first asked for."""
 
+from functools import cached_property
 from typing import cast
 
 import numpy as np
 
 from tabray.features.block import Block
 from tabray.features.profile import Profile
+from tabray.features.tally import Totals
 from tabray.models.catboost_model import CatBoostModel
 from tabray.models.documents import read_document
-from tabray.models.network_model import NetworkModel
+from tabray.models.network_model import NetworkModel, load_totals
 from tabray.storage import Location
 
 PROFILE_FILE = "profile.json"
@@ -25,6 +27,11 @@ class Members:
             load = NetworkModel.load if name == "network" else CatBoostModel
             self._loaded[name] = load(self._folder / name, self.profile)
         return self._loaded[name]
+
+    @cached_property
+    def id_totals(self) -> list[Totals]:
+        """What training saw of each id, whichever model predicts."""
+        return load_totals(self._folder / NetworkModel.FOLDER, range(len(self.profile.ids)))
 
     def network(self) -> NetworkModel:
         return cast(NetworkModel, self.load(NetworkModel.FOLDER))

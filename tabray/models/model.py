@@ -11,7 +11,8 @@ import pyarrow as pa
 from pandas.api.internals import create_dataframe_from_blocks
 
 from tabray.models.predictor import Predictor, Saved
-from tabray.table.source import Data
+from tabray.table.shards import Sharded, memory_shard
+from tabray.table.source import Data, is_ray_dataset
 
 
 class Model:
@@ -20,14 +21,25 @@ class Model:
         self._saved = Saved(path)
         Predictor(self._saved, "best", (), warnings.warn)  # so that damage shows now
 
-    def predict(self, data: Data, *, model: str = "best", keep: Sequence[str] = ()) -> pd.DataFrame:
+    def predict(
+        self,
+        data: Data,
+        *,
+        model: str = "best",
+        keep: Sequence[str] = (),
+        threshold: float | None = None,
+    ) -> pd.DataFrame:
         """One row for each row of `data`: the `keep` columns, each target and its probabilities.
 
-        `data` is a path, a DataFrame, an Arrow table, one row as a dict, or a list of such rows.
-        `model` is `best` (what the run shipped), `network`, `catboost` or `blend`.
+        `data` is a path, a DataFrame, an Arrow table, a Ray Dataset, one row as a dict, or a list
+        of such rows. `model` is `best` (what the run shipped), `network`, `catboost` or `blend`.
+        Of two classes, the second is predicted from the probability `threshold` on.
         """
         keep = (keep,) if isinstance(keep, str) else tuple(keep)
-        predictor = Predictor(self._saved, model, keep, warnings.warn)
+        predictor = Predictor(self._saved, model, keep, warnings.warn, threshold=threshold)
+        if is_ray_dataset(data):
+            batches = data.iter_batches(batch_size=None, batch_format="pyarrow")  # type: ignore[union-attr]
+            data = Sharded(tuple(map(memory_shard, batches)))
         frame = _as_frame(predictor.predict(data))
         if isinstance(data, pd.DataFrame):
             frame.index = data.index

@@ -16,7 +16,7 @@ from tabray.features.profile import Profile
 from tabray.features.tally import Totals
 from tabray.models.documents import read_document, reading, write_document
 from tabray.network.network import Network, mix
-from tabray.storage import Location, fetched, share_file, writing
+from tabray.storage import Location, fetched, remove_tree, share_file, writing
 from tabray.training.batches import SCORING_ROWS, Batch
 from tabray.training.checkpoints import NETWORK_FILE, load_network
 from tabray.training.job import TrainingData
@@ -40,6 +40,22 @@ def save_network(
         save_file(arrays, local)
     for file in [checkpoint / NETWORK_FILE, *checkpoint.glob("embeddings-*")]:
         share_file(file, folder / file.name)
+
+
+def replace_network(
+    folder: Location, recipe: Recipe, data: TrainingData, checkpoint: Location
+) -> None:
+    """The weighting of the members stays, since only held-out rows can choose it."""
+    file = folder / NETWORK_FILE
+    weighting = {"member_weights": load_file(fetched(file))["member_weights"].clone()}
+    remove_tree(folder)
+    save_network(folder, recipe, data, checkpoint)
+    arrays = {
+        name: own.numpy().copy() for name, own in (load_file(fetched(file)) | weighting).items()
+    }
+    file.unlink()  # it may be the checkpoint's own
+    with writing(file) as local:
+        save_file(arrays, local)
 
 
 def load_recipe(folder: Location) -> Recipe:

@@ -1,9 +1,10 @@
 """A saved model's folder, and its predictions for a stream of batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,10 @@ import pyarrow as pa
 from tabray.errors import InputError, naming
 from tabray.features import pretrained
 from tabray.features.block import Block
+from tabray.features.labels import Label
 from tabray.models.documents import read_document
 from tabray.models.members import Members
+from tabray.models.unseen import UnseenIds
 from tabray.scoring.losses import log_probabilities, predicted_values
 from tabray.scoring.mixture import Mixture
 from tabray.storage import locate, reaching
@@ -33,6 +36,12 @@ class Answer:
     target: Target
     mixtures: dict[str, Mixture]  # by the name that `--model` takes
     shipped: str
+
+    def __post_init__(self) -> None:
+        # A member's name is a folder's, and must not lead out of the model.
+        members = members_of(self.mixtures.values())
+        if members - {"network", "catboost"} or self.shipped not in self.mixtures:
+            raise ValueError("unknown model")
 
     @cached_property
     def labels(self) -> pa.Array:
@@ -65,6 +74,15 @@ class Saved:
         self.members = Members(self.folder)
         self.profile = self.members.profile
 
+    @property
+    def member_names(self) -> list[str]:
+        return sorted(members_of(self.answers[0].mixtures.values()))
+
+    def targets(self, csv: CsvOptions) -> tuple[Target, ...]:
+        """For a file that may be written unlike the training data."""
+        targets = (answer.target for answer in self.answers)
+        return tuple(replace(own, decimal=csv.decimal or own.decimal) for own in targets)
+
     def mixtures(self, model: str) -> list[Mixture]:
         """For each target."""
         known = ["best", *self.answers[0].mixtures]
@@ -92,7 +110,11 @@ class Predictor:
         keep: Sequence[str],
         warn: Callable[[str], None],
         csv: CsvOptions | None = None,
+        threshold: float | None = None,
     ) -> None:
+        if threshold is not None:
+            _check_threshold(threshold, saved)
+        self._threshold = threshold
         self.keep = tuple(dict.fromkeys(keep))
         self._saved, self._model, self._warn, self._csv = saved, model, warn, csv or CsvOptions()
         self._fields = saved.profile.fields.spelled(self._csv)
@@ -111,44 +133,58 @@ class Predictor:
             data = as_arrow(data, self._needed)
             # Columns that need no matching skip what takes a fifth of one row's time.
             if len(data) < _FEW_ROWS and sorted(data.column_names) == sorted(set(self._needed)):
-                return self._predict(data, ())
+                return pa.concat_tables(self._answers([(data, self._parse(data, ()))]))
         return pa.concat_tables(self.stream(self.open(data)))
 
     def stream(self, table: Table) -> Iterator[pa.Table]:
+        return self._answers(self._parsed(table))
+
+    def _parsed(self, table: Table) -> Iterator[tuple[pa.Table, Block]]:
         """At least one batch, so that a table with no rows still gets its columns."""
         is_empty = True
         for piece in table.pieces:
             for batch in piece.read():
                 is_empty = False
                 with naming(piece.name):
-                    yield self._predict(batch, piece.folders)
+                    yield batch, self._parse(batch, piece.folders)
         if is_empty:
-            yield self._predict(table.schema.empty_table(), ())
+            yield (batch := table.schema.empty_table()), self._parse(batch, ())
 
-    def _predict(self, batch: pa.Table, folders: Sequence[str]) -> pa.Table:
-        saved, block = self._saved, self._fields.parse(batch, (), self._encode(batch, folders))
-        columns = {name: batch[name] for name in self.keep}
-        scored = zip(
-            saved.answers, saved.profile.labels, saved.scores(self._model, block), strict=True
-        )
-        for answer, label, scores in scored:
-            if label.task == "regression":
-                values = [predicted_values(label, scores)]
-            else:
-                probabilities = np.exp(log_probabilities(scores))
-                values = [answer.labels.take(probabilities.argmax(axis=1)), *probabilities.T]
-            columns |= dict(zip(answer.output_names, values, strict=True))
-        return pa.Table.from_pydict(columns)
+    def _parse(self, batch: pa.Table, folders: Sequence[str]) -> Block:
+        vectors = pretrained.encode_columns(self._fields.columns, batch, folders, self._warn)
+        return self._fields.parse(batch, (), vectors)
 
-    def _encode(self, batch: pa.Table, folders: Sequence[str]) -> dict[str, np.ndarray]:
-        encoded = {}
-        for column in self._fields.columns:
-            if column.model:
-                values = pretrained.contents(column, batch[column.name], folders)
-                encoded[column.name] = vectors = pretrained.encode(column, values)
-                if len(lost := pretrained.unreadable(values, vectors).drop_null()):
-                    self._warn(pretrained.describe_unreadable(column, lost))
-        return encoded
+    def _answers(self, batches: Iterable[tuple[pa.Table, Block]]) -> Iterator[pa.Table]:
+        saved, unseen = self._saved, UnseenIds(self._saved.members)
+        for batch, block in batches:
+            unseen.count(block)
+            columns = {name: batch[name] for name in self.keep}
+            scored = saved.scores(self._model, block)
+            for answer, label, scores in zip(
+                saved.answers, saved.profile.labels, scored, strict=True
+            ):
+                columns |= zip(
+                    answer.output_names, self._values(answer, label, scores), strict=True
+                )
+            yield pa.Table.from_pydict(columns)
+        for message in unseen.warnings():
+            self._warn(message)
+
+    def _values(self, answer: Answer, label: Label, scores: np.ndarray) -> list[Any]:
+        if label.task == "regression":
+            return [predicted_values(label, scores)]
+        probabilities = np.exp(log_probabilities(scores))
+        chosen = probabilities.argmax(axis=1)
+        if self._threshold is not None and label.task == "binary":
+            chosen = (probabilities[:, 1] >= self._threshold).astype(int)
+        return [answer.labels.take(chosen), *probabilities.T]
+
+
+def _check_threshold(threshold: float, saved: Saved) -> None:
+    if not 0 <= threshold <= 1:
+        raise InputError(f"--threshold is {threshold}. Give a probability, from 0 to 1.")
+    if all(label.task != "binary" for label in saved.profile.labels):
+        raise InputError("--threshold is for a target with two classes, and this run has none.")
 
 
 def members_of(mixtures: Iterable[Mixture]) -> set[str]:

@@ -95,7 +95,7 @@ class Probe:
 
     def _log_loss(self, scores: Sequence[np.ndarray], block: Block) -> float:
         losses = [
-            loss(label, raw[known], targets[known])
+            loss(label, raw[known], targets[known], block[known].weight)
             for label, raw, targets in zip(
                 self._profile.labels, scores, block.targets.T, strict=True
             )

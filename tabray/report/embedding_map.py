@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tabray.features.statistics import Prior
 from tabray.features.tally import UNSEEN_ROW, frequencies
 from tabray.models.network_model import NetworkModel
 
@@ -42,5 +43,6 @@ def map_largest_embedding(model: NetworkModel) -> EmbeddingMap | None:
     left, spreads, _ = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)
     shares = spreads[:2] ** 2 / (np.square(spreads).sum() or 1)
     sums = totals.sums[values].astype(np.float64)
-    means = label.mean + label.scale * sums[:, n_targets] / sums[:, 0]
+    masses = Prior.of(profile.labels, 0).masses(sums)[:, 0]
+    means = label.mean + label.scale * sums[:, n_targets] / masses
     return EmbeddingMap(column, left[:, :2] * spreads[:2], shares.tolist(), counts[values], means)

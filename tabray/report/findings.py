@@ -1,6 +1,6 @@
 """What tabray made of a table, in words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tabray.features.census import Census
 from tabray.features.profile import Profile
@@ -16,6 +16,7 @@ class Findings:
     n_rows: tuple[int, ...]  # by `Part`
     n_unlabelled: tuple[int, ...]  # by target
     dropped: dict[str, str]
+    leaks: dict[str, list[str]] = field(default_factory=dict)  # warnings, by target
 
     @classmethod
     def of(
@@ -34,8 +35,8 @@ def describe_table(findings: Findings) -> str:
         n_classes = str(len(target.classes) or "")
         rows.append([target.name, f"{target.task} target", n_classes, target.reason + note])
     gaps = {
-        field.column.name: distribution.n_missing
-        for field, distribution in zip(profile.fields.numbers, profile.distributions, strict=True)
+        number.column.name: distribution.n_missing
+        for number, distribution in zip(profile.fields.numbers, profile.distributions, strict=True)
     }
     ids = profile.ids
     for column in profile.fields.columns:
@@ -48,7 +49,9 @@ def describe_table(findings: Findings) -> str:
             [column.name, column.kind, n_values, column.reason + note + _content(column, profile)]
         )
     rows += [[name, "dropped", "", reason] for name, reason in findings.dropped.items()]
-    return f"{train:,} training, {valid:,} validation and {test:,} test rows\n{tabulate(rows)}"
+    sizes = f"{train:,} training, {valid:,} validation and {test:,} test rows"
+    warnings = [f"Warning: {leak}" for own in findings.leaks.values() for leak in own]
+    return "\n".join([sizes, tabulate(rows), *warnings])
 
 
 def _content(column: Column, profile: Profile) -> str:
@@ -71,7 +74,7 @@ def signs(findings: Findings) -> list[tuple[str, bool, str]]:
     """The five things that favour a network. With none of them, trees usually win."""
     profile = findings.profile
     large = [name for name, key in profile.ids.items() if key.n_values > _MANY_VALUES]
-    rich = list({field.column.name: 0 for field in profile.fields.bags + profile.fields.vectors})
+    rich = list({own.column.name: 0 for own in profile.fields.bags + profile.fields.vectors})
     return [
         (
             f"over {_MANY_ROWS:,} rows",

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from tabray.models.catboost_model import CatBoostFit
+from tabray.models.catboost_fit import CatBoostFit
 from tabray.report.drawing import COLOURS, Chart, Key, draw
 from tabray.report.embedding_map import EmbeddingMap
 from tabray.scoring.diagnosis import Calibration

@@ -7,17 +7,17 @@ from typing import Any
 
 import jinja2
 
-from tabray.models.catboost_model import CatBoostFit
+from tabray.models.catboost_fit import CatBoostFit
 from tabray.report import model_charts, search_charts, summary
 from tabray.report.drawing import COLOURS
 from tabray.report.embedding_map import EmbeddingMap
 from tabray.report.findings import Findings, signs
 from tabray.scoring.diagnosis import FREQUENT, Diagnosis
-from tabray.search.records import Record
-from tabray.search.sizes import Cut
 from tabray.table.schema import Target
 from tabray.training.history import Evaluation
 from tabray.training.plan import size
+from tabray.tuning.records import Record
+from tabray.tuning.sizes import Cut
 
 # So that neither the page nor the time to draw it grows with the table.
 MAX_DETAILED_TARGETS, _MAX_LISTED = 4, 200

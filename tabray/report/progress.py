@@ -1,6 +1,7 @@
 """Progress as plain lines on stderr, which read the same in a terminal and in a job's log."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,8 +10,8 @@ from typing import TYPE_CHECKING
 from tabray.training.history import Evaluation, best_of
 
 if TYPE_CHECKING:
-    from tabray.search.records import Record
-    from tabray.search.side import SideSearch
+    from tabray.tuning.records import Record
+    from tabray.tuning.side import SideSearch
 
 _SECONDS_BETWEEN_REPORTS = 15
 
@@ -24,7 +25,8 @@ def printable(text: str) -> str:
 def stderr_progress() -> Iterator[Callable[[str], None]]:
     started = time.monotonic()
     # A copy of the stream, which stays put when Ray's output is sent to a file.
-    with os.fdopen(os.dup(2), "w", errors="backslashreplace") as stream:
+    with os.fdopen(os.dup(2), "w", errors="backslashreplace") as copy:
+        stream = copy if sys.stderr is sys.__stderr__ else sys.stderr  # as in a notebook
 
         def say(message: str) -> None:
             minutes, seconds = divmod(round(time.monotonic() - started), 60)

@@ -7,13 +7,13 @@ from typing import Any
 
 from tabray.features.keys import key_name
 from tabray.features.profile import Profile
-from tabray.models.catboost_model import CatBoostSettings
+from tabray.models.catboost_fit import CatBoostSettings
 from tabray.report.findings import Findings
 from tabray.report.trials import counted, trial_front
 from tabray.scoring.verdict import Difference, Verdict
-from tabray.search.records import Record
 from tabray.table.options import Task
 from tabray.training.recipe import Recipe
+from tabray.tuning.records import Record
 
 FORMAT = 1
 

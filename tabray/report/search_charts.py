@@ -11,9 +11,9 @@ from matplotlib.ticker import LogLocator, NullLocator
 from tabray.report.drawing import COLOURS, Chart, Key, draw
 from tabray.report.summary import NAMES
 from tabray.report.trials import can_win, counted, trial_front
-from tabray.search.records import Record, Side
-from tabray.search.sizes import Cut
 from tabray.training.plan import size
+from tabray.tuning.records import Record, Side
+from tabray.tuning.sizes import Cut
 
 _SIDES: tuple[Side, ...] = ("network", "catboost")
 _MAX_DOTS = 1000  # of one kind

@@ -8,7 +8,13 @@ from tabray.storage import Location
 
 NAMES = {"constant": "constant", "catboost": "CatBoost", "network": "network", "blend": "blend"}
 _AFTER_TUNING = {"catboost": "tuned CatBoost", "catboost_default": "default CatBoost"}
-_SIDE_METRICS = {"auc": "AUC", "accuracy": "accuracy", "mae": "MAE"}
+_SIDE_METRICS = {
+    "auc": "AUC",
+    "average_precision": "average precision",
+    "accuracy": "accuracy",
+    "mae": "MAE",
+}
+_SIDE_METRICS |= {"predicted_mean": "mean"}
 _HEADLINES = {
     "network": "the network beats CatBoost",
     "catboost": "CatBoost beats the network",
@@ -20,7 +26,7 @@ Document = Mapping[str, Any]  # `result.json`, or one of its targets
 
 
 def describe_result(result: Document, path: Location) -> str:
-    sections = [_describe_target(name, target) for name, target in result["targets"].items()]
+    sections = [describe_target(name, target) for name, target in result["targets"].items()]
     return "\n\n".join([*sections, f"{cost(result)}\nReport: {path}"])
 
 
@@ -61,6 +67,7 @@ def model_names(target: Document) -> dict[str, str]:
 def score_table(target: Document) -> tuple[list[str], dict[str, list[str]]]:
     """The headings, and each model's figures on the test rows."""
     shown = [key for key in _SIDE_METRICS if key in target["metrics"]["network"]]
+    shown = [key for key in shown if key != target["metric"]]
     figures = {
         model: [f"{loss:#.5g}", *(f"{target['metrics'][model][key]:#.4g}" for key in shown)]
         for model, loss in target["test"].items()
@@ -68,11 +75,13 @@ def score_table(target: Document) -> tuple[list[str], dict[str, list[str]]]:
     return [f"test {target['metric']}", *(_SIDE_METRICS[key] for key in shown)], figures
 
 
-def _describe_target(name: str, target: Document) -> str:
+def describe_target(name: str, target: Document) -> str:
     headings, figures = score_table(target)
     rows = [["", *headings, ""]]
     for model, own in figures.items():
         mark = "<- shipped, chosen on the validation rows" if model == target["shipped"] else ""
         rows.append([model_names(target)[model], *own, mark])
     verdict = f"{name}: {headline(target)}. {comparison(target)}".rstrip()
+    if (mean := target["metrics"]["network"].get("actual_mean")) is not None:
+        rows.append(["actual", *[""] * (len(headings) - 1), f"{mean:#.4g}", ""])
     return "\n".join([verdict, *target["notes"], tabulate(rows)])

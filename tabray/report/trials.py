@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tabray.search.records import Record, Side
+from tabray.tuning.records import Record, Side
 
 
 def counted(trials: Sequence[Record], side: Side) -> list[Record]:

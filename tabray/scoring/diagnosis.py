@@ -41,15 +41,21 @@ class Diagnosis:
 
 
 def diagnose(
-    label: Label, scores: Scores, targets: np.ndarray, counts: Mapping[str, np.ndarray]
+    label: Label,
+    scores: Scores,
+    targets: np.ndarray,
+    counts: Mapping[str, np.ndarray],
+    weights: np.ndarray | None = None,
 ) -> Diagnosis:
     return Diagnosis(
-        {model: calibration(label, raw, targets) for model, raw in scores.items()},
-        {column: bands(label, scores, targets, seen) for column, seen in counts.items()},
+        {model: calibration(label, raw, targets, weights) for model, raw in scores.items()},
+        {column: bands(label, scores, targets, seen, weights) for column, seen in counts.items()},
     )
 
 
-def calibration(label: Label, scores: np.ndarray, targets: np.ndarray) -> Calibration:
+def calibration(
+    label: Label, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None
+) -> Calibration:
     """With many classes: the likeliest one's probability, against how often it was right."""
     if label.task == "regression":
         predicted, observed = predicted_values(label, scores), targets
@@ -61,20 +67,30 @@ def calibration(label: Label, scores: np.ndarray, targets: np.ndarray) -> Calibr
     n_bins = int(np.clip(len(targets) // _MIN_BIN_ROWS, 1, _MAX_BINS))
     # Bins go by value, not by rank: equal predictions must not be parted by the order of rows.
     borders = np.quantile(predicted, np.arange(1, n_bins) / n_bins)
-    _, bins, sizes = np.unique(
-        np.searchsorted(borders, predicted), return_inverse=True, return_counts=True
-    )
-    return Calibration(*((np.bincount(bins, v) / sizes).tolist() for v in (predicted, observed)))
+    bins = np.unique_inverse(np.searchsorted(borders, predicted)).inverse_indices
+    weights = np.ones(len(bins)) if weights is None else weights
+    sums = (np.bincount(bins, weights * values) for values in (predicted, observed))
+    return Calibration(*((own / np.bincount(bins, weights)).tolist() for own in sums))
 
 
-def bands(label: Label, scores: Scores, targets: np.ndarray, counts: np.ndarray) -> list[Band]:
+def bands(
+    label: Label,
+    scores: Scores,
+    targets: np.ndarray,
+    counts: np.ndarray,
+    weights: np.ndarray | None = None,
+) -> list[Band]:
     """`counts` [n] are the training rows of each row's id. A band without rows is left out."""
+    weights = np.ones(len(counts)) if weights is None else weights
     band_of_row = np.digitize(counts, [1, FREQUENT])
     return [
         Band(
             name,
             int(rows.sum()),
-            {model: loss(label, raw[rows], targets[rows]) for model, raw in scores.items()},
+            {
+                model: loss(label, raw[rows], targets[rows], weights[rows])
+                for model, raw in scores.items()
+            },
         )
         for index, name in enumerate(_BANDS)
         if (rows := band_of_row == index).any()

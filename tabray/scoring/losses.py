@@ -2,11 +2,7 @@
 
 import numpy as np
 
-from tabray.features.labels import Label
-
-
-def metric_name(label: Label) -> str:
-    return "rmse" if label.task == "regression" else "logloss"
+from tabray.features.labels import MAX_LOG_RATIO, Label
 
 
 def log_probabilities(scores: np.ndarray) -> np.ndarray:
@@ -18,22 +14,54 @@ def log_probabilities(scores: np.ndarray) -> np.ndarray:
 
 
 def predicted_values(label: Label, scores: np.ndarray) -> np.ndarray:
+    if label.has_log_link:
+        return label.mean * _ratios(scores)
     return label.mean + label.scale * scores[:, 0].astype(np.float64)
 
 
 def row_losses(label: Label, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each row's log loss, or its squared error in standardised units."""
-    if label.task == "regression":
-        return np.square(scores[:, 0] - label.standardise(targets))
-    return -log_probabilities(scores)[np.arange(len(targets)), targets.astype(np.int64)]
+    """Each row's log loss, or its error or deviance in model units. Tweedie's power is 1.5."""
+    if label.task != "regression":
+        return -log_probabilities(scores)[np.arange(len(targets)), targets.astype(np.int64)]
+    actual = label.in_model_units(targets)
+    if not label.has_log_link:
+        return (np.square if label.loss == "rmse" else np.abs)(scores[:, 0] - actual)
+    predicted = _ratios(scores)
+    if label.loss == "poisson":
+        return 2 * (actual * (np.log((actual + (actual == 0)) / predicted) - 1) + predicted)
+    return 4 * np.square(np.sqrt(actual) - np.sqrt(predicted)) / np.sqrt(predicted)
+
+
+def row_slopes(label: Label, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The derivative of each row's loss by its raw scores."""
+    if label.task != "regression":
+        slopes = np.exp(log_probabilities(scores))
+        slopes[np.arange(len(targets)), targets.astype(np.int64)] -= 1
+        return slopes[:, -label.n_outputs :]
+    actual = label.in_model_units(targets)[:, None]
+    if not label.has_log_link:
+        return 2 * (scores - actual) if label.loss == "rmse" else np.sign(scores - actual)
+    predicted = _ratios(scores)[:, None]
+    return 2 * (predicted - actual) / (1 if label.loss == "poisson" else np.sqrt(predicted))
 
 
 def loss_from_mean(label: Label, mean_row_loss: float) -> float:
-    """The reported loss: log loss, or RMSE in the target's units."""
-    return float(
-        label.scale * np.sqrt(mean_row_loss) if label.task == "regression" else mean_row_loss
-    )
+    """The reported loss, in the target's units."""
+    match label.metric:
+        case "rmse":
+            return float(label.scale * np.sqrt(mean_row_loss))
+        case "mae":
+            return float(label.scale * mean_row_loss)
+        case "poisson" | "tweedie":
+            return float(label.mean ** (1 if label.loss == "poisson" else 0.5) * mean_row_loss)
+    return float(mean_row_loss)
 
 
-def loss(label: Label, scores: np.ndarray, targets: np.ndarray) -> float:
-    return loss_from_mean(label, row_losses(label, scores, targets).mean())
+def loss(
+    label: Label, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None
+) -> float:
+    return loss_from_mean(label, np.average(row_losses(label, scores, targets), weights=weights))
+
+
+def _ratios(scores: np.ndarray) -> np.ndarray:
+    return np.exp(scores[:, 0].astype(np.float64).clip(-MAX_LOG_RATIO, MAX_LOG_RATIO))

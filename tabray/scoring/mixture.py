@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tabray.features.labels import Label
-from tabray.scoring.losses import log_probabilities, loss, row_losses
+from tabray.scoring.losses import loss, row_losses, row_slopes
 
 _N_FOLDS = 4
 _PRIOR_ROWS = 20.0  # how firmly few validation rows are held to "equal weights, no shift"
@@ -25,13 +25,22 @@ class Mixture:
         return np.array(self.shift) + sum(w * scores[model] for model, w in self.weights.items())
 
 
-def fit_mixture(label: Label, scores: Mapping[str, np.ndarray], targets: np.ndarray) -> Mixture:
+def fit_mixture(
+    label: Label,
+    scores: Mapping[str, np.ndarray],
+    targets: np.ndarray,
+    row_weights: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
+) -> Mixture:
     """The non-negative weights and the shift with the lowest loss on these rows."""
     from scipy.optimize import minimize
 
     # Weights act on the departure from the constant, so that they do not trade against the shift.
     departures = np.stack([values - label.constant for values in scores.values()])
     n_models, n_rows = len(departures), max(1, len(targets))
+    row_weights = np.ones(len(targets)) if row_weights is None else row_weights
+    # The rows of a group may all say the same, so the prior counts in groups.
+    prior = _PRIOR_ROWS * (1 if groups is None else n_rows / max(1, len(np.unique(groups))))
     neutral = np.concatenate([np.full(n_models, 1 / n_models), np.zeros(label.n_outputs)])
 
     def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
@@ -40,10 +49,12 @@ def fit_mixture(label: Label, scores: Mapping[str, np.ndarray], targets: np.ndar
             + parameters[n_models:]
             + np.tensordot(parameters[:n_models], departures, 1)
         )
-        slopes = _slopes(label, mixed, targets)
+        slopes = row_slopes(label, mixed, targets) * row_weights[:, None]
         gradient = np.concatenate([np.tensordot(departures, slopes, 2), slopes.sum(axis=0)])
-        pull = _PRIOR_ROWS * (parameters - neutral)
-        total = row_losses(label, mixed, targets).sum() + pull @ (parameters - neutral)
+        pull = prior * (parameters - neutral)
+        total = (row_losses(label, mixed, targets) * row_weights).sum() + pull @ (
+            parameters - neutral
+        )
         return total / n_rows, (gradient + 2 * pull) / n_rows
 
     bounds = [(0, None)] * n_models + [(None, None)] * label.n_outputs
@@ -52,21 +63,20 @@ def fit_mixture(label: Label, scores: Mapping[str, np.ndarray], targets: np.ndar
     return Mixture(dict(zip(scores, best.tolist(), strict=False)), tuple(shift.tolist()))
 
 
-def cross_fitted_loss(label: Label, scores: Mapping[str, np.ndarray], targets: np.ndarray) -> float:
+def cross_fitted_loss(
+    label: Label,
+    scores: Mapping[str, np.ndarray],
+    targets: np.ndarray,
+    row_weights: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
+) -> float:
     """The mixture's loss on rows that did not fit it: on those that did, a blend cannot lose."""
-    folds = np.arange(len(targets)) % _N_FOLDS
+    units = np.arange(len(targets)) if groups is None else np.unique_inverse(groups).inverse_indices
     mixed = np.empty((len(targets), label.n_outputs))
-    for fold in np.unique(folds):
+    for fold in np.unique(folds := units % _N_FOLDS):
         held = folds == fold
-        mixture = fit_mixture(label, {m: s[~held] for m, s in scores.items()}, targets[~held])
+        others = {model: values[~held] for model, values in scores.items()}
+        about = (None if own is None else own[~held] for own in (row_weights, groups))
+        mixture = fit_mixture(label, others, targets[~held], *about)
         mixed[held] = mixture.apply({model: values[held] for model, values in scores.items()})
-    return loss(label, mixed, targets)
-
-
-def _slopes(label: Label, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The derivative of each row's loss by its raw scores."""
-    if label.task == "regression":
-        return 2 * (scores - label.standardise(targets)[:, None])
-    slopes = np.exp(log_probabilities(scores))
-    slopes[np.arange(len(targets)), targets.astype(np.int64)] -= 1
-    return slopes[:, -label.n_outputs :]
+    return loss(label, mixed, targets, row_weights)

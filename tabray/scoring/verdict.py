@@ -25,19 +25,30 @@ class Difference:
 
 
 def paired_difference(
-    label: Label, network: np.ndarray, catboost: np.ndarray, targets: np.ndarray
+    label: Label,
+    network: np.ndarray,
+    catboost: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
 ) -> Difference:
+    """The rows of a group count as one draw."""
     from scipy.special import stdtrit
 
+    weights = np.ones(len(targets)) if weights is None else weights.astype(np.float64)
+    shares = weights / weights.sum()
     ours, theirs = (row_losses(label, scores, targets) for scores in (network, catboost))
-    our_loss, their_loss = (loss_from_mean(label, losses.mean()) for losses in (ours, theirs))
-    differences = ours - theirs
-    if label.task == "regression":
+    our_loss, their_loss = (loss_from_mean(label, shares @ losses) for losses in (ours, theirs))
+    differences = (ours - theirs) * loss_from_mean(label, 1.0)
+    if label.metric == "rmse":
         # a - b = (a² - b²) / (a + b) turns a difference of squared errors into one of RMSEs.
-        differences *= label.scale**2 / ((our_loss + their_loss) or 1)
-    n_rows = len(differences)
-    # One row has no spread: its own size stands in, which always gives a tie.
-    spread = differences.std(ddof=1) if n_rows > 1 else abs(differences[0])
-    margin = float(stdtrit(max(1, n_rows - 1), 0.975) * spread / np.sqrt(n_rows))
+        differences *= label.scale / ((our_loss + their_loss) or 1)
     mean = our_loss - their_loss
+    errors = shares * (differences - mean)
+    if groups is not None:
+        errors = np.bincount(np.unique_inverse(groups).inverse_indices, errors)
+    # One draw has no spread: its own size stands in, which always gives a tie.
+    n_draws = len(errors)
+    spread = np.sqrt(errors @ errors * n_draws / (n_draws - 1)) if n_draws > 1 else abs(mean)
+    margin = float(stdtrit(max(1, n_draws - 1), 0.975) * spread)
     return Difference(mean, mean - margin, mean + margin)

@@ -2,10 +2,12 @@
 
 import codecs
 import io
+import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -16,13 +18,15 @@ import pyarrow.csv
 
 from tabray.errors import InputError
 from tabray.table.dialect import MAX_ROW_BYTES, Dialect, Row, sniff
-from tabray.table.files import File
+from tabray.table.files import File, check_width
 
 # Marks a field that is text only because its file has no types.
 UNTYPED = {b"tabray": b"untyped"}
 
 _HEAD_LINES = 200
+_DELIMITERS = ",;\t|"
 _PADDED_BATCH_ROWS = 10_000
+_TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum)\s*:?\s*", re.I)
 
 
 @dataclass(frozen=True)
@@ -77,14 +81,15 @@ class CsvFile:
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Every column is read whatever `columns` says, as all decide whether a row is empty."""
-        last_cell = None
+        last = None
         for batch in self._padded_batches() if self.is_padded else self._arrow_batches():
             batch = _without_rows(batch, [""] * len(self.names))
-            last_cell = batch.columns[-1][-1].as_py() if batch.num_rows else last_cell
+            last = batch if batch.num_rows else last
             # Files joined with `cat` repeat their header.
             yield _without_rows(batch, self.header) if len(self.header) > 1 else batch
-        if last_cell and "\n" in last_cell:
-            self._check_last_quote(last_cell)
+        if last is not None:
+            self._check_last_quote(last.columns[-1][-1].as_py() or "")
+            self._check_for_totals(last)
 
     def _arrow_batches(self) -> Iterator[pa.RecordBatch]:
         ragged = []
@@ -123,10 +128,7 @@ class CsvFile:
                 if "invalid UTF8" in str(error):
                     raise UnicodeError from error
                 if "straddl" in str(error):
-                    raise InputError(
-                        f"{self.file.name} has a row of more than {MAX_ROW_BYTES >> 20} MB. "
-                        "Look for a quote that is never closed."
-                    ) from error
+                    raise _long_row(self.file) from error
                 raise
 
     def _padded_batches(self) -> Iterator[pa.RecordBatch]:
@@ -150,12 +152,24 @@ class CsvFile:
 
     def _check_last_quote(self, last_cell: str) -> None:
         """A quote left open in the last column silently takes in all the rows below it."""
+        if "\n" not in last_cell:
+            return
         with _open_text(self.file, self.encoding) as text:
             (last_line,) = deque(filter(str.strip, text), maxlen=1)
         if not last_line.rstrip().endswith(self.dialect.quote):
             raise InputError(
                 f"{self.file.name} has a quote that is never closed, before {last_cell!r:.60}. "
                 "Close or remove it."
+            )
+
+    def _check_for_totals(self, last: pa.RecordBatch) -> None:
+        """A spreadsheet's sums would pass for one huge row."""
+        label, column = next((c[-1].as_py(), c) for c in last.columns if c[-1].is_valid)
+        is_sole = _TOTAL.fullmatch(label) and pc.sum(pc.equal(column, label)).as_py() == 1
+        if is_sole and last.num_rows > 2:
+            raise InputError(
+                f'{self.file.name} ends with a row of totals, "{label.strip()}". Remove it, or '
+                "move it up if it is a row like the others."
             )
 
 
@@ -170,6 +184,9 @@ def open_csv(
     n_skipped = options.skip_rows or 0
     with _open_text(file, encoding) as text:
         lines = list(islice(text, n_skipped, n_skipped + _HEAD_LINES))
+    for delimiter in options.delimiter or _DELIMITERS:  # before the sniffer, which would be slow
+        for row in Dialect(delimiter).rows(lines[:1]):
+            check_width(file.name, len(row.cells))
     folded = {name.strip().casefold() for name in wanted}
 
     def n_wanted(cells: list[str]) -> int:
@@ -181,7 +198,9 @@ def open_csv(
     dialect = likely if likely and best_match(likely) else sniff(lines, options.delimiter)
     if not options.delimiter and not best_match(dialect):
         # Titles and decimal commas can mislead the sniffer; the header settles it.
-        dialect = max([dialect, *(replace(dialect, delimiter=d) for d in ",;\t|")], key=best_match)
+        dialect = max(
+            [dialect, *(replace(dialect, delimiter=d) for d in _DELIMITERS)], key=best_match
+        )
     rows = list(dialect.rows(lines))
     if not rows:
         return None
@@ -230,10 +249,19 @@ def _decoding(file: File, encoding: str) -> Iterator[None]:
 def _open_text(file: File, encoding: str) -> Iterator[Iterator[str]]:
     with _decoding(file, encoding), file.open() as stream:
         text = io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
-        yield map(_checked, text)
+        yield map(partial(_checked, file), iter(partial(text.readline, MAX_ROW_BYTES + 1), ""))
 
 
-def _checked(line: str) -> str:
+def _long_row(file: File) -> InputError:
+    return InputError(
+        f"{file.name} has a row of more than {MAX_ROW_BYTES >> 20} MB, which is the limit in CSV. "
+        "Look for a quote that is never closed, or save it as Parquet."
+    )
+
+
+def _checked(file: File, line: str) -> str:
+    if len(line) > MAX_ROW_BYTES:
+        raise _long_row(file)
     if "\0" in line:  # UTF-16 without its mark is valid UTF-8
         raise UnicodeError
     return line

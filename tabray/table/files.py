@@ -18,6 +18,7 @@ from tabray.errors import InputError, suggestion
 
 _TABLE_NAME = re.compile(r"\.(parquet|parq|pq|csv|tsv|psv|tab)(\.(gz|bz2|zst|lz4|zip))?$", re.I)
 _NOT_TABLE_NAME = re.compile(r"\.(xlsx?|ods|jsonl?|ndjson|feather|arrow|orc|pkl|md|ya?ml)$", re.I)
+MAX_COLUMNS = 10_000
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,14 @@ def reading(name: str) -> Iterator[None]:
             f"{name} cannot be read: {str(error).rstrip('.')}. "
             "Check that it is a complete Parquet or CSV file, and that you may read it."
         ) from error
+
+
+def check_width(name: str, n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise InputError(
+            f"{name} has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}. Keep fewer, or "
+            "pack numbers that belong together into one column of vectors."
+        )
 
 
 def find_files(location: str) -> list[File]:

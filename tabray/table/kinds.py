@@ -15,7 +15,7 @@ from tabray.table.ids import id_keys
 from tabray.table.integers import why_ids
 from tabray.table.numbers import find_decimal, parse_numbers, possible_marks
 from tabray.table.options import TableOptions, Task
-from tabray.table.schema import Column, Schema, Target, naming_type, sorted_classes
+from tabray.table.schema import Column, Schema, Target, Weight, naming_type, sorted_classes
 from tabray.table.times import DAY_FIRST, MONTH_FIRST, find_date_format, is_time, parse_times
 
 _ALWAYS_CLASSES = 7  # so many whole numbers are classes; a rating from 1 to 10 is not
@@ -37,10 +37,15 @@ def infer_schema(
             raise InputError(f'The table has no column "{name}".{suggestion(name, names)}')
     usual = csv.decimal or _usual_decimal(sample)
     targets = tuple(
-        _target(sample.field(name), plain(sample[name]), options.task_of(name), csv, usual)
+        _target(sample.field(name), plain(sample[name]), options, csv, usual)
         for name in dict.fromkeys(options.target)
     )
-    columns, dropped = [], dict.fromkeys(options.ignore, "--ignore")
+    if options.loss and all(target.task != "regression" for target in targets):
+        raise InputError(
+            f"--loss {options.loss} is for counts and amounts, and no target is one. Drop it, or "
+            "pass --task regression."
+        )
+    columns, dropped = [], options.set_aside
     for name in names:
         if name in options.target or name in dropped:
             continue
@@ -79,6 +84,16 @@ def time_column(cells: Cells, name: str, csv: CsvOptions) -> Column:
     if np.isnan(column.read(cells)).all():
         raise InputError(f'--time column "{name}" is empty in every row. Name another column.')
     return replace(column, reason="--time")
+
+
+def find_weight(sample: pa.Table, name: str, csv: CsvOptions) -> Weight:
+    with naming_type(name, sample[name]):
+        decimal = csv.decimal or find_decimal(sample[name], name, _usual_decimal(sample))
+    column = Column(name, "numeric", "--weight", decimal)
+    weights = Weight(column).read(sample[name])
+    if not weights.any():
+        raise InputError(f'--weight column "{name}" is zero in every training row.')
+    return Weight(column, float(weights[weights > 0].mean()))
 
 
 def _is_supported(dtype: pa.DataType) -> bool:
@@ -169,9 +184,9 @@ def _stray_text(cells: pa.Array, decimal: str | None) -> str | None:
 
 
 def _target(
-    field: pa.Field, cells: pa.Array, task: Task | None, csv: CsvOptions, usual: str | None
+    field: pa.Field, cells: pa.Array, options: TableOptions, csv: CsvOptions, usual: str | None
 ) -> Target:
-    name = field.name
+    name, task = field.name, options.task_of(field.name)
     if not _is_supported(cells.type) or is_time(cells.type):
         raise InputError(f'Target "{name}" has the type {cells.type}. Use numbers or labels.')
     distinct = cells.unique()
@@ -182,6 +197,10 @@ def _target(
     declared, reason = task is not None, "--task"
     if task is None:
         task, reason = _guess_task(cells, name, len(classes), csv, usual)
+        # Small counts look like classes. Among several targets, one with two values still is.
+        may_be_count = task == "multiclass" or len(options.target) == 1
+        if options.loss and may_be_count and possible_marks(cells):
+            task, reason = "regression", f"--loss {options.loss}"
     if task == "regression":
         decimal = csv.decimal or find_decimal(cells, name, usual)
         if stray := parse_numbers(cells, decimal or ".").unreadable:
@@ -189,7 +208,9 @@ def _target(
                 f'Target "{name}" should hold numbers, but has the value "{stray:.80}". '
                 "Correct or empty that cell, or pass --task multiclass."
             )
-        return Target(name, task, reason, declared=declared, decimal=decimal)
+        return Target(
+            name, task, reason, declared=declared, decimal=decimal, loss=options.loss or "rmse"
+        )
     target = Target(name, task, reason, classes, declared)
     if not _is_typed_text(field):
         return target

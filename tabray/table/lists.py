@@ -15,6 +15,7 @@ from tabray.table.ids import NULL_HASH, id_hashes, id_keys
 from tabray.table.numbers import parse_numbers
 
 MAX_WORDS, MAX_HISTORY, MAX_VECTOR = 256, 64, 8192
+MAX_ITEMS = 100_000  # of a list; a longer one is refused
 MAX_CHARACTERS = 4096  # of a text; the rest is not read
 
 # Each mark is a word, and so is each character of a script that has no spaces.
@@ -23,8 +24,8 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ITEM = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)|({_QUOTED}|[^,\s]+)")
 
 
-class AbridgedError(ValueError):
-    """NumPy prints a long array as its ends, with dots between them."""
+class ListError(ValueError):
+    """Its message goes on from "The column has", since only the caller knows the name."""
 
 
 def is_list(dtype: pa.DataType) -> bool:
@@ -58,8 +59,15 @@ def find_separator(cells: Cells) -> str | None:
 def items(cells: Cells, separator: str | None = None) -> pa.Array:
     """Lists as they are, or from text: `a|b`, or in brackets as JSON, Python or NumPy print."""
     cells = plain(cells)
-    if is_list(cells.type):
-        return cells
+    split = cells if is_list(cells.type) else _written_items(cells, separator)
+    if (longest := lengths(split).max(initial=0)) > MAX_ITEMS:
+        raise ListError(
+            f"a list of {longest:,} items, and the limit is {MAX_ITEMS:,}. Keep its latest ones."
+        )
+    return split
+
+
+def _written_items(cells: pa.Array, separator: str | None) -> pa.Array:
     text = id_keys(cells)
     text = pc.if_else(is_missing(text), None, text)
     split = pc.split_pattern_regex(text, f"[{separator or '|;,'}]")
@@ -110,8 +118,11 @@ def vectors(lists: pa.Array, name: str, d: int) -> np.ndarray:
 
 def _printed_items(cell: str) -> list[str | None]:
     found = [wrapped or item for wrapped, item in _ITEM.findall(cell[1:-1])]
-    if "..." in found:
-        raise AbridgedError(cell)
+    if "..." in found:  # as NumPy prints a long array
+        raise ListError(
+            f'lists with their middle left out, such as "{cell:.80}". Save it as Parquet, or write '
+            "each list as JSON."
+        )
     return [None if item in ("None", "null", "nan", "NaN") else _unquoted(item) for item in found]
 
 

@@ -6,16 +6,24 @@ from typing import Literal, cast, get_args
 from tabray.errors import InputError, suggestion
 
 Task = Literal["binary", "multiclass", "regression"]
+Loss = Literal["rmse", "mae", "poisson", "tweedie"]
+LOG_LINKED = ("poisson", "tweedie")  # losses whose predictions are above zero
 Kind = Literal["categorical", "numeric", "time", "text", "image", "history", "vector"]
 # Those that a flag of the same name gives to a column.
 KINDS: tuple[Kind, ...] = ("categorical", "numeric", "text", "image", "history", "vector")
+_NO_CLASH = (("--group", "--categorical"), ("--weight", "--numeric"))
 
 
 @dataclass(frozen=True)
 class TableOptions:
     target: tuple[str, ...] = ()
     task: tuple[str, ...] = ()  # "regression" for every target, or "rating=regression" for one
+    loss: Loss | None = None  # of every regression target
     time: str | None = None
+    valid_from: str | None = None  # a time, written as that column's cells may be
+    test_from: str | None = None
+    group: str | None = None
+    weight: str | None = None
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
@@ -34,17 +42,27 @@ class TableOptions:
                 raise InputError(
                     f'--task names "{name}", which is no --target.{suggestion(name, self.target)}'
                 )
+        if self.time is None and (self.valid_from or self.test_from):
+            raise InputError(
+                "--valid-from and --test-from are times. Name their column with --time."
+            )
+        if self.time is not None and self.group is not None:
+            raise InputError(
+                "A split by --time would cut the groups of --group. Keep --time to predict the "
+                "future, or --group to predict groups never seen."
+            )
         flag_of: dict[str, str] = {}
         for flag, names in (
             ("--target", self.target),
-            ("--time", self._time),
+            *((flag, (name,)) for flag, name in self._roles.items()),
             *((f"--{kind}", getattr(self, kind)) for kind in KINDS),
             ("--ignore", self.ignore),
         ):
             for name in names:
-                if flag_of.setdefault(name, flag) != flag:
+                earlier = flag_of.setdefault(name, flag)
+                if earlier != flag and (earlier, flag) not in _NO_CLASH:
                     raise InputError(
-                        f'Column "{name}" is given to both {flag_of[name]} and {flag}. Keep one.'
+                        f'Column "{name}" is given to both {earlier} and {flag}. Keep one.'
                     )
 
     @property
@@ -55,7 +73,13 @@ class TableOptions:
     @property
     def essential(self) -> tuple[str, ...]:
         """The columns that training needs, be they features or not."""
-        return (*self.target, *self._time)
+        return (*self.target, *self._roles.values())
+
+    @property
+    def set_aside(self) -> dict[str, str]:
+        """The columns that are no features, each with the flag that says so."""
+        roles = {name: flag for flag, name in self._roles.items() if flag != "--time"}
+        return dict.fromkeys(self.ignore, "--ignore") | roles
 
     @property
     def kinds(self) -> dict[str, Kind]:
@@ -69,5 +93,6 @@ class TableOptions:
         return dict(entry.rpartition("=")[::2] for entry in self.task)
 
     @property
-    def _time(self) -> tuple[str, ...]:
-        return () if self.time is None else (self.time,)
+    def _roles(self) -> dict[str, str]:
+        roles = {"--time": self.time, "--group": self.group, "--weight": self.weight}
+        return {flag: name for flag, name in roles.items() if name is not None}

@@ -14,7 +14,7 @@ from tabray.table import lists
 from tabray.table.cells import Cells, floats, is_missing
 from tabray.table.ids import id_hashes, id_keys, typed_keys
 from tabray.table.numbers import LIMIT, find_decimal, parse_numbers
-from tabray.table.options import Kind, Task
+from tabray.table.options import LOG_LINKED, Kind, Loss, Task
 from tabray.table.times import find_date_format, parse_times
 
 MAX_CLASSES = 1000
@@ -64,13 +64,20 @@ class Target:
     decimal: str | None = None
     text_labels: bool = False  # labels were typed as text, so "1" must not come back as 1
     spellings: tuple[tuple[str, str], ...] = ()  # (key, label) where they differ, as for "True"
+    loss: Loss = "rmse"  # if it is a regression
 
     def read(self, cells: Cells) -> np.ndarray:
         """The value or class index as float64; NaN for null, infinity and an unknown class."""
         with naming_type(self.name, cells):
             if self.task == "regression":
                 values = _read_numbers(cells, self.name, self.decimal)
-                return np.where(np.abs(values) < LIMIT, values, np.nan)
+                values = np.where(np.abs(values) < LIMIT, values, np.nan)
+                if self.loss in LOG_LINKED and len(negative := values[values < 0]):
+                    raise InputError(
+                        f'Target "{self.name}" has the value {negative[0]:g}, but --loss '
+                        f"{self.loss} takes none below zero. Correct it, or use rmse or mae."
+                    )
+                return values
             return floats(pc.index_in(id_keys(cells), pa.array(self.classes, pa.string())))
 
     def labels(self) -> pa.Array:
@@ -106,6 +113,25 @@ class Target:
             reason = f"{len(classes)} classes"
             return replace(self, task="multiclass", reason=reason, classes=classes)
         return replace(self, classes=classes)
+
+
+@dataclass(frozen=True)
+class Weight:
+    column: Column
+    unit: float = 1.0  # a training row's mean weight, so that weighted sums still count in rows
+
+    def read(self, cells: Cells) -> np.ndarray:
+        with naming_type(self.column.name, cells):
+            decimal = self.column.decimal or find_decimal(cells, self.column.name)
+            values = parse_numbers(cells, decimal or ".").values
+        if len(wrong := np.flatnonzero(~((values >= 0) & (values < LIMIT)))):
+            cell = cells[wrong[0]].as_py()
+            found = "an empty cell" if cell is None else f'the value "{cell!s:.80}"'
+            raise InputError(
+                f'--weight column "{self.column.name}" has {found}. Give every row a weight of '
+                "zero or more."
+            )
+        return values / self.unit
 
 
 @dataclass(frozen=True)
@@ -151,11 +177,8 @@ def _read_times(cells: Cells, name: str, date_format: str | None) -> np.ndarray:
 def naming_type(name: str, cells: Cells) -> Iterator[None]:
     try:
         yield
-    except lists.AbridgedError as error:
-        raise InputError(
-            f'Column "{name}" has lists with their middle left out, such as "{error!s:.80}". Save '
-            "it as Parquet, or write each list as JSON."
-        ) from None
+    except lists.ListError as error:
+        raise InputError(f'Column "{name}" has {error}') from None
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(
             f'Column "{name}" has the type {cells.type}, which tabray cannot read. '

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from tabray.errors import InputError
 from tabray.table.cells import plain_type
 from tabray.table.csv import UNTYPED, CsvOptions, open_csv
-from tabray.table.files import File, reading
+from tabray.table.files import File, check_width, reading
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 64 << 20
@@ -40,6 +40,13 @@ class Shard:
     fits_float: frozenset[str] = frozenset()  # integer columns known to be within ±2**53
     is_csv: bool = False
     folders: tuple[str, ...] = ()  # see `File.folders`
+
+
+@dataclass(frozen=True)
+class Sharded:
+    """A table whose shards are described already, such as the blocks of a Ray Dataset."""
+
+    shards: tuple[Shard, ...]
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,7 @@ def as_arrow(data: InMemory, names: Sequence[str] | None) -> pa.Table:
 
 
 def memory_shard(data: pa.Table) -> Shard:
+    check_width("The table", data.num_columns)
     slices = [data[start : start + PART_ROWS] for start in range(0, data.num_rows, PART_ROWS)]
     parts = tuple((Slice(rows), rows.num_rows) for rows in slices)
     return Shard("The table", data.schema, parts, data.nbytes)
@@ -168,6 +176,7 @@ def _parquet_shard(file: File) -> Shard:
     with file.filesystem.open_input_file(file.path) as stream:
         parquet = pq.ParquetFile(stream)
         metadata, schema = parquet.metadata, parquet.schema_arrow
+    check_width(file.name, len(schema))
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     # Dictionary encoding makes the recorded size far less than the size in memory.
     n_bytes = sum(group.total_byte_size + 8 * len(schema) * group.num_rows for group in groups)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tabray.errors import InputError, suggestion
 from tabray.table.cells import plain_type
@@ -20,12 +21,15 @@ from tabray.table.shards import (
     InMemory,
     Part,
     Shard,
+    Sharded,
     as_arrow,
     file_shards,
     memory_shard,
 )
 
-Data: TypeAlias = str | Path | InMemory
+Data: TypeAlias = str | Path | InMemory | Sharded
+MAX_CELL_BYTES = 32 << 20
+_OF_ANY_LENGTH = (pa.string(), pa.binary(), pa.large_binary())
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,16 @@ class Piece:
             else _cast(batch[name], dtype)
             for name, dtype in zip(names, schema.types, strict=True)
         ]
+        for name, cells in zip(schema.names, arrays, strict=True):
+            is_long = cells.nbytes > MAX_CELL_BYTES and cells.type in _OF_ANY_LENGTH
+            if (
+                is_long
+                and (n_bytes := pc.max(pc.binary_length(cells)).as_py() or 0) > MAX_CELL_BYTES
+            ):
+                raise InputError(
+                    f'{self.name} has a cell of {n_bytes >> 20:,} MB in column "{name}", and the '
+                    f"limit is {MAX_CELL_BYTES >> 20} MB. Shorten it, or pass --ignore {name}."
+                )
         return pa.Table.from_arrays(arrays, schema=schema)
 
 
@@ -95,6 +109,10 @@ def open_table(
     if isinstance(data, pa.Table | pd.DataFrame | Mapping | list):
         shards = [memory_shard(as_arrow(data, required if only_required else None))]
         name = "the table"
+    elif isinstance(data, Sharded):
+        if not (shards := list(data.shards)):
+            raise InputError("The dataset has no rows.")
+        name = "the dataset"
     elif isinstance(data, str | Path) and str(data):
         name = str(data)
         if not (files := [file for file in find_files(name) if file.path not in held_out]):
@@ -106,7 +124,9 @@ def open_table(
         if not shards:
             raise InputError(f"{name} is empty: it has no header and no rows. Check the path.")
     else:
-        raise InputError(f"The data is {data!r:.60}. Give a path, a DataFrame or an Arrow table.")
+        raise InputError(
+            f"The data is {data!r:.60}. Give a path, a DataFrame, an Arrow table or a Ray Dataset."
+        )
     ignore = () if only_required else ignore
     _check_ignored(name, shards, ignore)
     # A shard without rows has no say, as writers often give it no columns or the wrong types.
@@ -123,6 +143,10 @@ def open_table(
         for part, n_rows in shard.parts
     )
     return Table(name, schema, pieces, sum(shard.n_bytes for shard in shards))
+
+
+def is_ray_dataset(data: object) -> bool:
+    return type(data).__module__.startswith("ray.data.")
 
 
 def _partition(shard: Shard) -> dict[str, str | None]:

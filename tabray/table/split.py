@@ -1,11 +1,13 @@
 """Which rows train, validate and test, and which bucket each training row falls in."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
 from tabray.table.hashing import draw, uniform
+from tabray.table.ids import NULL_HASH
 
 N_BUCKETS = 32
 VALID_SHARE, TEST_SHARE = 0.1, 0.2
@@ -18,10 +20,17 @@ class Part(IntEnum):
     VALID = 1
     TEST = 2
 
+    @property
+    def noun(self) -> str:
+        return ("training", "validation", "test")[self]
+
 
 @dataclass(frozen=True)
 class Split:
-    """Cuts rows by position: their time if the table is split by time, else a hash of their key."""
+    """Cuts rows by position: their time if the table is split by time, else a hash of their key.
+
+    Rows that share a key stay together, so a group's hash stands in for the keys of its rows.
+    """
 
     seed: int
     valid_from: float
@@ -35,9 +44,10 @@ class Split:
         times: np.ndarray | None,
         seed: int,
         n_rows: int,
-        held_out: set[Part],
+        held_out: Collection[Part],
+        given: Mapping[Part, float],
     ) -> "Split":
-        """Place the borders on a uniform sample of a table of `n_rows`."""
+        """Place the borders that are not `given` on a uniform sample of a table of `n_rows`."""
         positions = np.sort(_positions(keys, times, seed))
         borders = [np.inf]
         for part, share, most in (
@@ -45,10 +55,15 @@ class Split:
             (Part.VALID, VALID_SHARE, MAX_VALID_ROWS),
         ):
             border = borders[-1]
-            if part in held_out and len(positions):
-                n_held = max(1, round(len(keys) * min(share, most / n_rows)))
-                border = positions[max(0, len(positions) - n_held)]
-                positions = positions[positions < border]
+            if part in given:
+                border = given[part]
+            elif part in held_out and len(positions):
+                n_held = len(keys) * min(share, most / n_rows)
+                if Part.VALID in given:  # the two share what comes after it
+                    n_later = np.sum(positions >= given[Part.VALID])
+                    n_held = n_later * TEST_SHARE / (TEST_SHARE + VALID_SHARE)
+                border = positions[max(0, len(positions) - max(1, round(n_held)))]
+            positions = positions[positions < border]
             borders.append(float(border))
         if times is None or not len(positions):
             return cls(seed, borders[2], borders[1])
@@ -65,6 +80,10 @@ class Split:
             return (draw(keys, self.seed, "bucket") % np.uint64(N_BUCKETS)).astype("u1")
         positions = _positions(keys, times, self.seed)
         return np.searchsorted(self.bucket_borders, positions, "right").astype("u1")
+
+
+def groups_or_keys(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    return np.where(groups == NULL_HASH, keys, groups)
 
 
 def _positions(keys: np.ndarray, times: np.ndarray | None, seed: int) -> np.ndarray:

@@ -31,6 +31,7 @@ class Batch:
     widened: Tensor
     dense: Tensor
     targets: Tensor
+    weights: Tensor
     draws: Tensor | None = None  # picks each training row's dropout masks
 
     @classmethod
@@ -41,8 +42,13 @@ class Batch:
             to_device(inputs.widened, device),
             to_device(inputs.dense, device),
             to_device(inputs.targets, device),
+            to_device(inputs.weights, device),
             None if draws is None else to_device(draws, device),
         )
+
+    def weighted(self, values: Tensor) -> Tensor:
+        """[..., n], each times its row's weight."""
+        return values * self.weights[:, 0] if self.weights.shape[1] else values
 
     def __getitem__(self, rows: slice) -> "Batch":
         return Batch(
@@ -51,6 +57,7 @@ class Batch:
             self.widened[rows],
             self.dense[rows],
             self.targets[rows],
+            self.weights[rows],
             None if self.draws is None else self.draws[rows],
         )
 

@@ -43,6 +43,7 @@ class TrainingJob:
     checkpoints: Location | None = None
     limit: Limit = Limit()  # the first evaluation after it is the last
     start: Location | None = None  # weights to fine-tune, laid out as a checkpoint's
+    until: float = 1.0  # the share of the schedule to run
 
     @property
     def tables(self) -> list[TableShape]:

@@ -99,7 +99,7 @@ class Learner:
         """
         network, device = self.averaged_network(), self._workers.device
         weightings = network.weightings
-        # By target: the loss under each weighting, the labelled rows, and all rows.
+        # By target: the loss under each weighting, the labelled rows' weight, and all rows.
         sums = torch.zeros(
             len(self._labels), len(weightings) + 2, dtype=torch.float64, device=device
         )
@@ -109,7 +109,7 @@ class Learner:
                 scores = network(embeddings, batch.filled, batch.widened, batch.dense)
             mixed = [mix(weightings, members) for members in scores]
             sums[:, :-2] += self._loss_sums(mixed, batch)
-            sums[:, -2] += (~batch.targets.isnan()).sum(dim=0)
+            sums[:, -2] += batch.weighted(~batch.targets.T.isnan()).sum(dim=1)
             sums[:, -1] += len(batch.targets)
         self._workers.sum(sums)
         means, best = (sums[:, :-2] / sums[:, -2:-1]).min(dim=1)
@@ -132,7 +132,7 @@ class Learner:
     def _loss_sums(self, scores: Sequence[Tensor], batch: Batch) -> Tensor:
         """[n_targets, k] from raw scores [k, n, n_outputs] for each target."""
         targets = zip(self._labels, scores, batch.targets.T, strict=True)
-        return torch.stack([row_losses(label.task, raw, y).sum(1) for label, raw, y in targets])
+        return torch.stack([batch.weighted(row_losses(*own)).sum(1) for own in targets])
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self._workers.device.type, torch.bfloat16, enabled=self._bfloat16)

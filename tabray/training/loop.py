@@ -47,7 +47,7 @@ def train(
     step, started = last.step, time.monotonic() - last.seconds
     feed = _Feed(training_batches(data.train, order, encoder, tallies, workers, step), store)
     n_evaluations = min(settings.evaluations, learner.n_steps)
-    while not is_finished(history, settings.patience):
+    while not is_finished(history, settings.patience) and len(history) / n_evaluations < job.until:
         while step < learner.n_steps * (len(history) + 1) // n_evaluations:
             learner.step(*feed.next(), step)
             step += 1

@@ -2,22 +2,35 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from tabray.errors import InputError
+from tabray.features.block import Block
 from tabray.features.profile import Profile
-from tabray.models.catboost_model import CatBoostModel, catboost_bytes, fit_catboost
+from tabray.features.rows import Rows
+from tabray.models.catboost_fit import catboost_bytes, fit_catboost, refit_catboost
+from tabray.models.catboost_model import CatBoostModel
 from tabray.models.documents import read_document, write_document
-from tabray.models.network_model import NetworkModel, save_network
+from tabray.models.members import PROFILE_FILE
+from tabray.models.network_model import NetworkModel, replace_network, save_network
+from tabray.models.predictor import MODEL_FILE
 from tabray.models.probe import Probe
 from tabray.models.vocabulary import VOCABULARY_FILE
 from tabray.report.findings import describe_table
 from tabray.report.progress import catboost_reporter
-from tabray.search.choices import check_against_kind
-from tabray.search.sizes import (
+from tabray.storage import Location, find, move, remove_tree
+from tabray.table.source import Piece
+from tabray.training.checkpoints import Checkpoints
+from tabray.training.defaults import default_recipe
+from tabray.training.history import best_of, is_finished
+from tabray.training.job import Limit, TrainingData, TrainingJob
+from tabray.training.plan import Plan, choose_plan, size
+from tabray.training.recipe import Recipe
+from tabray.tuning.choices import check_against_kind
+from tabray.tuning.sizes import (
     Cut,
     Front,
     as_dims,
@@ -26,18 +39,12 @@ from tabray.search.sizes import (
     learned_columns,
     size_front,
 )
-from tabray.storage import Location, find, move, remove_tree
-from tabray.training.checkpoints import Checkpoints
-from tabray.training.defaults import default_recipe
-from tabray.training.history import best_of, is_finished
-from tabray.training.job import Limit, TrainingData, TrainingJob
-from tabray.training.plan import Plan, choose_plan, size
-from tabray.training.recipe import Recipe
 from tabray.workflows.encode import encode
 from tabray.workflows.engine import Engine
 from tabray.workflows.finish import finish
 from tabray.workflows.job import Job
 from tabray.workflows.outcome import Outcome, TrainedCatBoost, TrainedNetwork
+from tabray.workflows.refit import all_rows, encode_again, with_watched_rows
 from tabray.workflows.run_folder import RunFolder
 from tabray.workflows.sources import Sources
 from tabray.workflows.survey import Survey, survey
@@ -55,22 +62,19 @@ class Contest:
         self, job: Job, sources: Sources, folder: RunFolder, engine: Engine, combinations: int = 0
     ) -> None:
         """`combinations` is the most that any trial may use, if that is more than the job's."""
-        self._job, self._folder, self._engine = job, folder, engine
+        self._job, self._sources, self._folder, self._engine = job, sources, folder, engine
         self.cpu_seconds: dict[str, float] = {}
         self._resumed = 0.0
         with self._charging("network"):  # reading is shared, but the network bears all of it
             self._survey, self.recipe, self.data = self._prepare(sources, combinations)
-            earlier = self._earlier and self._earlier / VOCABULARY_FILE
-            save_vocabulary(
-                folder.model / VOCABULARY_FILE, self.data, sources.data, earlier, engine
-            )
+            self._save_vocabulary(self.data, sources.data.pieces)
 
     @property
     def fingerprint(self) -> str:
         """Of all that decides the encoded rows."""
         run, profile = self._job.run, self.data.profile
         layout = (profile.fields, profile.time, [key.key for key in profile.keys])
-        tasks = [label.task for label in profile.labels]
+        tasks = [(label.task, label.loss) for label in profile.labels]
         return digest(self._survey.checksum, layout, tasks, run.seed, run.max_ids)
 
     def learn_sizes(self, deadline: float = math.inf, kept_in: Location | None = None) -> list[Cut]:
@@ -84,7 +88,7 @@ class Contest:
         kept = (kept_in or self._folder.work) / f"sizes-{digest(self.fingerprint, widest)}.json"
         if not kept.exists():
             self._engine.say(f"Learning sizes, from {self._job.sizes.widest} wide")
-            checkpoints = self._train(widest, "sizes", Limit(deadline))
+            checkpoints = self._train(data, widest, "sizes", Limit(deadline))
             with self._charging("network"):
                 costs = self._run(lambda: Probe(data, widest, checkpoints).size_costs(columns))
             write_document(
@@ -100,7 +104,7 @@ class Contest:
         return front
 
     def train_network(self, recipe: Recipe, limit: Limit | None = None) -> Checkpoints:
-        return self._train(recipe, "network", limit or Limit())
+        return self._train(self.data, recipe, "network", limit or Limit())
 
     def save_network(self, recipe: Recipe, checkpoints: Checkpoints) -> TrainedNetwork:
         data, history = self.data, checkpoints.history()
@@ -130,7 +134,39 @@ class Contest:
 
     def finish(self, outcome: Outcome) -> dict[str, Any]:
         profile = self.data.profile
-        return finish(self._job, self._survey, profile, outcome, self._folder, self._engine)
+        result = finish(self._job, self._survey, profile, outcome, self._folder, self._engine)
+        if self._job.run.refit:
+            self._refit(outcome)
+        return result
+
+    def _refit(self, outcome: Outcome) -> None:
+        """Both models again, for as many passes and trees as the validation rows chose."""
+        engine, model, seed = self._engine, self._folder.model, self._job.run.seed
+        engine.say("Training again on all rows, so the validation loss below is flattered")
+        rows, sample = all_rows(self._survey, seed, engine)
+        data = with_watched_rows(self._encode_again(rows, sample), self.data.valid, engine)
+        recipe, until = outcome.network.recipe, best_of(outcome.network.history).done
+        patient = recipe.with_choices({("training", "patience"): recipe.training.evaluations})
+        checkpoints = self._train(data, patient, "refit", Limit(), until)
+        last = checkpoints.folder(checkpoints.history()[-1])
+
+        move(model / MODEL_FILE, manifest := self._folder.work / MODEL_FILE)  # nothing loads now
+        write_document(model / PROFILE_FILE, data.profile)
+        self._run(partial(replace_network, model / NetworkModel.FOLDER, recipe, data, last))
+        self._save_vocabulary(data, [piece for own in self._sources.tables for piece in own.pieces])
+        if trees := outcome.catboost:
+            engine.say("Training CatBoost again")
+            folder = model / CatBoostModel.FOLDER
+            refit = partial(refit_catboost, folder, data, trees.settings, trees.fits, seed)
+            engine.run_on_a_node(refit, catboost_bytes(data, trees.settings))
+        move(manifest, model / MODEL_FILE)
+
+    def _encode_again(self, rows: Rows, sample: Block) -> TrainingData:
+        return encode_again(self.data.profile, rows, sample, self._job.run.max_ids, self._engine)
+
+    def _save_vocabulary(self, data: TrainingData, pieces: Sequence[Piece]) -> None:
+        earlier = self._earlier and self._earlier / VOCABULARY_FILE
+        save_vocabulary(self._folder.model / VOCABULARY_FILE, data, pieces, earlier, self._engine)
 
     def _prepare(self, sources: Sources, combinations: int) -> tuple[Survey, Recipe, TrainingData]:
         job, engine = self._job, self._engine
@@ -148,10 +184,12 @@ class Contest:
         count = max(recipe.encodings.combinations.count, combinations)
         return surveyed, recipe, encode(surveyed, count, job.run.max_ids, engine)
 
-    def _train(self, recipe: Recipe, purpose: str, limit: Limit) -> Checkpoints:
+    def _train(
+        self, data: TrainingData, recipe: Recipe, purpose: str, limit: Limit, until: float = 1.0
+    ) -> Checkpoints:
         run, engine = self._job.run, self._engine
         # Named after all that decides the weights, so that only the same fit resumes them.
-        own = self._folder.checkpoints / purpose / digest(self.fingerprint, recipe)
+        own = self._folder.checkpoints / purpose / digest(self.fingerprint, recipe, until)
         for other in find(own.parent, "*") - {own}:
             remove_tree(other)
         checkpoints = Checkpoints(own)
@@ -160,11 +198,11 @@ class Contest:
             engine.say(f"Resuming the unfinished run's network from {self._resumed:.0%}")
         is_late = bool(begun) and limit.is_reached()
         if not is_finished(begun, recipe.training.patience) and not is_late:
-            plan = self._plan(recipe, self.data.profile)
+            plan = self._plan(recipe, data.profile)
             engine.say(f"Training the network on {run.workers} worker(s): {plan}")
             with self._charging("network"):
                 engine.train(
-                    TrainingJob(self.data, recipe, run.seed, plan, own, limit, self._start)
+                    TrainingJob(data, recipe, run.seed, plan, own, limit, self._start, until)
                 )
         if not checkpoints.history():
             raise InputError("Training diverged at once. Lower training.learning_rate.")

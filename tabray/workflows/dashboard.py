@@ -10,8 +10,8 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from tabray.errors import InputError
-from tabray.search.journal import JOURNAL_FILE, open_journal
 from tabray.storage import Location, locate, reaching
+from tabray.tuning.journal import JOURNAL_FILE, open_journal
 from tabray.workflows.run_folder import REPORT_FILE, RunFolder
 
 _HOST = "127.0.0.1"

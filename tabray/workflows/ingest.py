@@ -14,15 +14,16 @@ from tabray.features.pretrained import contents
 from tabray.features.rows import Handle, Rows
 from tabray.table.hashing import uniform
 from tabray.table.ids import id_keys
-from tabray.table.kinds import infer_schema, time_column
-from tabray.table.schema import MAX_CLASSES, Column, Target
+from tabray.table.kinds import find_weight, infer_schema, time_column
+from tabray.table.schema import MAX_CLASSES, Column, Target, Weight
 from tabray.table.source import Piece
-from tabray.table.split import Part, Split
+from tabray.table.split import Part
 from tabray.training.batches import row_bytes
 from tabray.workflows.contents import Encoded, encode_distinct, with_models
 from tabray.workflows.engine import Engine
 from tabray.workflows.job import Job
 from tabray.workflows.sources import Sources
+from tabray.workflows.splitter import Splitter
 
 SAMPLE_ROWS = 200_000
 _SAMPLE_CELLS, _SAMPLE_BYTES = 20_000_000, 1 << 29
@@ -54,18 +55,6 @@ class _Origin:
     part: Part | None  # None if the split decides
 
 
-@dataclass(frozen=True)
-class _Splitter:
-    split: Split
-    time: Column | None
-
-    def times(self, batch: pa.Table) -> np.ndarray | None:
-        return self.time.read(batch[self.time.name]) if self.time else None
-
-    def training_rows(self, batch: pa.Table, keys: np.ndarray) -> np.ndarray:
-        return self.split.parts(keys, self.times(batch)) == Part.TRAIN
-
-
 def ingest(job: Job, sources: Sources, engine: Engine, layout: Layout | None = None) -> Ingested:
     """`layout` is an earlier run's, if there is one to follow."""
     engine.say(f"Reading {sources.data.name}")
@@ -77,29 +66,27 @@ def ingest(job: Job, sources: Sources, engine: Engine, layout: Layout | None = N
     keys, sample = sample[_KEY].to_numpy(), sample.drop_columns(_KEY)
     sample = sample.cast(sources.data.schema)  # gives back the fields' metadata
 
+    group = Column(job.table.group, "categorical", "--group") if job.table.group else None
+    to_hold_out = {Part.VALID, Part.TEST} - set(sources.held_out)
     with naming(sources.data.name):
-        time = _time_column(job, sample, layout)
-        times = time.read(sample[time.name]) if time else None
-        to_hold_out = {Part.VALID, Part.TEST} - set(sources.held_out)
-        splitter = _Splitter(
-            Split.from_sample(keys, times, job.run.seed, n_rows, to_hold_out), time
-        )
-        in_training = splitter.training_rows(sample, keys)
-        if not in_training.any():
-            lacking = f'distinct times in "{time.name}"' if time else "rows"
-            raise InputError(f"There are too few {lacking} to train, validate and test on.")
+        splitter = Splitter(_time_column(job, sample, layout), group)
+        splitter = splitter.fitted(job, sample, keys, n_rows, to_hold_out)
+        in_training = splitter.parts(sample, keys) == Part.TRAIN
 
     layout = layout or _infer(job, sources, sample.filter(in_training), own, splitter, engine)
     pieces = [origin.piece for origin in origins]
     encoded = {c: encode_distinct(c, pieces, engine) for c in layout.fields.columns if c.model}
     rows = engine.read(_readers(origins, partial(_parse, layout, encoded, splitter)))
 
-    seed, share = job.run.seed, min(share, _SAMPLE_BYTES / (n_rows * row_bytes(rows)))
+    share = min(share, _SAMPLE_BYTES / (n_rows * row_bytes(rows)))
+    return Ingested(layout, rows, sample_training_rows(rows, job.run.seed, share, engine))
 
+
+def sample_training_rows(rows: Rows, seed: int, share: float, engine: Engine) -> Block:
     def sampled(block: Block) -> list[Block]:
         return [block[_is_sampled(block.key, seed, share)].labelled(Part.TRAIN)]
 
-    return Ingested(layout, rows, engine.gather(rows, sampled, Block.concatenate)[0].get())
+    return engine.gather(rows, sampled, Block.concatenate)[0].get()
 
 
 def _time_column(job: Job, sample: pa.Table, layout: Layout | None) -> Column | None:
@@ -114,14 +101,16 @@ def _infer(
     sources: Sources,
     sample: pa.Table,
     origins: Sequence[_Origin],
-    splitter: _Splitter,
+    splitter: Splitter,
     engine: Engine,
 ) -> Layout:
     with naming(sources.data.name):
         schema = infer_schema(sample, job.table, job.csv, origins[0].piece.folders)
-    targets = tuple(_with_classes(t, origins, splitter, engine, sources) for t in schema.targets)
+        weight = find_weight(sample, job.table.weight, job.csv) if job.table.weight else None
+    targets = [_with_classes(t, weight, origins, splitter, engine, sources) for t in schema.targets]
     schema = with_models(schema, job.table, engine)
-    return Layout(Fields.of(schema.columns, job.table.time), targets, schema.dropped)
+    fields = replace(Fields.of(schema.columns, job.table.time), group=splitter.group, weight=weight)
+    return Layout(fields, tuple(targets), schema.dropped)
 
 
 def _number_rows(sources: Sources, engine: Engine) -> tuple[list[_Origin], int]:
@@ -165,8 +154,9 @@ def _is_sampled(keys: np.ndarray, seed: int, share: float) -> np.ndarray:
 
 def _with_classes(
     target: Target,
+    weight: Weight | None,
     origins: Sequence[_Origin],
-    splitter: _Splitter,
+    splitter: Splitter,
     engine: Engine,
     sources: Sources,
 ) -> Target:
@@ -175,10 +165,13 @@ def _with_classes(
         return target
 
     def classes(batch: pa.Table, keys: np.ndarray, _: _Origin) -> pa.Table:
-        labels = batch[target.name].filter(splitter.training_rows(batch, keys))
+        counts = splitter.parts(batch, keys) == Part.TRAIN
+        if weight:
+            counts &= weight.read(batch[weight.column.name]) > 0
+        labels = batch[target.name].filter(counts)
         return pa.table({"class": id_keys(labels).unique()[: 2 * MAX_CLASSES]})
 
-    columns = [target.name, *([splitter.time.name] if splitter.time else [])]
+    columns = [target.name, *splitter.column_names, *([weight.column.name] if weight else [])]
     found = engine.read(_readers(origins, classes, columns)).collect()["class"]
     with naming(sources.data.name):
         return target.with_classes(found.unique().drop_null().to_pylist())
@@ -187,16 +180,17 @@ def _with_classes(
 def _parse(
     layout: Layout,
     encoded: Mapping[Column, Handle[Encoded]],
-    splitter: _Splitter,
+    splitter: Splitter,
     batch: pa.Table,
     keys: np.ndarray,
     origin: _Origin,
 ) -> pa.Table:
-    split, times, part = splitter.split, splitter.times(batch), origin.part
-    parts = split.parts(keys, times) if part is None else np.full(len(keys), part, np.int8)
+    parts, buckets = splitter.parts_and_buckets(batch, keys)
+    if origin.part is not None:
+        parts[:] = origin.part
     vectors = {
         column.name: known.get().of(contents(column, batch[column.name], origin.piece.folders))
         for column, known in encoded.items()
     }
     block = layout.fields.parse(batch, layout.targets, vectors)
-    return replace(block, key=keys, part=parts, bucket=split.buckets(keys, times)).to_arrow()
+    return replace(block, key=keys, part=parts, bucket=buckets).to_arrow()

@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tabray.errors import InputError, naming, require_range, suggestion
-from tabray.models.catboost_model import CatBoostSettings
-from tabray.search.choices import SECTIONS, check_choice, flatten, parse_path, section_of, validated
-from tabray.search.sizes import SizeSettings
-from tabray.search.yaml_file import read_yaml, write_yaml
+from tabray.models.catboost_fit import CatBoostSettings
 from tabray.storage import Location, locate
 from tabray.table.csv import CsvOptions
 from tabray.table.options import KINDS, TableOptions
+from tabray.table.source import Data
 from tabray.training.order import N_LANES
 from tabray.training.plan import Placement
 from tabray.training.recipe import Choices, Recipe
+from tabray.tuning.choices import SECTIONS, check_choice, flatten, parse_path, section_of, validated
+from tabray.tuning.sizes import SizeSettings
+from tabray.tuning.yaml_file import read_yaml, write_yaml
 
 _LISTS = ("target", "task", "ignore", "names", *KINDS)
 
@@ -36,6 +37,7 @@ class RunOptions:
     servers: int | None = None
     engine: Literal["auto", "ray", "local"] = "auto"
     baseline: bool = True
+    refit: bool = False
     max_ids: int = 4_000_000  # values kept for each column or combination
     space: str = "default"
     trials: int | None = None
@@ -77,6 +79,8 @@ class Job:
     csv: CsvOptions = field(default_factory=CsvOptions)
     run: RunOptions = field(default_factory=RunOptions)
     choices: Choices = field(default_factory=dict)
+    in_memory: Mapping[str, Data] = field(default_factory=dict)  # in place of some `paths`
+    has_report: bool = True
 
     @property
     def catboost(self) -> CatBoostSettings:
@@ -91,8 +95,14 @@ _GROUPS: tuple[type, ...] = (Paths, TableOptions, CsvOptions, RunOptions)
 _GROUP_OF = {field.name: group for group in _GROUPS for field in fields(group)}
 
 
-def make_job(flags: Mapping[str, Any], config: str | None = None, sets: Sequence[str] = ()) -> Job:
+def make_job(
+    flags: Mapping[str, Any],
+    config: str | None = None,
+    sets: Sequence[str] = (),
+    in_memory: Mapping[str, Data] | None = None,
+) -> Job:
     """Later wins: the job file, then the flags that were given, then each `--set`."""
+    in_memory = in_memory or {}
     options: dict[str, Any] = {}
     choices: dict[tuple[str, ...], Any] = {}
     if config is not None:
@@ -107,16 +117,17 @@ def make_job(flags: Mapping[str, Any], config: str | None = None, sets: Sequence
             raise InputError(f'--set "{assignment}" needs the form KEY=VALUE.')
         _absorb({key.strip(): value.strip()}, options, choices)
 
-    paths, table, csv, run = _groups(options)
-    if not paths.data:
-        raise InputError("There is no table to read. Give DATA, or `data:` in the job file.")
+    paths, table, csv, run = _groups(options | dict.fromkeys(in_memory))
+    for part in ("valid", "test"):
+        if getattr(table, f"{part}_from") and (getattr(paths, part) or part in in_memory):
+            raise InputError(f"--{part} and --{part}-from both say which rows those are. Keep one.")
     if not table.target:
         raise InputError("There is nothing to predict. Name a column with --target.")
     for path, value in choices.items():
         for kind in KINDS:
             if path[0] == "columns" and path[1] in getattr(table, kind):
                 check_choice(path, value, "vector" if kind == "image" else kind)
-    return Job(paths, table, csv, run, choices)
+    return Job(paths, table, csv, run, choices, in_memory)
 
 
 def write_job(path: Location, job: Job, recipe: Recipe, catboost: CatBoostSettings) -> None:
@@ -129,7 +140,7 @@ def write_job(path: Location, job: Job, recipe: Recipe, catboost: CatBoostSettin
     for key, value in (vars(job.table) | vars(job.csv)).items():
         if value not in (None, ()) and key not in KINDS:
             document[key] = list(value) if isinstance(value, tuple) else value
-    document |= {"seed": job.run.seed, "max_ids": job.run.max_ids}
+    document |= {"seed": job.run.seed, "max_ids": job.run.max_ids, "refit": job.run.refit}
     kinds = {("columns", name, "kind"): kind for kind in KINDS for name in getattr(job.table, kind)}
     trees = {("catboost", key): value for key, value in vars(catboost).items()}
     for (*sections, key), value in (kinds | recipe.as_choices() | trees).items():

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from tabray.models.catboost_model import CatBoostFit, CatBoostSettings
+from tabray.models.catboost_fit import CatBoostFit, CatBoostSettings
 from tabray.report.result import Before
-from tabray.search.records import Record
-from tabray.search.sizes import Cut
 from tabray.training.history import Evaluation
 from tabray.training.recipe import Recipe
+from tabray.tuning.records import Record
+from tabray.tuning.sizes import Cut
 
 DEFAULT_CATBOOST = "catboost_default"  # its folder beside the model's own, until it is scored
 

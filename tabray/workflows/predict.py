@@ -15,12 +15,12 @@ from tabray.cluster.errors import plain_input_errors
 from tabray.cluster.session import is_in_cluster, output_to, ray_session, refuse_if_temporary
 from tabray.errors import InputError, naming
 from tabray.models.predictor import Predictor, Saved
-from tabray.search.choices import validated
-from tabray.search.yaml_file import read_yaml
 from tabray.storage import locate
 from tabray.table.csv import CsvOptions
 from tabray.table.output import check_output, write_table
 from tabray.table.source import Table
+from tabray.tuning.choices import validated
+from tabray.tuning.yaml_file import read_yaml
 
 _SECONDS_BETWEEN_REPORTS = 10
 
@@ -32,6 +32,7 @@ class Prediction:
     out: str = ""
     model: str = "best"
     keep: tuple[str, ...] = ()
+    threshold: float | None = None
     overwrite: bool = False
     engine: Literal["auto", "ray", "local"] = "auto"
     csv: CsvOptions = field(default_factory=CsvOptions)
@@ -40,7 +41,7 @@ class Prediction:
         def warn(message: str) -> None:
             say(f"Warning: {message}")
 
-        return Predictor(Saved(self.run), self.model, self.keep, warn, self.csv)
+        return Predictor(Saved(self.run), self.model, self.keep, warn, self.csv, self.threshold)
 
 
 def make_prediction(flags: Mapping[str, Any], config: str | None = None) -> Prediction:

@@ -77,7 +77,8 @@ def claim(out: str | None, resume: bool = False) -> Iterator[RunFolder]:
         (folder.path / RESULT_FILE).unlink(missing_ok=True)
         remove_tree(folder.path / folder.model.name)
         for name in _RESULTS:
-            move(folder.work / name, folder.path / name)
+            if name != REPORT_FILE or (folder.work / name).exists():
+                move(folder.work / name, folder.path / name)
     remove_tree(folder.work)
 
 

@@ -10,18 +10,19 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tabray.errors import InputError
-from tabray.models.catboost_model import CatBoostModel, catboost_bytes, copy_catboost
+from tabray.models.catboost_fit import catboost_bytes, copy_catboost
+from tabray.models.catboost_model import CatBoostModel
 from tabray.report.progress import trial_reporter
-from tabray.search.candidates import CatBoosts, Networks, front_of
-from tabray.search.choices import check_column_names
-from tabray.search.director import Director, Schedule
-from tabray.search.records import Record
-from tabray.search.side import DEFAULTS, SideSearch
-from tabray.search.space import read_space
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import best_of
 from tabray.training.job import Limit
 from tabray.training.plan import size
+from tabray.tuning.candidates import CatBoosts, Networks, front_of
+from tabray.tuning.choices import check_column_names
+from tabray.tuning.director import Director, Schedule
+from tabray.tuning.records import Record
+from tabray.tuning.side import DEFAULTS, SideSearch
+from tabray.tuning.space import read_space
 from tabray.workflows.contest import Contest
 from tabray.workflows.engines import check_workers, open_ray_engine
 from tabray.workflows.job import Job
@@ -35,12 +36,13 @@ if TYPE_CHECKING:
 
 _CLOSING_SECONDS = 20.0  # scoring, the report, and stopping Ray
 _WORKER_START_SECONDS = 25.0
+_BEFORE_REFIT = 0.55  # of the budget
 _SPEED_UP = 0.65  # of the ideal, on more CPUs
 
 
 def search(job: Job, say: Callable[[str], None]) -> dict[str, Any]:
-    run = job.run
-    deadline = time.time() + (run.budget or math.inf) - _CLOSING_SECONDS
+    run, share_of_time = job.run, _BEFORE_REFIT if job.run.refit else 1
+    deadline = time.time() + (run.budget or math.inf) * share_of_time - _CLOSING_SECONDS
     if run.engine == "local":
         raise InputError("A search runs on Ray. Drop --engine local, or use `tabray fit`.")
     space, sources = read_space(run.space), open_sources(job)

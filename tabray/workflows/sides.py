@@ -3,11 +3,11 @@
 import math
 
 from tabray.errors import naming
-from tabray.search.candidates import CatBoosts, Networks
-from tabray.search.journal import JOURNAL_FILE, drop_torn_line, open_journal
-from tabray.search.side import SideSearch
-from tabray.search.space import Space
-from tabray.search.suggestions import Suggestions, spelled_out
+from tabray.tuning.candidates import CatBoosts, Networks
+from tabray.tuning.journal import JOURNAL_FILE, drop_torn_line, open_journal
+from tabray.tuning.side import SideSearch
+from tabray.tuning.space import Space
+from tabray.tuning.suggestions import Suggestions, spelled_out
 from tabray.workflows.contest import Contest, digest
 from tabray.workflows.job import Job
 from tabray.workflows.run_folder import RunFolder

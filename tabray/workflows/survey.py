@@ -10,7 +10,8 @@ from tabray.features.bags import find_items
 from tabray.features.block import Block
 from tabray.features.census import Census
 from tabray.features.keys import Factor
-from tabray.features.labels import label_from_counts
+from tabray.features.labels import label_from_counts, typical_value
+from tabray.features.leaks import find_leaks
 from tabray.features.numbers import Distribution
 from tabray.features.profile import KeyProfile, Profile
 from tabray.features.rows import Handle, Rows
@@ -85,7 +86,8 @@ def survey(job: Job, sources: Sources, engine: Engine) -> Survey:
         spaces={name: space.get() for name, space in zip(vectors, spaces, strict=True)},
         items=find_items(kept, sample),
     )
-    findings = Findings.of(profile, targets, census, dropped)
+    leaks = engine.run([partial(find_leaks, sample, profile)])[0].get()
+    findings = replace(Findings.of(profile, targets, census, dropped), leaks=leaks)
     rows = table.rows
     if kept != fields:
         rows = engine.map(rows, lambda blocks: narrow(Block.from_arrow(blocks)).to_arrow())
@@ -95,7 +97,7 @@ def survey(job: Job, sources: Sources, engine: Engine) -> Survey:
 def take_census(table: Ingested, sources: Sources, engine: Engine) -> tuple[Census, list[float]]:
     """With the value that each target's moments are about. Refuses a part that has no labels."""
     fields, targets = table.layout.fields, table.layout.targets
-    origins = [_typical(values) for values in table.sample.targets.T]
+    origins = [typical_value(values, table.sample.weight) for values in table.sample.targets.T]
     (counted,) = engine.gather(
         table.rows, lambda block: [Census.of(block, fields, targets, origins)], Census.merge
     )
@@ -112,17 +114,11 @@ def _flaw(key: KeyProfile) -> str | None:
     return "different in every training row" if key.most_frequent == 1 else None
 
 
-def _typical(values: np.ndarray) -> float:
-    known = values[~np.isnan(values)]
-    return float(np.median(known)) if len(known) else 0.0
-
-
 def _check_parts(census: Census, targets: tuple[Target, ...], sources: Sources) -> None:
     for part, index in np.argwhere(census.labelled == 0):
         table = sources.held_out.get(Part(part), sources.data)
-        which = ("training", "validation", "test")[part]
         raise InputError(
-            f'{table.name} leaves no {which} row with a usable "{targets[index].name}". '
+            f'{table.name} leaves no {Part(part).noun} row with a usable "{targets[index].name}". '
             "Add labelled rows, with classes that the training rows have."
         )
     for target, counts in zip(targets, census.labels, strict=True):

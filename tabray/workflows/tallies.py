@@ -34,7 +34,7 @@ def gather_tallies(
 
     def summarise(block: Block) -> list[Sequence[Cells]]:
         train = block.labelled(Part.TRAIN)
-        sums = evidence(labels, train.targets)
+        sums = evidence(labels, train.targets, train.weight)
         by_key = (tally.summarise(hashes, train.bucket, sums) for hashes in each_key(keys, train))
         return list(zip(*(tally.partition(cells, n_partitions) for cells in by_key), strict=True))
 

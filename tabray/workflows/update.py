@@ -5,18 +5,20 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tabray.errors import InputError
 from tabray.features import tally
 from tabray.features.block import Block
-from tabray.models.catboost_model import CatBoostModel, copy_stages
+from tabray.features.profile import Profile
+from tabray.features.rows import Rows
+from tabray.models.catboost_fit import copy_stages
+from tabray.models.catboost_model import CatBoostModel
 from tabray.models.growth import fine_tuning_recipe, write_grown
 from tabray.models.network_model import NetworkModel, load_recipe, load_totals
-from tabray.models.predictor import Saved, members_of
+from tabray.models.predictor import Saved
 from tabray.report.findings import Findings, describe_table
 from tabray.report.result import Before
-from tabray.scoring.losses import loss_from_mean, row_losses
+from tabray.storage import remove_tree
+from tabray.table.options import TableOptions
 from tabray.table.split import Part
 from tabray.training.job import TrainingData
 from tabray.training.recipe import Recipe
@@ -28,6 +30,7 @@ from tabray.workflows.ingest import Layout, ingest
 from tabray.workflows.job import Job, make_job
 from tabray.workflows.outcome import Outcome
 from tabray.workflows.run_folder import SETTINGS_FILE, RunFolder, claim
+from tabray.workflows.scores import Scored, score_held_out
 from tabray.workflows.sources import Sources, open_sources
 from tabray.workflows.survey import Survey, take_census
 from tabray.workflows.tallies import gather_tallies
@@ -56,9 +59,12 @@ def update(
 def _job(saved: Saved, flags: Mapping[str, Any], sets: Sequence[str]) -> Job:
     """The earlier run's columns and CatBoost settings, with new files."""
     earlier = make_job({}, str(saved.folder.parent / SETTINGS_FILE))
-    kept = {"seed": earlier.run.seed, "max_ids": earlier.run.max_ids}
-    job = make_job({**kept, **flags, "target": earlier.table.target}, None, sets)
-    named = [(key,) for key, value in vars(job.table).items() if value and key != "target"]
+    kept: dict[str, Any] = {"seed": earlier.run.seed, "max_ids": earlier.run.max_ids}
+    kept |= {"target": earlier.table.target, "time": earlier.table.time}
+    job = make_job({**kept, **flags}, None, sets)
+    borders = {"valid_from": job.table.valid_from, "test_from": job.table.test_from}
+    own = {**vars(TableOptions()), **kept, **borders}
+    named = [(key,) for key, value in vars(job.table).items() if value != own[key]]
     for path in (*job.choices, *named):
         if path[0] not in _SETTABLE:
             raise InputError(
@@ -66,7 +72,8 @@ def _job(saved: Saved, flags: Mapping[str, Any], sets: Sequence[str]) -> Job:
                 "catboost.* settings. Use `tabray fit` for another network."
             )
     trees = {path: value for path, value in earlier.choices.items() if path[0] == "catboost"}
-    return replace(job, table=earlier.table, choices={**trees, **job.choices})
+    table = replace(earlier.table, valid_from=job.table.valid_from, test_from=job.table.test_from)
+    return replace(job, table=table, choices={**trees, **job.choices})
 
 
 class _Update(Contest):
@@ -76,6 +83,7 @@ class _Update(Contest):
         self, saved: Saved, job: Job, sources: Sources, folder: RunFolder, engine: Engine
     ) -> None:
         self._saved, self._earlier, self._start = saved, saved.folder, folder.work / "start"
+        self._weights = saved.folder / NetworkModel.FOLDER
         super().__init__(job, sources, folder, engine)
 
     @property
@@ -84,59 +92,59 @@ class _Update(Contest):
 
     def before(self) -> list[Before]:
         """What the earlier run scores on the new test rows, for each target."""
-        summarise, merge = partial(_loss_sums, str(self._earlier)), partial(np.sum, axis=0)
-        sums = self._engine.gather(self._survey.rows, summarise, merge)[0].get()
-        scored = zip(self._saved.profile.labels, self._saved.answers, sums, strict=True)
-        return [
-            Before(
-                {m: loss_from_mean(label, own[i] / own[-1]) for i, m in enumerate(answer.mixtures)},
-                answer.shipped,
-            )
-            for label, answer, own in scored
-        ]
+        saved, engine = self._saved, self._engine
+        profile, answers, members = saved.profile, saved.answers, saved.member_names
+        scored = score_held_out(saved.folder, members, self._survey.rows, engine)
+
+        def before(index: int) -> Before:
+            test = Scored.of(scored.block().labelled(Part.TEST), index, profile, members)
+            mixtures = answers[index].mixtures.items()
+            losses = {name: test.loss(mixture.apply(test.scores)) for name, mixture in mixtures}
+            return Before(losses, answers[index].shipped)
+
+        return [own.get() for own in engine.run([partial(before, i) for i in range(len(answers))])]
 
     def _prepare(self, sources: Sources, combinations: int) -> tuple[Survey, Recipe, TrainingData]:
         job, engine, old = self._job, self._engine, self._saved.profile
-        weights, max_ids = self._saved.folder / NetworkModel.FOLDER, job.run.max_ids
-        targets = tuple(answer.target for answer in self._saved.answers)
+        targets = self._saved.targets(job.csv)
         table = ingest(job, sources, engine, Layout(old.fields.spelled(job.csv), targets, {}))
         census, _ = take_census(table, sources, engine)
+        engine.say(f"Counting ids in {census.rows[Part.TRAIN]:,} new training rows")
+        data = self._absorb(table.rows, int(census.rows[Part.TRAIN]))
+        findings = Findings.of(data.profile, targets, census, {})
+        engine.say(describe_table(findings))
+
+        recipe = fine_tuning_recipe(load_recipe(self._weights), old, data.profile)
+        self._grow(recipe := recipe.with_choices(job.choices), data.profile)
+        return (
+            Survey(findings, data.tallies, table.rows, table.sample, census.checksum),
+            recipe,
+            data,
+        )
+
+    def _encode_again(self, rows: Rows, sample: Block) -> TrainingData:
+        data = self._absorb(rows, len(rows))
+        self._grow(self.recipe, data.profile)
+        return data
+
+    def _absorb(self, rows: Rows, n_rows: int) -> TrainingData:
+        old, weights, max_ids = self._saved.profile, self._weights, self._job.run.max_ids
 
         def extend(index: int, new: tally.Tally) -> tally.Tally:
             key, (totals,) = old.keys[index], load_totals(weights, [index])
             n_added = 0 if key.capped else max(0, max_ids - key.n_values)
             return tally.absorb(totals, new, n_added, len(old.labels))
 
-        engine.say(f"Counting ids in {census.rows[Part.TRAIN]:,} new training rows")
         keys = [key.key for key in old.keys]
-        gathered = gather_tallies(table.rows, keys, old.labels, max_ids, engine, extend)
+        gathered = gather_tallies(rows, keys, old.labels, max_ids, self._engine, extend)
         grown = tuple(
             replace(new, typical_log_count=key.typical_log_count, capped=key.capped)
             for key, (new, _) in zip(old.keys, gathered, strict=True)
         )
-        n_rows = int(census.rows[Part.TRAIN])
         profile = replace(old, n_rows=n_rows, keys=grown, n_updates=old.n_updates + 1)
-        findings = Findings.of(profile, targets, census, {})
-        engine.say(describe_table(findings))
+        return place_rows(rows, profile, tuple(handle for _, handle in gathered), self._engine)
 
-        recipe = fine_tuning_recipe(load_recipe(weights), old, profile).with_choices(job.choices)
+    def _grow(self, recipe: Recipe, profile: Profile) -> None:
         self._plan(recipe, profile)
-        self._run(partial(write_grown, weights, self._folder.work / "start", recipe, old, profile))
-        tallies = tuple(handle for _, handle in gathered)
-        surveyed = Survey(findings, tallies, table.rows, table.sample, census.checksum)
-        return surveyed, recipe, place_rows(table.rows, profile, tallies, engine)
-
-
-def _loss_sums(run: str, block: Block) -> list[np.ndarray]:
-    """[n_targets, n_models + 1] over the test rows: each model's summed loss, then their number."""
-    saved, test, sums = Saved(run), block.labelled(Part.TEST), []
-    raw = {
-        name: saved.members.scores(name, test)
-        for name in members_of(saved.answers[0].mixtures.values())
-    }
-    for index, (label, answer) in enumerate(zip(saved.profile.labels, saved.answers, strict=True)):
-        known = ~np.isnan(targets := test.targets[:, index])
-        scores = {name: own[index][known] for name, own in raw.items()}
-        mixed = (mixture.apply(scores) for mixture in answer.mixtures.values())
-        sums.append([*(row_losses(label, own, targets[known]).sum() for own in mixed), known.sum()])
-    return [np.array(sums)]
+        remove_tree(start := self._folder.work / "start")
+        self._run(partial(write_grown, self._weights, start, recipe, self._saved.profile, profile))

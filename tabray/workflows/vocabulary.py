@@ -1,6 +1,6 @@
 """Reads the id columns once more, to keep the keys behind the hashes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 
@@ -17,13 +17,17 @@ from tabray.storage import Location
 from tabray.table.cells import Cells, plain
 from tabray.table.ids import id_keys
 from tabray.table.schema import Column
-from tabray.table.source import Piece, Table
+from tabray.table.source import Piece
 from tabray.training.job import TrainingData
 from tabray.workflows.engine import Engine
 
 
 def save_vocabulary(
-    path: Location, data: TrainingData, table: Table, earlier: Location | None, engine: Engine
+    path: Location,
+    data: TrainingData,
+    pieces: Sequence[Piece],
+    earlier: Location | None,
+    engine: Engine,
 ) -> None:
     """`earlier` is the file of the run that is being updated."""
     ids = data.profile.fields.ids
@@ -41,9 +45,7 @@ def save_vocabulary(
         )
         return first_sightings(runs, totals())
 
-    found = (
-        engine.read([partial(read, piece) for piece in table.pieces]).tables if positions else ()
-    )
+    found = engine.read([partial(read, piece) for piece in pieces]).tables if positions else ()
 
     def write() -> None:
         runs = chain(read_vocabulary(earlier) if earlier else (), runs_of(t.get() for t in found))

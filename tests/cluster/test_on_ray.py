@@ -1,3 +1,5 @@
+import logging
+import sys
 from contextlib import suppress
 from dataclasses import replace
 
@@ -119,3 +121,31 @@ def title(process):
     with suppress(psutil.Error):
         return " ".join(process.cmdline())
     return ""
+
+
+def test_an_awkward_csv_with_groups_and_weights_is_read_as_in_one_process(engine, tmp_path):
+    frame = tables.ledger().assign(share=lambda own: 0.5 + own.index % 3)
+    options = tables.WAYS_OF_SAVING["German Excel"](frame, path := tmp_path / "ledger.csv")
+    options |= {"group": "user", "weight": "share"}
+    here, there = (tables.prepare(str(path), "bought", engine=e, **options) for e in (None, engine))
+    assert there.profile == here.profile
+    np.testing.assert_equal(vars(there.train.block()), vars(here.train.block()))
+
+
+def test_a_ray_dataset_trains_as_its_frame_does_and_the_callers_ray_stays(cluster, tmp_path):
+    import ray
+
+    frame = tables.only(tables.shop(600), "bought")
+    dataset = ray.data.from_pandas([frame[:200], frame[200:]])
+    kept, root, streams = ray.put("kept"), logging.getLogger(), (sys.stdout, sys.stderr)
+    before = (root.level, list(root.handlers), dataset.context.execution_options.preserve_order)
+    sets = [*tables.QUICK, "training.precision=float32", "network.activation=silu"]
+    options = {"target": "bought", "set": [*sets, "catboost.max_trees=9"], "refit": True}
+    runs = [
+        tabray.fit(dataset, out=tmp_path / "ray", **options),
+        tabray.fit(frame, out=tmp_path / "local", engine="local", **options),
+    ]
+    assert (ray.get(kept), (sys.stdout, sys.stderr)) == ("kept", streams)
+    assert (root.level, root.handlers, dataset.context.execution_options.preserve_order) == before
+    ours, theirs = (tabray.load(run.path).predict(dataset, model="blend") for run in runs)
+    pd.testing.assert_frame_equal(ours.iloc[:, 1:], theirs.iloc[:, 1:], atol=1e-3)

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tabray import InputError
-from tabray.search.journal import open_journal
+from tabray.tuning.journal import open_journal
 from tabray.workflows.fit import fit
 from tabray.workflows.job import make_job
 from tabray.workflows.search import search

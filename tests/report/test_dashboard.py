@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tabray.errors import InputError
-from tabray.search.journal import JOURNAL_FILE, open_journal
+from tabray.tuning.journal import JOURNAL_FILE, open_journal
 from tabray.workflows.dashboard import serve_dashboard
 from tests.browser import browser, dashboard
 

@@ -10,8 +10,8 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 import tabray
 from tabray.models.members import Members
 from tabray.report.summary import describe_result
-from tabray.search.records import Record
-from tabray.search.sizes import Cut
+from tabray.tuning.records import Record
+from tabray.tuning.sizes import Cut
 from tabray.workflows import contest, finish
 from tabray.workflows.outcome import DEFAULT_CATBOOST
 from tests import tables
@@ -124,7 +124,7 @@ def test_losses_by_frequency_are_those_of_the_predictions(visit, folder, column,
         assert float(spent[index][column]) == pytest.approx(expected, rel=1e-3)
 
 
-def test_the_map_places_each_id_by_its_own_row(visit, folder):
+def test_the_map_has_each_id_with_its_count_and_mean(visit, folder):
     page, _ = open_report(visit, folder / "run")
     model = folder / "run" / "model"
     drawn = finish._map_embedding(model, Members(model).profile)
@@ -135,7 +135,15 @@ def test_the_map_places_each_id_by_its_own_row(visit, folder):
     assert np.allclose(
         sorted(zip(drawn.counts, drawn.means, strict=True)), sorted(truth.values.tolist())
     )
-    # What the network learned of an id is how much it is liked, so another's row would not do.
+
+
+def test_the_map_places_each_id_by_its_own_row(tmp_path):
+    """With no statistic beside it, an id's row must hold how much it is liked."""
+    sets = ["training.epochs=6", "columns.when:hour.dim=3"]
+    sets += [f"columns.{ITEM}.statistic=none", "combinations.count=0"]
+    tables.fit_frame(hostile_shop(2000, 0), tmp_path, BOUGHT, "stars", "spent", sets=sets)
+    model = tmp_path / "run" / "model"
+    drawn = finish._map_embedding(model, Members(model).profile)
     frequent = drawn.counts >= 10
     assert abs(np.corrcoef(drawn.points[frequent, 0], drawn.means[frequent])[0, 1]) > 0.7
 

@@ -69,8 +69,9 @@ def test_flags_override_guesses():
     schema = infer(
         columns, numeric=("user_id",), categorical=("age",), time="day", ignore=("leak",)
     )
-    assert [column.kind for column in schema.columns] == ["numeric", "categorical", "numeric"]
-    assert set(schema.dropped) == {"leak", "tags"}
+    kinds = [column.kind for column in schema.columns]
+    assert kinds == ["numeric", "categorical", "numeric", "history"]
+    assert set(schema.dropped) == {"leak"}
     with pytest.raises(InputError, match="both --target and --ignore"):
         TableOptions(target=("y",), ignore=("y",))
 

@@ -12,7 +12,8 @@ from tests import tables
 
 
 def losses(frame, folder, sets=(), **flags):
-    ids = [name for name in frame if name != "y" and frame[name].dtype == "int64"]
+    others = ("y", flags.get("time"))
+    ids = [name for name in frame if name not in others and frame[name].dtype == "int64"]
     result = tables.fit_frame(frame, folder, "y", sets=sets, categorical=ids, **flags)
     return result["targets"]["y"]["test"], result
 

@@ -2,14 +2,15 @@ import numpy as np
 import optuna
 import pytest
 
-from tabray.search.dimensions import Range
-from tabray.search.sampler import Knowledge, StructuredSampler
-from tabray.search.suggestions import Suggestions
+from tabray.tuning.dimensions import Range
+from tabray.tuning.sampler import Knowledge, StructuredSampler
+from tabray.tuning.suggestions import Suggestions
 
 COLUMNS = [f"c{index}" for index in range(30)]
 IMPORTANCES = {name: 0.5**index for index, name in enumerate(COLUMNS)}
 EACH = {"dim": (4, 8, 16, 32, 64), "statistic": ("kfold", "ordered"), "permutations": (1, 2, 4, 8)}
 DEFAULTS = {"dim": 16, "statistic": "kfold", "permutations": 4, "encoder": "embedding"}
+DEFAULTS |= {"kind": "categorical"}
 RATE = ("training", "learning_rate")
 SUGGESTIONS = Suggestions(
     {("columns", name, key): v for name in COLUMNS for key, v in DEFAULTS.items()} | {RATE: 0.003},

@@ -13,10 +13,10 @@ from tabray.features.combinations import CombinationSettings
 from tabray.features.encodings import KINDS
 from tabray.features.fields import ASPECTS, TEXT_VECTOR
 from tabray.features.profile import Profile
-from tabray.models.catboost_model import CatBoostSettings
+from tabray.models.catboost_fit import CatBoostSettings
 from tabray.network.network import NetworkSettings
-from tabray.search.sizes import SizeSettings
 from tabray.training.recipe import Choices, Path, TrainingSettings
+from tabray.tuning.sizes import SizeSettings
 
 T = TypeVar("T")
 

@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tabray.search.ledger import Ledger
-from tabray.search.records import Record, State
-from tabray.search.side import DEFAULTS, WIDEST, Allowance, SideSearch
-from tabray.search.standings import N_FINALISTS
-from tabray.search.trial import Order, TrialResult
 from tabray.storage import Location, find, remove_tree
 from tabray.training.job import Limit
+from tabray.tuning.ledger import Ledger
+from tabray.tuning.records import Record, State
+from tabray.tuning.side import DEFAULTS, WIDEST, Allowance, SideSearch
+from tabray.tuning.standings import N_FINALISTS
+from tabray.tuning.trial import Order, TrialResult
 
 _LONGEST_CATBOOST = 0.5  # of its time, for one trial
 _MOST_OVERHEAD = 2.0  # seconds of one trial; any more was a wait for an actor or a machine

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from tabray.errors import InputError
-from tabray.models.catboost_model import CatBoostSettings
-from tabray.search.space import read_space
-from tabray.search.suggestions import Suggestions, spelled_out
+from tabray.models.catboost_fit import CatBoostSettings
 from tabray.training.defaults import default_recipe
+from tabray.tuning.space import read_space
+from tabray.tuning.suggestions import Suggestions, spelled_out
 from tabray.workflows.job import make_job
 
 

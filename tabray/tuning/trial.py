@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from tabray.models.catboost_model import CatBoostSettings, fit_catboost, save_fits
+from tabray.models.catboost_fit import CatBoostSettings, fit_catboost, save_fits
 from tabray.models.probe import Probe
-from tabray.search.sizes import size_front
 from tabray.storage import Location
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import Evaluation, best_of, is_finished
 from tabray.training.job import Limit, TrainingData, TrainingJob
 from tabray.training.recipe import Recipe
+from tabray.tuning.sizes import size_front
 
 T = TypeVar("T")
 # Takes a step and the best validation loss up to it. A network's step is the percentage done, and

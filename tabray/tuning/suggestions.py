@@ -14,10 +14,10 @@ from optuna.distributions import (
 )
 
 from tabray.features.encodings import KINDS
-from tabray.models.catboost_model import CatBoostSettings
-from tabray.search.choices import SECTIONS
-from tabray.search.dimensions import Dimension, Range
+from tabray.models.catboost_fit import CatBoostSettings
 from tabray.training.recipe import Choices, Path, Recipe
+from tabray.tuning.choices import SECTIONS
+from tabray.tuning.dimensions import Dimension, Range
 
 Parameters = dict[str, Any]
 

@@ -17,8 +17,8 @@ from optuna.samplers import BaseSampler, RandomSampler
 from optuna.trial import FrozenTrial
 from scipy.stats import rankdata
 
-from tabray.search.dimensions import Dimension, Range
-from tabray.search.suggestions import Parameters, Suggestions
+from tabray.tuning.dimensions import Dimension, Range
+from tabray.tuning.suggestions import Parameters, Suggestions
 
 _N_CANDIDATES = 100
 _MOST_MOVES = 3

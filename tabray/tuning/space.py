@@ -10,14 +10,16 @@ from tabray.errors import InputError, naming, require_range, suggestion
 from tabray.features.combinations import CombinationSettings
 from tabray.features.encodings import KINDS
 from tabray.features.profile import Profile
-from tabray.search.choices import (
+from tabray.storage import locate
+from tabray.training.recipe import Choices, Path
+from tabray.tuning.choices import (
     check_against_kind,
     check_choice,
     flatten,
     parse_path,
     validated,
 )
-from tabray.search.dimensions import (
+from tabray.tuning.dimensions import (
     Dimension,
     Written,
     ends,
@@ -25,9 +27,7 @@ from tabray.search.dimensions import (
     read_dimension,
     resolve,
 )
-from tabray.search.yaml_file import read_yaml
-from tabray.storage import locate
-from tabray.training.recipe import Choices, Path
+from tabray.tuning.yaml_file import read_yaml
 
 MAX_RULE_COLUMNS = 64
 _READY_SPACES = FilePath(__file__).parent / "spaces"

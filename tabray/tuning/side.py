@@ -9,13 +9,13 @@ from optuna.pruners import NopPruner, SuccessiveHalvingPruner
 from optuna.samplers import RandomSampler, TPESampler
 from optuna.storages import BaseStorage
 
-from tabray.search.candidates import CatBoosts, Networks
-from tabray.search.ledger import Ledger
-from tabray.search.records import Record, Side
-from tabray.search.sampler import Knowledge, StructuredSampler
-from tabray.search.space import Space
-from tabray.search.standings import Standings
-from tabray.search.suggestions import Parameters
+from tabray.tuning.candidates import CatBoosts, Networks
+from tabray.tuning.ledger import Ledger
+from tabray.tuning.records import Record, Side
+from tabray.tuning.sampler import Knowledge, StructuredSampler
+from tabray.tuning.space import Space
+from tabray.tuning.standings import Standings
+from tabray.tuning.suggestions import Parameters
 
 DEFAULTS, WIDEST = "defaults", "widest sizes"
 _FIRST_RUNG = {"network": 25, "catboost": 100}  # see `trial.Report`

@@ -8,7 +8,7 @@ from statistics import mean
 
 import numpy as np
 
-from tabray.search.records import Record
+from tabray.tuning.records import Record
 
 N_FINALISTS = 3
 _NEGLIGIBLE_BYTES = 100_000

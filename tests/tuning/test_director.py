@@ -6,16 +6,16 @@ from zlib import crc32
 import optuna
 import pytest
 
-from tabray.models.catboost_model import CatBoostSettings
-from tabray.search.candidates import CatBoosts, Networks
-from tabray.search.director import Director, Schedule
-from tabray.search.side import SideSearch
-from tabray.search.sizes import SizeSettings
-from tabray.search.space import read_space
-from tabray.search.suggestions import Suggestions, spelled_out
-from tabray.search.trial import TrialResult
+from tabray.models.catboost_fit import CatBoostSettings
 from tabray.training.defaults import default_recipe
 from tabray.training.recipe import Recipe
+from tabray.tuning.candidates import CatBoosts, Networks
+from tabray.tuning.director import Director, Schedule
+from tabray.tuning.side import SideSearch
+from tabray.tuning.sizes import SizeSettings
+from tabray.tuning.space import read_space
+from tabray.tuning.suggestions import Suggestions, spelled_out
+from tabray.tuning.trial import TrialResult
 
 MARGIN = 0.01
 

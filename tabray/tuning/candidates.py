@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from tabray.features.profile import Profile
-from tabray.models.catboost_model import CatBoostSettings
-from tabray.search.records import Record
-from tabray.search.sizes import Cut, SizeSettings, as_dims, choose_cut, learned_columns
-from tabray.search.suggestions import Parameters, Suggestions
+from tabray.models.catboost_fit import CatBoostSettings
 from tabray.training.recipe import Choices, Recipe
+from tabray.tuning.records import Record
+from tabray.tuning.sizes import Cut, SizeSettings, as_dims, choose_cut, learned_columns
+from tabray.tuning.suggestions import Parameters, Suggestions
 
 
 @dataclass(frozen=True)

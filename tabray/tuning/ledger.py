@@ -8,8 +8,8 @@ from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from tabray.errors import InputError
-from tabray.search.records import Record, Side, State
-from tabray.search.suggestions import Parameters
+from tabray.tuning.records import Record, Side, State
+from tabray.tuning.suggestions import Parameters
 
 FORMAT = 1
 _OWN = ("role", "state", "seconds", "cpu_seconds", "n_bytes", "is_over_cap")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tabray.errors import InputError, require_range
-from tabray.search.choices import check_choice, check_name, validated
 from tabray.training.recipe import Path
+from tabray.tuning.choices import check_choice, check_name, validated
 
 DEFAULT = "default"  # in a list, whatever the setting is for this table
 

@@ -1,0 +1,109 @@
+"""`tabray.fit` and `tabray.search`: the commands of those names, from Python."""
+
+import html
+import os
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import date
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from tabray.report.progress import printable, stderr_progress
+from tabray.report.summary import describe_result
+from tabray.storage import locate
+from tabray.table.source import is_ray_dataset
+from tabray.tuning.choices import flatten
+from tabray.workflows import fit as fitting
+from tabray.workflows import search as searching
+from tabray.workflows.job import Job, make_job
+from tabray.workflows.run_folder import REPORT_FILE
+
+Workflow = Callable[[Job, Callable[[str], None]], dict[str, Any]]
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """A finished run. It shows as its verdict, and `tabray.load(run.path)` opens its model."""
+
+    path: str
+    result: dict[str, Any]  # `result.json`
+
+    def __repr__(self) -> str:
+        return printable(describe_result(self.result, locate(self.path) / REPORT_FILE))
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def fit(data: Any = None, *, quiet: bool = False, **options: Any) -> Run:
+    """Train one network and CatBoost, compare them, and save the better.
+
+    `data`, `valid` and `test` are paths, DataFrames, Arrow tables or Ray Datasets. The options are
+    the command's flags, such as `target="late", out="runs/late", set={"categorical.dim": 32}`.
+    `quiet` hides the progress.
+    """
+    return run_workflow(fitting.fit, job_of(data, options), quiet)
+
+
+def search(data: Any = None, *, quiet: bool = False, **options: Any) -> Run:
+    """`fit`, with the best settings that trials find for each side, as in `budget=300`."""
+    return run_workflow(searching.search, job_of(data, options), quiet)
+
+
+def job_of(data: Any, options: Mapping[str, Any]) -> Job:
+    flags = {key: _as_written(key, value) for key, value in {**options, "data": data}.items()}
+    in_memory = {
+        key: _as_table(flags.pop(key))
+        for key in ("data", "valid", "test")
+        if not isinstance(flags.get(key), str | None)
+    }
+    config, sets = flags.pop("config", None), flags.pop("set", None) or ()
+    if isinstance(sets, Mapping):
+        flags, sets = flags | dict(flatten(dict(sets))), ()
+    job = make_job(flags, config, [sets] if isinstance(sets, str) else sets, in_memory)
+    if not isinstance(data, pd.DataFrame):
+        return job
+    spoken_for = {*job.table.named, *job.table.ignore}
+    categories = [
+        name for name in map(str, data.select_dtypes("category")) if name not in spoken_for
+    ]
+    return replace(job, table=replace(job.table, categorical=(*job.table.categorical, *categories)))
+
+
+def run_workflow(workflow: Workflow, job: Job, quiet: bool) -> Run:
+    with _random_state_kept(), stderr_progress() as say:
+        result = workflow(job, (lambda line: None) if quiet else say)
+    return Run(str(locate(job.paths.out or "")), result)
+
+
+def _as_written(key: str, value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    is_time = key in ("valid_from", "test_from") and isinstance(value, Real | date | np.datetime64)
+    return str(value) if is_time else value
+
+
+def _as_table(data: Any) -> Any:
+    if not is_ray_dataset(data):
+        return data
+    from tabray.cluster.data import as_sharded
+
+    return as_sharded(data)
+
+
+@contextmanager
+def _random_state_kept() -> Iterator[None]:
+    """tabray draws from generators of its own, but the libraries under it may not."""
+    python, numpy, of_torch = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.set_rng_state(of_torch)

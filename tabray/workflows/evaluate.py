@@ -1,0 +1,77 @@
+"""`tabray evaluate`: a run's models on labelled rows, scored as its test rows were."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from tabray.errors import InputError, naming
+from tabray.features.block import Block
+from tabray.features.fields import Fields
+from tabray.features.pretrained import encode_columns
+from tabray.models.predictor import Saved
+from tabray.models.unseen import UnseenIds
+from tabray.report.result import TargetResult
+from tabray.table.csv import CsvOptions
+from tabray.table.source import Table, open_table
+from tabray.workflows.scores import Scored, score_block
+
+
+def evaluate(
+    run: str, data: str, csv: CsvOptions, warn: Callable[[str], None]
+) -> dict[str, TargetResult]:
+    saved, results = Saved(run), {}
+    block = _score(saved, *_open(saved, data, csv, warn), csv, warn)
+    for index, answer in enumerate(saved.answers):
+        name, scored = (
+            answer.target.name,
+            Scored.of(block, index, saved.profile, saved.member_names),
+        )
+        if not (n_rows := len(scored.targets)):
+            raise InputError(f'{data} has no row with a "{name}" that the run knows.')
+        note = f"Scored on {n_rows:,} rows"
+        if n_rows < len(block):
+            note += f"; {len(block) - n_rows:,} without a usable label are left out"
+        results[name] = replace(scored.result(answer, {}), notes=(f"{note}.",))
+    return results
+
+
+def _open(
+    saved: Saved, data: str, csv: CsvOptions, warn: Callable[[str], None]
+) -> tuple[Table, Fields]:
+    """The run's weights and groups are used if DATA has them."""
+    fields = saved.profile.fields.spelled(csv)
+    names = [column.name for column in fields.columns] + [a.target.name for a in saved.answers]
+    table = open_table(data, names, only_required=True, csv=csv)
+    for role, column in (
+        ("group", fields.group),
+        ("weight", fields.weight and fields.weight.column),
+    ):
+        if column:
+            try:
+                table = open_table(
+                    data, [*table.schema.names, column.name], only_required=True, csv=csv
+                )
+            except InputError:
+                warn(f'{data} lacks the --{role} column "{column.name}", so rows count one each.')
+                fields = replace(fields, **{role: None})  # type: ignore[arg-type]
+    return table, fields
+
+
+def _score(
+    saved: Saved, table: Table, fields: Fields, csv: CsvOptions, warn: Callable[[str], None]
+) -> Block:
+    targets, unseen, blocks = saved.targets(csv), UnseenIds(saved.members), []
+    for piece in table.pieces:
+        for batch in piece.read():
+            with naming(piece.name):
+                vectors = encode_columns(fields.columns, batch, piece.folders, warn)
+                block = fields.parse(batch, targets, vectors)
+            unseen.count(block)
+            blocks.append(score_block(saved.members, saved.member_names, block))
+    for message in unseen.warnings():
+        warn(message)
+    if not blocks:
+        raise InputError(f"{table.name} has no rows. Check the path.")
+    whole = Block.concatenate(blocks)
+    return replace(whole, key=np.arange(len(whole), dtype=np.uint64))

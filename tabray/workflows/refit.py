@@ -1,0 +1,71 @@
+"""`--refit`: once the verdict is in, the held-out rows become training rows too."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from tabray.features.block import Block
+from tabray.features.encoder import place_new_rows
+from tabray.features.numbers import Distribution
+from tabray.features.profile import Profile
+from tabray.features.rows import Rows
+from tabray.table.split import Part, Split
+from tabray.training.job import TrainingData
+from tabray.workflows.encode import place_rows
+from tabray.workflows.engine import Engine
+from tabray.workflows.ingest import sample_training_rows
+from tabray.workflows.survey import Survey
+from tabray.workflows.tallies import gather_tallies
+
+REFIT_NOTE = "The saved models were then trained again on all rows. These scores are from before."
+
+
+def all_rows(survey: Survey, seed: int, engine: Engine) -> tuple[Rows, Block]:
+    """With a sample of them. Under --time, the buckets are spread over the whole span."""
+    profile = survey.findings.profile
+    rows = engine.map(survey.rows, _as_training_rows)
+    share = len(survey.sample) / profile.n_rows
+    sample = sample_training_rows(rows, seed, share, engine)
+    if (position := profile.time_position) is None:
+        return rows, sample
+    times = sample.numbers[:, position].astype(np.float64)
+    split = Split.from_sample(sample.key, times, seed, len(rows), (), {})
+
+    def spread(table: pa.Table) -> pa.Table:
+        block = Block.from_arrow(table)
+        buckets = split.buckets(block.key, block.numbers[:, position].astype(np.float64))
+        return replace(block, bucket=buckets).to_arrow()
+
+    return engine.map(rows, spread), sample
+
+
+def encode_again(
+    profile: Profile, rows: Rows, sample: Block, max_ids: int, engine: Engine
+) -> TrainingData:
+    """The columns, combinations and units stay, so the settings and the calibration still fit."""
+    keys = [key.key for key in profile.keys]
+    gathered = gather_tallies(rows, keys, profile.labels, max_ids, engine)
+    distributions = tuple(
+        Distribution.of(values, max(old.n_missing, np.isnan(values).sum()))
+        for old, values in zip(profile.distributions, sample.numbers.T, strict=True)
+    )
+    grown = tuple(key for key, _ in gathered)
+    profile = replace(profile, n_rows=len(rows), distributions=distributions, keys=grown)
+    return place_rows(rows, profile, tuple(handle for _, handle in gathered), engine)
+
+
+def with_watched_rows(data: TrainingData, valid: Rows, engine: Engine) -> TrainingData:
+    """The loop needs rows to score, to notice if it diverges. Their loss decides nothing else."""
+    profile, tallies = data.profile, data.tallies
+
+    def place(table: pa.Table) -> pa.Table:
+        totals = [handle.get().totals for handle in tallies]
+        return place_new_rows(Block.from_arrow(table), profile, totals).to_arrow()
+
+    return replace(data, valid=engine.map(valid, place))
+
+
+def _as_training_rows(table: pa.Table) -> pa.Table:
+    block = Block.from_arrow(table)
+    return replace(block, part=np.zeros_like(block.part)).labelled(Part.TRAIN).to_arrow()

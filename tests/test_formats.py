@@ -1,0 +1,90 @@
+"""What a release stored must open in every later one. Never remake a folder in `stored/`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tabray
+from tabray.workflows.export import export_embeddings
+from tabray.workflows.update import update
+from tests import tables
+
+STORED = Path(__file__).parent / "stored" / "format-1"
+SMALL = [*tables.QUICK, "network.members=1", "network.width=8", "catboost.max_trees=5"]
+
+
+@pytest.mark.parametrize("model", ["best", "network", "catboost", "blend"])
+def test_format_1_predicts_as_it_did(model):
+    predicted = tabray.load(STORED / "run").predict(STORED / "rows.parquet", model=model)
+    expected = pd.read_parquet(STORED / f"{model}.parquet")
+    pd.testing.assert_frame_equal(predicted, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_format_1_still_updates_exports_and_trains_from_its_settings(tmp_path):
+    run, rows = str(STORED / "run"), str(STORED / "rows.parquet")
+    assert export_embeddings(run, "user", str(tmp_path / "users.csv")) == 60
+    flags = {"data": rows, "out": str(tmp_path / "updated"), "engine": "local"}
+    assert update(run, flags, [], tables.quiet)["targets"]["bought"]["before"]
+    again = tabray.fit(rows, config=f"{run}/best.yaml", out=tmp_path / "again", engine="local")
+    assert again.result["columns"]["user"]["dim"] == 4
+
+
+def test_a_model_cannot_name_a_folder_outside_its_own(tmp_path):
+    model = shutil.copytree(STORED / "run" / "model", tmp_path / "model")
+    shutil.copytree(model / "catboost", tmp_path / "elsewhere")
+    manifest = json.loads((model / "model.json").read_text())
+    manifest["answers"][0]["mixtures"]["catboost"]["weights"] = {"../elsewhere": 1.0}
+    (model / "model.json").write_text(json.dumps(manifest))
+    with pytest.raises(tabray.InputError, match=r"model\.json is missing or damaged"):
+        tabray.load(model)
+
+
+def test_whenever_saving_stops_what_loads_is_whole(tmp_path, monkeypatch):
+    """The folder is copied before each write and move, as a kill or a full disk would leave it."""
+    frame, run, copies = tables.only(tables.shop(200), "bought"), tmp_path / "run", []
+
+    def copying(function):
+        def copy_first(*arguments):
+            if run.exists():
+                copies.append(shutil.copytree(run, tmp_path / f"copy-{len(copies)}"))
+            return function(*arguments)
+
+        return copy_first
+
+    with monkeypatch.context() as patch:
+        for name in ("write_bytes", "replace", "hardlink_to", "unlink"):
+            patch.setattr(Path, name, copying(getattr(Path, name)))
+        tables.fit_frame(frame, tmp_path, "bought", sets=SMALL, baseline=True, refit=True)
+    whole, n_loaded = tabray.load(run).predict(frame, model="blend"), 0
+    for copy in copies:
+        if (copy / "model").exists():
+            pd.testing.assert_frame_equal(tabray.load(copy).predict(frame, model="blend"), whole)
+            n_loaded += 1
+        else:
+            with pytest.raises(tabray.InputError, match="holds no model"):
+                tabray.load(copy)
+    assert 0 < n_loaded < len(copies) - 10
+
+
+@settings(max_examples=6, deadline=None, derandomize=True, database=None)
+@given(
+    ids=st.lists(st.text(min_size=1).filter(str.isprintable), min_size=3, max_size=9, unique=True),
+    scale=st.floats(1e-6, 1e12),
+    encoder=st.sampled_from(["embedding", "hash", "qr", "onehot"]),
+)
+def test_any_saved_model_gives_its_test_score_after_a_move(tmp_path_factory, ids, scale, encoder):
+    folder, rng = tmp_path_factory.mktemp("saved"), np.random.default_rng(0)
+    frame = pd.DataFrame({"id": np.resize(ids, 200), "x": scale * rng.normal(size=200)})
+    frame["y"] = frame["x"] + scale * (np.arange(200) % len(ids))
+    options = {"test": frame[:40], "categorical": "id", "baseline": False, "engine": "local"}
+    sets = [*SMALL, f"categorical.encoder={encoder}"]
+    run = tabray.fit(frame[40:], target="y", out=folder / "run", set=sets, quiet=True, **options)
+    moved = tabray.load((folder / "run" / "model").rename(folder / "moved"))
+    error = np.sqrt(np.square(moved.predict(frame[:40])["y"] - frame["y"][:40]).mean())
+    assert error == pytest.approx(run.result["targets"]["y"]["test"]["network"], rel=1e-4)
