@@ -46,7 +46,8 @@ def started(tmp_path_factory):
 @pytest.fixture
 def nodes(started):
     while len(started.worker_nodes) < 2:
-        started.add_node(num_cpus=1, **NODE)
+        # In a shared folder, each node would unpack the job over the driver's working directory.
+        started.add_node(num_cpus=1, runtime_env_dir_name=secrets.token_hex(4), **NODE)
     return started
 
 
