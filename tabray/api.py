@@ -69,11 +69,8 @@ def job_of(data: Any, options: Mapping[str, Any]) -> Job:
     job = make_job(flags, config, [sets] if isinstance(sets, str) else sets, in_memory)
     if not isinstance(data, pd.DataFrame):
         return job
-    spoken_for = {*job.table.named, *job.table.ignore}
-    categories = [
-        name for name in map(str, data.select_dtypes("category")) if name not in spoken_for
-    ]
-    return replace(job, table=replace(job.table, categorical=(*job.table.categorical, *categories)))
+    categories = map(str, data.select_dtypes("category"))
+    return replace(job, table=job.table.by_default("categorical", categories))
 
 
 def run_workflow(workflow: Workflow, job: Job, quiet: bool) -> Run:

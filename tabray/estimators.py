@@ -46,19 +46,21 @@ class _Estimator(BaseEstimator):
 
     def _fit(self, rows: Any, targets: np.ndarray, weights: Any, task: str) -> Self:
         frame = self._as_frame(rows, reset=True)
+        weights = np.full(len(frame), weights) if np.isscalar(weights) else weights
         check_consistent_length(frame, targets, weights)
         if len(frame) < _FEWEST_ROWS:
             raise InputError(f"tabray needs {_FEWEST_ROWS} rows, and got {len(frame)} sample(s).")
         options: dict[str, Any] = {"target": _TARGET, "task": task, "seed": self.random_state}
-        if not isinstance(rows, pd.DataFrame):  # an array's whole numbers are seldom ids
-            named = (self.options or {}).get("categorical", ())
-            options["numeric"] = [n for n in frame.select_dtypes("number") if n not in named]
         frame[_TARGET] = targets
         if weights is not None:
             frame[_WEIGHT], options["weight"] = column_or_1d(weights), _WEIGHT
         options |= {"baseline": self.baseline, "refit": self.refit, **(self.options or {})}
         with TemporaryDirectory(prefix="tabray-") as out:
             job = replace(job_of(frame, options | {"out": out}), has_report=False)
+            if not isinstance(rows, pd.DataFrame):  # an array's whole numbers are seldom ids
+                job = replace(
+                    job, table=job.table.by_default("numeric", frame.select_dtypes("number"))
+                )
             self.result_ = run_workflow(fit, job, quiet=True).result
             self._model = _Portable(_files_in(Path(out, "model")))
         return self

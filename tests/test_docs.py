@@ -44,7 +44,8 @@ def test_every_command_line_parses():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
-        assert (target := page.parent / (path or page.name)).exists()
+        target = page.parent / (path or page.name)
+        assert target.exists()
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)$", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in headings]

@@ -50,10 +50,10 @@ def test_whenever_saving_stops_what_loads_is_whole(tmp_path, monkeypatch):
     frame, run, copies = tables.only(tables.shop(200), "bought"), tmp_path / "run", []
 
     def copying(function):
-        def copy_first(*arguments):
+        def copy_first(*arguments, **named):
             if run.exists():
                 copies.append(shutil.copytree(run, tmp_path / f"copy-{len(copies)}"))
-            return function(*arguments)
+            return function(*arguments, **named)
 
         return copy_first
 

@@ -30,10 +30,10 @@ def text(folder: Path, runs: Path) -> Iterator[list[str]]:
     peer = tf_idf_loss(parts, flags["text"], flags["target"][0])
     yield ["Logistic regression on TF-IDF", f"{peer:.4f}", ""]
     for name, changes in {"words": {"text_model": "none"}, "both": {}}.items():
-        test = target_of(run_command("fit", flags | changes, runs / name))["test"]
+        result = run_command("fit", flags | changes | {"baseline": False}, runs / name)
+        loss = target_of(result)["test"]["network"]
         inputs = "words and pairs" if changes else "words, pairs and MiniLM"
-        for model in ("network", "catboost", "blend"):
-            yield [f"{model}, {inputs}", f"{test[model]:.4f}", f"{test[model] / peer - 1:+.1%}"]
+        yield [inputs, f"{loss:.4f}", f"{loss / peer - 1:+.1%}"]
 
 
 def tf_idf_loss(parts: dict[str, pd.DataFrame], columns: list[str], target: str) -> float:

@@ -17,6 +17,7 @@ from tabray.cluster.resources import threads_of
 from tabray.features.rows import Handle, Rows
 from tabray.table.files import check_width
 from tabray.table.shards import Shard, Sharded, Slice
+from tabray.table.source import in_order
 
 # Small, because a training window takes a slice from each of many blocks.
 _BLOCK_BYTES = 8 << 20
@@ -77,9 +78,7 @@ def transform_on_actors(
 
 def as_sharded(dataset: Dataset) -> Sharded:
     """A caller's own dataset. Its blocks stay in the object store."""
-    converted = dataset.map_batches(lambda table: table, batch_size=None, batch_format="pyarrow")
-    converted.context.execution_options.preserve_order = True  # rows are split by position
-    rows = _materialise(converted)
+    rows = _materialise(in_order(dataset))
     schema_of: Any = ray.remote(lambda table: table.schema)
     schemas = ray.get([schema_of.remote(reference) for reference in references(rows)])
     for schema in schemas:

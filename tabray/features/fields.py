@@ -134,7 +134,10 @@ class Fields:
         groups = [self.group.read(table[self.group.name])] if targets and self.group else []
         weights = []
         if targets and self.weight:
-            weights.append(self.weight.read(table[self.weight.column.name]).astype("f4"))
+            is_labelled = ~np.isnan(labels).all(axis=1)
+            weights.append(
+                self.weight.read(table[self.weight.column.name], is_labelled).astype("f4")
+            )
             labels[weights[0] == 0] = np.nan
         return Block(
             key=np.arange(n_rows, dtype=np.uint64),

@@ -12,7 +12,7 @@ from pandas.api.internals import create_dataframe_from_blocks
 
 from tabray.models.predictor import Predictor, Saved
 from tabray.table.shards import Sharded, memory_shard
-from tabray.table.source import Data, is_ray_dataset
+from tabray.table.source import Data, in_order, is_ray_dataset
 
 
 class Model:
@@ -38,7 +38,7 @@ class Model:
         keep = (keep,) if isinstance(keep, str) else tuple(keep)
         predictor = Predictor(self._saved, model, keep, warnings.warn, threshold=threshold)
         if is_ray_dataset(data):
-            batches = data.iter_batches(batch_size=None, batch_format="pyarrow")  # type: ignore[union-attr]
+            batches = in_order(data).iter_batches(batch_size=None, batch_format="pyarrow")
             data = Sharded(tuple(map(memory_shard, batches)))
         frame = _as_frame(predictor.predict(data))
         if isinstance(data, pd.DataFrame):

@@ -56,6 +56,7 @@ class Answer:
 @dataclass(frozen=True)
 class Manifest:
     answers: tuple[Answer, ...]
+    is_refitted: bool = False
 
 
 class Saved:
@@ -70,7 +71,8 @@ class Saved:
                 f"{path} holds no model: {self.folder / MODEL_FILE} is missing. "
                 "Give the --out folder of a finished run."
             )
-        self.answers = read_document(self.folder / MODEL_FILE, Manifest).answers
+        manifest = read_document(self.folder / MODEL_FILE, Manifest)
+        self.answers, self.is_refitted = manifest.answers, manifest.is_refitted
         self.members = Members(self.folder)
         self.profile = self.members.profile
 

@@ -21,6 +21,12 @@ class Mixture:
     def unchanged(cls, model: str, label: Label) -> "Mixture":
         return cls({model: 1.0}, (0.0,) * label.n_outputs)
 
+    def uncalibrated(self, label: Label) -> "Mixture":
+        """The models in the same proportions, with no scale or shift."""
+        total, n_models = sum(self.weights.values()), len(self.weights)
+        shares = {model: w / total if total else 1 / n_models for model, w in self.weights.items()}
+        return Mixture(shares, (0.0,) * label.n_outputs)
+
     def apply(self, scores: Mapping[str, np.ndarray]) -> np.ndarray:
         return np.array(self.shift) + sum(w * scores[model] for model, w in self.weights.items())
 

@@ -19,6 +19,7 @@ import pyarrow.csv
 from tabray.errors import InputError
 from tabray.table.dialect import MAX_ROW_BYTES, Dialect, Row, sniff
 from tabray.table.files import File, check_width
+from tabray.table.numbers import parse_numbers, possible_marks
 
 # Marks a field that is text only because its file has no types.
 UNTYPED = {b"tabray": b"untyped"}
@@ -163,10 +164,14 @@ class CsvFile:
             )
 
     def _check_for_totals(self, last: pa.RecordBatch) -> None:
-        """A spreadsheet's sums would pass for one huge row."""
-        label, column = next((c[-1].as_py(), c) for c in last.columns if c[-1].is_valid)
-        is_sole = _TOTAL.fullmatch(label) and pc.sum(pc.equal(column, label)).as_py() == 1
-        if is_sole and last.num_rows > 2:
+        """A spreadsheet's sums would pass for one huge row. Yet a firm may be called Total."""
+        cells = [column[-1].as_py() for column in last.columns]
+        label = next(filter(None, cells), "")
+        others = [cell for cell in cells if cell and cell != label]
+        if not _TOTAL.fullmatch(label) or not possible_marks(pa.array(others, pa.string())):
+            return
+        is_whole = len(others) == len(cells) - 1
+        if not is_whole or _ends_with_a_sum(last):
             raise InputError(
                 f'{self.file.name} ends with a row of totals, "{label.strip()}". Remove it, or '
                 "move it up if it is a row like the others."
@@ -265,6 +270,12 @@ def _checked(file: File, line: str) -> str:
     if "\0" in line:  # UTF-16 without its mark is valid UTF-8
         raise UnicodeError
     return line
+
+
+def _ends_with_a_sum(batch: pa.RecordBatch) -> bool:
+    """Or, if earlier batches hold the other rows, with more than a sum."""
+    columns = [parse_numbers(cells, mark).values for cells in batch.columns for mark in ".,"]
+    return any(own[-1] >= 0.999 * np.nansum(own[:-1]) > 0 for own in columns if len(own) > 3)
 
 
 def _without_rows(batch: pa.RecordBatch, cells: Sequence[str]) -> pa.RecordBatch:

@@ -90,9 +90,9 @@ def find_weight(sample: pa.Table, name: str, csv: CsvOptions) -> Weight:
     with naming_type(name, sample[name]):
         decimal = csv.decimal or find_decimal(sample[name], name, _usual_decimal(sample))
     column = Column(name, "numeric", "--weight", decimal)
-    weights = Weight(column).read(sample[name])
+    weights = Weight(column).read(sample[name], is_needed=False)
     if not weights.any():
-        raise InputError(f'--weight column "{name}" is zero in every training row.')
+        raise InputError(f'--weight column "{name}" is zero or empty in every training row.')
     return Weight(column, float(weights[weights > 0].mean()))
 
 

@@ -1,7 +1,8 @@
 """What the user says about a table's columns."""
 
-from dataclasses import dataclass
-from typing import Literal, cast, get_args
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Literal, cast, get_args
 
 from tabray.errors import InputError, suggestion
 
@@ -84,6 +85,12 @@ class TableOptions:
     @property
     def kinds(self) -> dict[str, Kind]:
         return {name: kind for kind in KINDS for name in getattr(self, kind)}
+
+    def by_default(self, kind: Kind, names: Iterable[str]) -> "TableOptions":
+        """With that kind for those of these columns that no flag names."""
+        spoken_for = {*self.named, *self.ignore}
+        own: Any = (*getattr(self, kind), *(name for name in names if name not in spoken_for))
+        return replace(self, **{str(kind): own})
 
     def task_of(self, target: str) -> Task | None:
         return cast(Task | None, self._tasks.get(target, self._tasks.get("")))

@@ -120,10 +120,13 @@ class Weight:
     column: Column
     unit: float = 1.0  # a training row's mean weight, so that weighted sums still count in rows
 
-    def read(self, cells: Cells) -> np.ndarray:
+    def read(self, cells: Cells, is_needed: np.ndarray | bool = True) -> np.ndarray:
+        """An empty cell is zero in the rows that need no weight."""
         with naming_type(self.column.name, cells):
             decimal = self.column.decimal or find_decimal(cells, self.column.name)
-            values = parse_numbers(cells, decimal or ".").values
+            values, unreadable = parse_numbers(cells, decimal or ".")
+        if unreadable is None:
+            values = np.where(np.isnan(values) & ~np.asarray(is_needed), 0, values)
         if len(wrong := np.flatnonzero(~((values >= 0) & (values < LIMIT)))):
             cell = cells[wrong[0]].as_py()
             found = "an empty cell" if cell is None else f'the value "{cell!s:.80}"'

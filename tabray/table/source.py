@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -147,6 +147,14 @@ def open_table(
 
 def is_ray_dataset(data: object) -> bool:
     return type(data).__module__.startswith("ray.data.")
+
+
+def in_order(dataset: Any) -> Any:
+    """A Ray Dataset as Arrow blocks that keep their order. The caller's own is not changed."""
+    converted = dataset.map_batches(lambda table: table, batch_size=None, batch_format="pyarrow")
+    converted = converted.copy(converted, _deep_copy=True)  # or they would share their context
+    converted.context.execution_options.preserve_order = True
+    return converted
 
 
 def _partition(shard: Shard) -> dict[str, str | None]:

@@ -22,3 +22,8 @@ def is_finished(history: Sequence[Evaluation], patience: int) -> bool:
     if not history:
         return False
     return history[-1].done == 1 or len(history) - history.index(best_of(history)) > patience
+
+
+def has_reached(history: Sequence[Evaluation], share: float) -> bool:
+    """To the nearest evaluation."""
+    return bool(history) and history[-1].done * (1 + 0.5 / len(history)) >= share

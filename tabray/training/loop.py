@@ -15,7 +15,7 @@ from tabray.features.encoder import Encoder
 from tabray.network.network import Network
 from tabray.training.batches import Batch, row_bytes, scoring_batches, training_batches
 from tabray.training.checkpoints import Checkpoints, load_network
-from tabray.training.history import Evaluation, is_finished
+from tabray.training.history import Evaluation, has_reached, is_finished
 from tabray.training.job import TrainingJob
 from tabray.training.learner import Learner
 from tabray.training.order import Order
@@ -47,7 +47,7 @@ def train(
     step, started = last.step, time.monotonic() - last.seconds
     feed = _Feed(training_batches(data.train, order, encoder, tallies, workers, step), store)
     n_evaluations = min(settings.evaluations, learner.n_steps)
-    while not is_finished(history, settings.patience) and len(history) / n_evaluations < job.until:
+    while not is_finished(history, settings.patience) and not has_reached(history, job.until):
         while step < learner.n_steps * (len(history) + 1) // n_evaluations:
             learner.step(*feed.next(), step)
             step += 1

@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from tabray.models.catboost_model import CatBoostModel
 from tabray.models.documents import read_document, write_document
 from tabray.models.members import PROFILE_FILE
 from tabray.models.network_model import NetworkModel, replace_network, save_network
-from tabray.models.predictor import MODEL_FILE
+from tabray.models.predictor import MODEL_FILE, Manifest
 from tabray.models.probe import Probe
 from tabray.models.vocabulary import VOCABULARY_FILE
 from tabray.report.findings import describe_table
@@ -25,7 +26,7 @@ from tabray.storage import Location, find, move, remove_tree
 from tabray.table.source import Piece
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.defaults import default_recipe
-from tabray.training.history import best_of, is_finished
+from tabray.training.history import best_of, has_reached, is_finished
 from tabray.training.job import Limit, TrainingData, TrainingJob
 from tabray.training.plan import Plan, choose_plan, size
 from tabray.training.recipe import Recipe
@@ -44,7 +45,7 @@ from tabray.workflows.engine import Engine
 from tabray.workflows.finish import finish
 from tabray.workflows.job import Job
 from tabray.workflows.outcome import Outcome, TrainedCatBoost, TrainedNetwork
-from tabray.workflows.refit import all_rows, encode_again, with_watched_rows
+from tabray.workflows.refit import all_rows, encode_again, refitted, with_watched_rows
 from tabray.workflows.run_folder import RunFolder
 from tabray.workflows.sources import Sources
 from tabray.workflows.survey import Survey, survey
@@ -139,6 +140,9 @@ class Contest:
             self._refit(outcome)
         return result
 
+    def forgo_refit(self) -> None:
+        self._job = replace(self._job, run=replace(self._job.run, refit=False))
+
     def _refit(self, outcome: Outcome) -> None:
         """Both models again, for as many passes and trees as the validation rows chose."""
         engine, model, seed = self._engine, self._folder.model, self._job.run.seed
@@ -148,10 +152,13 @@ class Contest:
         recipe, until = outcome.network.recipe, best_of(outcome.network.history).done
         patient = recipe.with_choices({("training", "patience"): recipe.training.evaluations})
         checkpoints = self._train(data, patient, "refit", Limit(), until)
-        last = checkpoints.folder(checkpoints.history()[-1])
+        if not has_reached(history := checkpoints.history(), until):
+            raise InputError("The refit diverged. Lower training.learning_rate, or drop --refit.")
 
-        move(model / MODEL_FILE, manifest := self._folder.work / MODEL_FILE)  # nothing loads now
+        manifest = read_document(model / MODEL_FILE, Manifest)
+        (model / MODEL_FILE).unlink()  # so that nothing loads until all is replaced
         write_document(model / PROFILE_FILE, data.profile)
+        last = checkpoints.folder(history[-1])
         self._run(partial(replace_network, model / NetworkModel.FOLDER, recipe, data, last))
         self._save_vocabulary(data, [piece for own in self._sources.tables for piece in own.pieces])
         if trees := outcome.catboost:
@@ -159,7 +166,7 @@ class Contest:
             folder = model / CatBoostModel.FOLDER
             refit = partial(refit_catboost, folder, data, trees.settings, trees.fits, seed)
             engine.run_on_a_node(refit, catboost_bytes(data, trees.settings))
-        move(manifest, model / MODEL_FILE)
+        write_document(model / MODEL_FILE, refitted(manifest, data.profile))
 
     def _encode_again(self, rows: Rows, sample: Block) -> TrainingData:
         return encode_again(self.data.profile, rows, sample, self._job.run.max_ids, self._engine)

@@ -32,6 +32,8 @@ def evaluate(
         note = f"Scored on {n_rows:,} rows"
         if n_rows < len(block):
             note += f"; {len(block) - n_rows:,} without a usable label are left out"
+        if saved.is_refitted:
+            note += ". The run was refitted, so even its test rows would flatter it"
         results[name] = replace(scored.result(answer, {}), notes=(f"{note}.",))
     return results
 

@@ -167,7 +167,7 @@ def _with_classes(
     def classes(batch: pa.Table, keys: np.ndarray, _: _Origin) -> pa.Table:
         counts = splitter.parts(batch, keys) == Part.TRAIN
         if weight:
-            counts &= weight.read(batch[weight.column.name]) > 0
+            counts &= weight.read(batch[weight.column.name], is_needed=False) > 0
         labels = batch[target.name].filter(counts)
         return pa.table({"class": id_keys(labels).unique()[: 2 * MAX_CLASSES]})
 

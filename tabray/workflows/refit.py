@@ -7,9 +7,11 @@ import pyarrow as pa
 
 from tabray.features.block import Block
 from tabray.features.encoder import place_new_rows
+from tabray.features.labels import Label
 from tabray.features.numbers import Distribution
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
+from tabray.models.predictor import Answer, Manifest
 from tabray.table.split import Part, Split
 from tabray.training.job import TrainingData
 from tabray.workflows.encode import place_rows
@@ -64,6 +66,19 @@ def with_watched_rows(data: TrainingData, valid: Rows, engine: Engine) -> Traini
         return place_new_rows(Block.from_arrow(table), profile, totals).to_arrow()
 
     return replace(data, valid=engine.map(valid, place))
+
+
+def refitted(manifest: Manifest, profile: Profile) -> Manifest:
+    """Under --time, calibration made up for a drift that the models have now learned."""
+
+    def uncalibrated(answer: Answer, label: Label) -> Answer:
+        mixtures = {name: own.uncalibrated(label) for name, own in answer.mixtures.items()}
+        return replace(answer, mixtures=mixtures)
+
+    answers = manifest.answers
+    if profile.time:
+        answers = tuple(map(uncalibrated, answers, profile.labels))
+    return Manifest(answers, is_refitted=True)
 
 
 def _as_training_rows(table: pa.Table) -> pa.Table:

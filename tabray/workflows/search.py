@@ -99,6 +99,8 @@ def search(job: Job, say: Callable[[str], None]) -> dict[str, Any]:
         trials = [t for side in sides for t in side.trials.records if t.state != "lost"]
         numbers: dict[str, int] = {name: trial.number for name, trial in winners.items()}
         front = front or front_of(trials)
+        if director.is_interrupted:
+            contest.forgo_refit()
         return contest.finish(Outcome(network, tuned, cpu_seconds, default, trials, numbers, front))
 
 

@@ -1,8 +1,10 @@
 """Applies the job's split to batches of the user's cells."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from tabray.errors import InputError, naming
@@ -28,7 +30,7 @@ class Splitter:
     ) -> "Splitter":
         """With the borders of the `held_out` parts, placed on a uniform sample of `n_rows`."""
         written = {Part.VALID: job.table.valid_from, Part.TEST: job.table.test_from}
-        given = {part: self._instant(part, text) for part, text in written.items() if text}
+        given = {part: self._instant(part, text, sample) for part, text in written.items() if text}
         if given.get(Part.VALID, -np.inf) >= given.get(Part.TEST, np.inf):
             raise InputError("--valid-from must come before --test-from.")
         units, times = self._units(sample, keys)
@@ -55,7 +57,7 @@ class Splitter:
             keys = groups_or_keys(self.group.read(batch[self.group.name]), keys)
         return keys, self.time.read(batch[self.time.name]) if self.time else None
 
-    def _instant(self, part: Part, text: str) -> float:
+    def _instant(self, part: Part, text: str, sample: pa.Table) -> float:
         assert self.time is not None
         with naming(_FLAGS[part]):
             try:
@@ -65,4 +67,8 @@ class Splitter:
             if np.isnan(instant):
                 like = "a date, such as 2024-06-30" if self.time.kind == "time" else "a number"
                 raise InputError(f'"{text}" is no value for "{self.time.name}". Give {like}.')
+        zone = getattr(sample[self.time.name].type, "tz", None)
+        if zone and not re.search(r":\d\d.*(Z|UTC|GMT|[+-]\d\d:?\d*)$", text):
+            local = pd.Timestamp(instant, unit="s").tz_localize(zone, True, "shift_forward")
+            return float(local.timestamp())
         return instant

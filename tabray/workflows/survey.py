@@ -18,6 +18,7 @@ from tabray.features.rows import Handle, Rows
 from tabray.features.tally import Tally
 from tabray.features.vectors import VectorSpace
 from tabray.report.findings import Findings
+from tabray.table.ids import NULL_HASH
 from tabray.table.schema import Target
 from tabray.table.split import Part
 from tabray.workflows.engine import Engine
@@ -87,6 +88,11 @@ def survey(job: Job, sources: Sources, engine: Engine) -> Survey:
         items=find_items(kept, sample),
     )
     leaks = engine.run([partial(find_leaks, sample, profile)])[0].get()
+    if fields.group and sources.held_out and _shares_groups(table, engine):
+        leaks[targets[0].name].append(
+            f'Some groups of "{fields.group.name}" in --valid or --test are in the training rows '
+            "too, so the scores are not those of new groups."
+        )
     findings = replace(Findings.of(profile, targets, census, dropped), leaks=leaks)
     rows = table.rows
     if kept != fields:
@@ -103,6 +109,15 @@ def take_census(table: Ingested, sources: Sources, engine: Engine) -> tuple[Cens
     )
     _check_parts(census := counted.get(), targets, sources)
     return census, origins
+
+
+def _shares_groups(table: Ingested, engine: Engine) -> bool:
+    trained = np.setdiff1d(table.sample.groups, NULL_HASH)
+
+    def look(block: Block) -> list[bool]:
+        return [bool(np.isin(block.groups[block.part != Part.TRAIN], trained).any())]
+
+    return engine.gather(table.rows, look, any)[0].get()
 
 
 _CONSTANT = "the same in every training row"

@@ -112,6 +112,9 @@ class _Update(Contest):
         engine.say(f"Counting ids in {census.rows[Part.TRAIN]:,} new training rows")
         data = self._absorb(table.rows, int(census.rows[Part.TRAIN]))
         findings = Findings.of(data.profile, targets, census, {})
+        if group := old.fields.group:
+            warning = f'The earlier run may have trained on test groups of "{group.name}".'
+            findings = replace(findings, leaks={targets[0].name: [warning]})
         engine.say(describe_table(findings))
 
         recipe = fine_tuning_recipe(load_recipe(self._weights), old, data.profile)

@@ -8,6 +8,7 @@ import pytest
 
 import tabray
 from tabray.report.findings import describe_table
+from tabray.table.source import open_table
 from tabray.workflows.job import make_job
 from tabray.workflows.predict import Prediction, predict
 from tabray.workflows.profile import profile
@@ -44,6 +45,18 @@ def test_what_cannot_be_read_is_named(tmp_path, ending, message):
     (path := tmp_path / "ledger.csv").write_text(tables.ledger().to_csv(index=False) + ending)
     with pytest.raises(tabray.InputError, match=message):
         predictions(path, tmp_path)
+
+
+def test_a_firm_called_total_is_a_row_and_a_sum_is_not(tmp_path):
+    def read(last):
+        (path := tmp_path / "firms.csv").write_text(
+            f"firm,sales\nEsso,5\nBP,4\nEni,3\nTotal,{last}\n"
+        )
+        return open_table(path, ["sales"]).pieces[0].count()
+
+    assert read(6) == 4
+    with pytest.raises(tabray.InputError, match="row of totals"):
+        read(12)
 
 
 def test_ids_in_any_spelling_predict_alike_and_unseen_ones_warn(tmp_path):

@@ -18,11 +18,11 @@ BOTH = {"baseline": True, "sets": ["training.epochs=6", "training.evaluations=3"
 MODELS = ("network", "catboost", "blend")
 
 
-def customers(n=6000):
+def customers(n=10_000):
     """One random label for each customer, whom `height` gives away as well."""
     rng = np.random.default_rng(0)
-    customer = rng.integers(n // 10, size=n)
-    labels, heights = rng.random(n // 10) < 0.5, rng.integers(10**6, size=n // 10)
+    customer = rng.integers(n // 5, size=n)
+    labels, heights = rng.random(n // 5) < 0.5, rng.integers(10**6, size=n // 5)
     columns = {"customer": [f"c{own}" for own in customer], "card": heights[customer].astype(str)}
     return pd.DataFrame(columns | {"noise": rng.normal(size=n), "y": labels[customer]})
 
@@ -125,6 +125,22 @@ def test_mistakes_are_named(tmp_path, flags, message):
         tables.prepare(data, "bought", **flags)
 
 
+def test_a_border_is_in_the_columns_own_zone(tmp_path):
+    frame = days().assign(when=lambda own: own["when"].dt.tz_localize("Asia/Tokyo"))
+    data = tables.write_shards(frame, tmp_path / "data")
+    for border, n_rows in (("2024-02-10", 400), ("2024-02-10 00:00Z", 410)):
+        assert len(tables.prepare(data, "bought", time="when", valid_from=border).train) == n_rows
+
+
+def test_groups_on_both_sides_of_a_given_split_get_a_warning(tmp_path):
+    frame = customers(600)
+    frame[:100].to_parquet(test := str(tmp_path / "test.parquet"))
+    result = tables.fit_frame(
+        frame[100:], tmp_path, "y", group="customer", test=test, sets=tables.QUICK
+    )
+    assert "not those of new groups" in result["targets"]["y"]["notes"][-1]
+
+
 @pytest.mark.parametrize(
     ("loss", "measure"),
     [
@@ -181,7 +197,7 @@ def test_a_refit_knows_the_held_out_rows_and_keeps_the_scores(tmp_path):
     assert (errors_on_late_stores(after, arrivals()) < 0.25).all()
     assert export_embeddings(str(after), "store", str(tmp_path / "stores.csv")) == 20
     old, new = (Saved(run) for run in (before, after))
-    assert old.answers == new.answers
+    assert old.answers[0].shipped == new.answers[0].shipped
     trees = [own.members.load("catboost")._stages[0][0].tree_count_ for own in (old, new)]
     assert trees[0] == trees[1]
 
@@ -190,6 +206,14 @@ def test_a_refit_knows_the_held_out_rows_and_keeps_the_scores(tmp_path):
     result = update(str(after), flags | {"refit": True, "test_from": "180"}, [], tables.quiet)
     assert result["rows"]["test"] == 600
     assert (errors_on_late_stores(tmp_path / "new", later) < 0.4).all()
+
+
+def test_a_refit_does_not_count_a_drift_twice(tmp_path):
+    frame = arrivals().assign(y=lambda own: own["y"] + 3 * (own["day"] > 70))
+    tables.fit_frame(frame, tmp_path, "y", time="day", refit=True, **BOTH)
+    for model in MODELS:
+        predicted = tabray.load(tmp_path / "run").predict(frame[-300:], model=model)["y"]
+        assert predicted.mean() == pytest.approx(frame["y"][-300:].mean(), abs=3 / 4)
 
 
 def test_a_threshold_moves_the_label_and_nothing_else(tmp_path):
