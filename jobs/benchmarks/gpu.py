@@ -7,19 +7,16 @@ large tables. `sharded` runs as one NCCL rank, and `servers` keeps the rows in h
 """
 
 import argparse
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 import torch.distributed as dist
-from workloads import CLICK_IDS, prepare, print_header, print_row, quiet, write_clicks
+from workloads import prepare_clicks, print_header, print_row, quiet
 
 from tabray.training.defaults import default_recipe
 from tabray.training.job import TrainingJob
 from tabray.training.loop import train
 from tabray.training.plan import Plan
 from tabray.training.workers import Workers
-from tabray.workflows.engine import LocalEngine
 from tabray.workflows.job import make_job
 
 
@@ -29,10 +26,7 @@ def main() -> None:
     parser.add_argument("--buckets", type=int, default=5_000_000)
     parser.add_argument("--batches", type=int, nargs="+", default=[4096, 32768])
     options = parser.parse_args()
-    with TemporaryDirectory() as scratch:
-        write_clicks(Path(scratch) / "clicks", options.rows)
-        flags = {"data": f"{scratch}/clicks", "target": ["click"], "categorical": list(CLICK_IDS)}
-        data = prepare(flags, LocalEngine(quiet))
+    flags, data = prepare_clicks(options.rows)
     hashed = ["encoder=hash", f"buckets={options.buckets}"]
     sets = [f"columns.{name}.{setting}" for name in ("user", "item") for setting in hashed]
     sets += ["training.epochs=2", "training.evaluations=2"]

@@ -6,12 +6,10 @@ The default network for a large table, on generated clicks, with one thread and 
 """
 
 import time
-from pathlib import Path
 from statistics import mean
-from tempfile import TemporaryDirectory
 
 import torch
-from workloads import CLICK_IDS, prepare, print_header, print_row, quiet, write_clicks
+from workloads import prepare_clicks, print_header, print_row, quiet
 
 from tabray.embeddings.routing import Route
 from tabray.features.encoder import Encoder
@@ -22,7 +20,6 @@ from tabray.training.job import TrainingJob
 from tabray.training.loop import train
 from tabray.training.order import Order
 from tabray.training.workers import Workers
-from tabray.workflows.engine import LocalEngine
 from tabray.workflows.job import make_job
 
 BATCH, N_SHARDS = 4096, 8
@@ -30,10 +27,7 @@ BATCH, N_SHARDS = 4096, 8
 
 def main() -> None:
     torch.set_num_threads(1)
-    with TemporaryDirectory() as scratch:
-        write_clicks(Path(scratch) / "clicks", 1_000_000)
-        flags = {"data": f"{scratch}/clicks", "target": ["click"], "categorical": list(CLICK_IDS)}
-        data = prepare(flags, LocalEngine(quiet))
+    flags, data = prepare_clicks(1_000_000)
     sets = [f"training.batch_size={BATCH}", "training.epochs=2", "training.evaluations=2"]
     choices = make_job(flags, sets=[*sets, "network.members=3"]).choices
     recipe = default_recipe(data.profile).with_choices(choices)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from tabray.table.source import open_table
 from tabray.training.job import TrainingData
 from tabray.tuning.yaml_file import write_yaml
 from tabray.workflows.encode import encode
-from tabray.workflows.engine import Engine
+from tabray.workflows.engine import Engine, LocalEngine
 from tabray.workflows.job import make_job
 from tabray.workflows.sources import open_sources
 from tabray.workflows.survey import survey
@@ -104,6 +105,13 @@ def write_clicks(folder: Path, n_rows: int) -> None:
         logits += sum(effects[name][ids[name]] for name in ids) + np.log(numbers["count_0"]) / 2
         table = pa.table({**ids, **numbers, "click": rng.logistic(size=n) < logits})
         pq.write_table(table, folder / f"part-{shard:04}.parquet", row_group_size=125_000)
+
+
+def prepare_clicks(n_rows: int) -> tuple[dict[str, Any], TrainingData]:
+    with TemporaryDirectory() as scratch:
+        write_clicks(Path(scratch) / "clicks", n_rows)
+        flags = {"data": f"{scratch}/clicks", "target": ["click"], "categorical": list(CLICK_IDS)}
+        return flags, prepare(flags, LocalEngine(quiet))
 
 
 def quiet(_: object) -> None:

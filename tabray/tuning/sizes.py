@@ -18,7 +18,7 @@ _SIZES = (1, 2, 3, 4, 6, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128, 192, 25
 @dataclass(frozen=True)
 class SizeSettings:
     widest: int = 64  # what `learned` sizes are cut from
-    tolerance: float = 0.002  # the share of the loss that cutting may cost, before training again
+    tolerance: float = 0.002  # the share of the loss that saving all the bytes would be worth
     max_mb: float | None = None  # of all embeddings in the saved model
 
     def __post_init__(self) -> None:
@@ -73,11 +73,13 @@ def size_front(costs: SizeCosts, recipe: Recipe, profile: Profile) -> list[Cut]:
 
 
 def choose_cut(front: list[Cut], settings: SizeSettings) -> Cut:
-    """The smallest within the tolerance, or the next that is under the cap."""
-    last_good = max(
-        index for index, cut in enumerate(front) if not index or cut.rise <= settings.tolerance
-    )
-    return next((cut for cut in front[last_good:] if cut.n_bytes <= settings.max_bytes), front[-1])
+    """The best under the cap, when all the bytes together are worth the tolerance.
+
+    So the tolerance is not spent on small columns, whose bytes hardly count.
+    """
+    price = settings.tolerance / max(1, front[0].n_bytes)
+    allowed = [cut for cut in front if cut.n_bytes <= settings.max_bytes] or front[-1:]
+    return min(allowed, key=lambda cut: cut.rise + price * cut.n_bytes)
 
 
 def learned_columns(recipe: Recipe) -> list[str]:
