@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup models demo test
+.PHONY: setup models demo test test-slow
 
 setup: .venv/installed
 
@@ -25,4 +26,8 @@ test: setup models
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m compileall -q tabray  # once, rather than in each of Ray's workers
+	$(PYTEST) -m 'not slow'
+
+test-slow: setup models
+	$(PYTEST) -m slow

@@ -84,6 +84,7 @@ def test_mistakes_are_input_errors(tmp_path, data, options, message):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("kind", ["TabrayClassifier", "TabrayRegressor"])
+@pytest.mark.slow
 def test_scikit_learns_checks(kind):
     estimator = getattr(tabray, kind)(baseline=False, refit=False, options={"set": SMALL})
     checks = check_estimator(estimator, expected_failed_checks=EXPECTED_FAILURES, on_fail=None)

@@ -1,6 +1,7 @@
 """Runs a search's trials with Ray Tune, both sides in the same reused actors."""
 
 import time
+from collections import Counter
 from typing import Any
 
 from ray import tune
@@ -29,42 +30,44 @@ def run_trials(director: Director, data: TrainingData, places: Places, records: 
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.config["order"]().name,
         ),
-        run_config=tune.RunConfig(
-            name="tune",
-            verbose=0,
-            failure_config=tune.FailureConfig(_RETRIES),
-            **storage_options(records),
-        ),
+        run_config=tune.RunConfig(name="tune", verbose=0, **storage_options(records)),
     ).fit()
 
 
 class _Searcher(Searcher):
-    """Tune's own OptunaSearch has one study, and cannot tell it that a trial was pruned."""
+    """Tune's own OptunaSearch has one study, and cannot tell it that a trial was pruned.
+
+    It also does the retrying: Tune gives a trial up if it hears twice of the same lost actor.
+    """
 
     def __init__(self, director: Director, first: Order) -> None:
         super().__init__(metric="loss", mode="min")
         self._director, self._waiting = director, [first]
-        self._names: dict[str, str] = {}
+        self._orders: dict[str, Order] = {}
+        self._failures = Counter[str]()
 
     def suggest(self, trial_id: str) -> Any:
         order = self._waiting.pop() if self._waiting else self._director.next()
         if order is None:
             return Searcher.FINISHED if self._director.is_idle else None
-        self._names[trial_id] = order.name
+        self._orders[trial_id] = order
         return {"trial": order.name, "order": _Sealed(order)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if "step" in result:
-            self._director.report(self._names[trial_id], result["step"], result["loss"])
+            self._director.report(self._orders[trial_id].name, result["step"], result["loss"])
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        name = self._names.pop(trial_id)
-        if error or not result or "result" not in result:
-            self._director.end(name, None, 0.0, 0.0)
-        else:
+        name = (order := self._orders.pop(trial_id)).name
+        if not error and result and "result" in result:
             self._director.end(name, result["result"](), result["seconds"], result["cpu_seconds"])
+        elif self._failures[name] < _RETRIES:
+            self._failures[name] += 1
+            self._waiting.append(order)
+        else:
+            self._director.end(name, None, 0.0, 0.0)
 
     def save_to_dir(self, *arguments: Any, **named: Any) -> None:
         """Tune's snapshots are never restored: a search resumes from its journal."""

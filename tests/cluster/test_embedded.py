@@ -13,6 +13,7 @@ from tests import tables
 @pytest.mark.parametrize(
     ("name", "moment"), [("search", "Counting ids"), ("fit", "validation loss")]
 )
+@pytest.mark.slow
 def test_ctrl_c_stops_the_embedded_ray(tmp_path, name, moment):
     data = tables.write_shards(tables.only(tables.shop(), "bought"), tmp_path / "data")
     arguments = [name, data, "--target", "bought", "--out", tmp_path / "run", "--engine", "ray"]

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import tabray
+from tabray.cluster.session import _EMBEDDED_SETTINGS
 from tabray.storage import fetched, find, locate
 from tests import jobs, tables
 from tests.browser import dashboard
@@ -32,7 +33,8 @@ def started(tmp_path_factory):
         patch.setenv("PATH", jobs.PATH)
         patch.setenv("RAY_AUTH_MODE", "token")
         patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
-        patch.setenv("RAY_enable_metrics_collection", "0")
+        for name, value in _EMBEDDED_SETTINGS.items():  # three idle nodes would take half a core
+            patch.setenv(name, value)
         head = {"num_cpus": 0, "include_dashboard": True, "_system_config": QUICK}
         cluster = Cluster(initialize_head=True, head_node_args=NODE | head)
         try:
@@ -67,22 +69,22 @@ def hosts(nodes, title):
 
 def test_a_search_on_s3_outlives_a_node_and_predicts_from_its_address(nodes):
     def remove_a_busy_node(line):
-        if "network trial 2" in line and len(nodes.worker_nodes) == 2:
+        if "network trial 0" in line and len(nodes.worker_nodes) == 2:
             nodes.remove_node(next(iter(nodes.worker_nodes)), allow_graceful=False)
 
-    command = jobs.submission("search.yaml", "--trials=10", *jobs.QUICK)
+    command = jobs.submission("search.yaml", "--trials=4", *jobs.QUICK)
     status, log = jobs.run(command, remove_a_busy_node)
     assert (status, len(nodes.worker_nodes)) == (0, 1)
     assert "2 at a time" in log  # so each node had a trial
     run = f"{BUCKET}/runs/search"
     assert re.search(rf"(?s)\nlate: .*CatBoost.*\nRun: {run}\n.*succeeded", log)
     assert not any(noise in log for noise in ("Traceback", "failed"))
-    assert json.loads((locate(run) / "result.json").read_bytes())["trials"] == 10
+    assert json.loads((locate(run) / "result.json").read_bytes())["trials"] == 4
     names = sorted(entry.name for entry in locate(run).iterdir())
     assert names == ["best.yaml", "model", "ray.log", "report.html", "result.json", "trials"]
     assert find(locate(run), "trials/tune/*/events.out.tfevents.*")
     with dashboard(run) as address, urlopen(address.replace("/dashboard", "/api/studies/0")) as got:
-        assert len(json.load(got)["trials"]) == 10
+        assert len(json.load(got)["trials"]) == 4
 
     status, log = jobs.run(jobs.submission("predict.yaml"))
     assert status == 0

@@ -41,6 +41,15 @@ def test_a_bad_cell_met_on_a_worker_is_a_plain_input_error(engine, tmp_path):
         )
 
 
+def test_an_awkward_csv_with_groups_and_weights_is_read_as_in_one_process(engine, tmp_path):
+    frame = tables.ledger().assign(share=lambda own: 0.5 + own.index % 3)
+    options = tables.WAYS_OF_SAVING["German Excel"](frame, path := tmp_path / "ledger.csv")
+    options |= {"group": "user", "weight": "share"}
+    here, there = (tables.prepare(str(path), "bought", engine=e, **options) for e in (None, engine))
+    assert there.profile == here.profile
+    np.testing.assert_equal(vars(there.train.block()), vars(here.train.block()))
+
+
 def test_ray_train_on_two_workers_gives_one_workers_model(cluster, tmp_path):
     frame, sets = (
         tables.only(tables.shop(), "stars"),
@@ -53,6 +62,7 @@ def test_ray_train_on_two_workers_gives_one_workers_model(cluster, tmp_path):
     pd.testing.assert_frame_equal(one.iloc[:, 1:], two.iloc[:, 1:], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_content_and_an_update_on_servers_give_one_processs_model(cluster, tmp_path):
     frame = tables.baskets(900).drop(columns=["liked", "bright"])
     frame["review"] = frame["review"].str[12:]  # few enough to encode quickly
@@ -85,6 +95,7 @@ def test_predict_streams_through_ray_data_in_order(cluster, tmp_path):
     ("plan", "victim"),
     [(Plan("sharded", 2), "ray::RayTrainWorker"), (Plan("servers", 2, 2), "ray::ParameterServer")],
 )
+@pytest.mark.slow
 def test_after_a_kill_training_resumes_to_one_workers_weights(
     cluster, shop_job, tmp_path, monkeypatch, plan, victim
 ):
@@ -123,15 +134,7 @@ def title(process):
     return ""
 
 
-def test_an_awkward_csv_with_groups_and_weights_is_read_as_in_one_process(engine, tmp_path):
-    frame = tables.ledger().assign(share=lambda own: 0.5 + own.index % 3)
-    options = tables.WAYS_OF_SAVING["German Excel"](frame, path := tmp_path / "ledger.csv")
-    options |= {"group": "user", "weight": "share"}
-    here, there = (tables.prepare(str(path), "bought", engine=e, **options) for e in (None, engine))
-    assert there.profile == here.profile
-    np.testing.assert_equal(vars(there.train.block()), vars(here.train.block()))
-
-
+@pytest.mark.slow
 def test_a_ray_dataset_trains_as_its_frame_does_and_the_callers_ray_stays(cluster, tmp_path):
     import ray
 

@@ -113,6 +113,7 @@ def test_with_no_time_to_spare_it_ships_the_defaults_and_says_so(cluster, tmp_pa
     assert "stopped 50% of the way" in notes
 
 
+@pytest.mark.slow
 def test_a_killed_search_resumes_and_ctrl_c_keeps_the_best_so_far(cluster, tmp_path):
     flags = flags_for(tmp_path, trials=500)
     arguments = [flags["data"], "--target=bought", *(f"--set={setting}" for setting in SETS)]
@@ -165,6 +166,7 @@ def test_a_killed_search_resumes_and_ctrl_c_keeps_the_best_so_far(cluster, tmp_p
     assert "interrupted" not in " ".join(longer["targets"]["bought"]["notes"])
 
 
+@pytest.mark.slow
 def test_a_cheap_trial_on_two_workers_is_trained_again_in_full(cluster, tmp_path):
     space = "search.trial_rows: 420\nnetwork.width: [8, 16]"
     flags, lines = flags_for(tmp_path, 600, space, trials=1, trial_workers=2), []

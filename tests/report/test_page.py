@@ -139,11 +139,12 @@ def test_the_map_has_each_id_with_its_count_and_mean(visit, folder):
 
 def test_the_map_places_each_id_by_its_own_row(tmp_path):
     """With no statistic beside it, an id's row must hold how much it is liked."""
-    sets = ["training.epochs=6", "columns.when:hour.dim=3"]
-    sets += [f"columns.{ITEM}.statistic=none", "combinations.count=0"]
-    tables.fit_frame(hostile_shop(2000, 0), tmp_path, BOUGHT, "stars", "spent", sets=sets)
+    sets = ["training.epochs=6", f"columns.{ITEM}.statistic=none", "combinations.count=0"]
+    frame = hostile_shop(2000, 0).drop(columns=["user", "when"])
+    tables.fit_frame(frame, tmp_path, BOUGHT, "stars", "spent", sets=sets)
     model = tmp_path / "run" / "model"
     drawn = finish._map_embedding(model, Members(model).profile)
+    assert drawn.column == ITEM
     frequent = drawn.counts >= 10
     assert abs(np.corrcoef(drawn.points[frequent, 0], drawn.means[frequent])[0, 1]) > 0.7
 

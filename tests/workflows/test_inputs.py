@@ -130,6 +130,7 @@ def test_odd_names_work_and_formulas_stay_text(tmp_path):
     assert set(pd.read_csv(paths[2])["'=1+1"]) == {"no", "'=2+2"}
 
 
+@pytest.mark.slow
 def test_two_thousand_columns(tmp_path):
     rng = np.random.default_rng(0)
     columns = {f"n{index}": rng.normal(size=300) for index in range(1500)}
