@@ -30,7 +30,7 @@ def id_keys(column: Cells) -> pa.Array:
     if pa.types.is_temporal(cells.type):
         # The same instant has more or fewer zeros in each of Arrow's units.
         text = pc.replace_substring_regex(text, r"( 00:00:00(\.0+)?|\.0+)$", "")
-    text = pc.utf8_trim_whitespace(text)
+    text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFC"))
     if pc.any(pc.ends_with(text, "0")).as_py():  # compiling a regex is slow for one row
         text = pc.replace_substring_regex(text, r"^(-?\d+)(\.0+|,0)$", r"\1")
     spelling = pc.index_in(text, _SPELT)

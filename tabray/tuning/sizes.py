@@ -13,6 +13,8 @@ from tabray.training.recipe import Choices, Path, Recipe
 
 # Few enough that columns share fused tables.
 _SIZES = (1, 2, 3, 4, 6, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256, 512, 1024)
+# A narrow embedding learns less than can be projected from a wide one, so no cut is quite free.
+_RISE_OF_A_HALVING = 2e-5
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ def size_front(costs: SizeCosts, recipe: Recipe, profile: Profile) -> list[Cut]:
         # A wider embedding can do whatever a narrower one does, so a fall is noise.
         rises = np.minimum.accumulate([measured[dim] for dim in tried])
         sizes = np.array([*(dim for dim in _SIZES if dim < tried[-1]), tried[-1]])
-        options[name] = sizes, np.interp(np.log(sizes), np.log(tried), rises - rises[-1])
+        projected = np.interp(np.log(sizes), np.log(tried), rises - rises[-1])
+        options[name] = sizes, projected + _RISE_OF_A_HALVING * np.log2(tried[-1] / sizes)
         n_rows[name] = sum(recipe.encodings.ids[name].table_sizes(profile.ids[name]))
     # A dimension also costs weights in the first layer, however few rows have it.
     first_layer = recipe.network.members * recipe.network.width

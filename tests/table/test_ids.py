@@ -75,3 +75,8 @@ def test_a_hash_depends_on_the_key_alone(cells):
     assert id_keys(keys).equals(keys)
     assert [id_hashes(column[row : row + 1])[0] for row in range(len(cells))] == list(hashes)
     assert len(set(hashes)) == len(keys.unique())
+
+
+def test_an_accent_is_one_id_whether_or_not_it_is_composed():
+    keys = id_keys(pa.array(["K\xf6ln", "Ko\u0308ln", "Koln", None]))
+    assert keys.to_pylist() == ["K\xf6ln", "K\xf6ln", "Koln", None]
