@@ -1,13 +1,36 @@
 """Ray's real autoscaler, with the provider that starts its nodes on this machine."""
 
 import json
+import os
 import secrets
+import subprocess
+from contextlib import contextmanager, suppress
+
+import psutil
 
 from tests import jobs
 
 
-def test_a_fit_grows_the_cluster_from_a_bare_head(own_pids, installed, small_job, tmp_path):
-    from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+@contextmanager
+def bare_head(config, environment):
+    command = ["ray", "start", "--head", "--block", "--num-cpus=0", "--include-dashboard=false"]
+    with psutil.Popen(
+        [*command, f"--autoscaling-config={config}"],
+        env=os.environ | {"PATH": jobs.PATH, "PYTHONUNBUFFERED": "1"} | environment,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as head:
+        try:
+            next(line for line in head.stdout if "Ray runtime started" in line)
+            yield
+        finally:
+            for process in [head, *head.children(recursive=True)]:
+                with suppress(psutil.Error):
+                    process.kill()
+
+
+def test_a_fit_grows_the_cluster_from_a_bare_head(installed, small_job, tmp_path):
+    from ray.autoscaler._private.fake_multi_node import node_provider as fake
 
     def node_type(most, **resources):
         return {"resources": resources, "node_config": {}, "min_workers": 0, "max_workers": most}
@@ -16,17 +39,18 @@ def test_a_fit_grows_the_cluster_from_a_bare_head(own_pids, installed, small_job
         "cluster_name": "growing",
         "max_workers": 2,
         "provider": {
-            "type": "fake_multinode",
+            "type": "external",
+            "module": "tests.launch.provider.LocalNodes",
             "use_node_id_as_ip": True,
             "disable_node_updaters": True,
             "disable_launch_config_check": True,
             "launch_multiple": True,
-            "head_node_id": FAKE_HEAD_NODE_ID,
+            "head_node_id": fake.FAKE_HEAD_NODE_ID,
         },
         "auth": {},
-        "head_node_type": "head",
+        "head_node_type": fake.FAKE_HEAD_NODE_TYPE,
         "available_node_types": {
-            "head": node_type(0, CPU=0),
+            fake.FAKE_HEAD_NODE_TYPE: node_type(0, CPU=0),
             "worker": node_type(2, CPU=1, memory=4 << 30, object_store_memory=200 << 20),
         },
         "idle_timeout_minutes": 5,
@@ -42,18 +66,14 @@ def test_a_fit_grows_the_cluster_from_a_bare_head(own_pids, installed, small_job
         "HOME": str(tmp_path),  # where the launcher leaves that file
         "RAY_TMPDIR": str(installed),
         "RAY_AUTH_TOKEN": secrets.token_hex(),
+        "PYTHONPATH": str(jobs.CHECKOUT),
         "RAY_FAKE_CLUSTER": "1",
         "RAY_enable_autoscaler_v2": "1",
-        "AUTOSCALER_UPDATE_INTERVAL_S": "20",  # machines take a while to come
     }
     head = dict.fromkeys(
-        ["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], FAKE_HEAD_NODE_ID
+        ["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], fake.FAKE_HEAD_NODE_ID
     )
-    start = ["ray", "start", "--head", "--num-cpus=0", f"--autoscaling-config={file}"]
-    try:
-        # Its daemons would hold a pipe open.
-        started = ["sh", "-c", f'"$@" --include-dashboard=false >{tmp_path}/log 2>&1', "-", *start]
-        assert jobs.run(started, **environment, **head)[0] == 0
+    with bare_head(file, environment | head):
         fit, joined = ["tabray", "fit", *small_job], environment | {"RAY_ADDRESS": "auto"}
         status, log = jobs.run([*fit, "--workers=2"], **joined)
         assert status == 0
@@ -64,5 +84,3 @@ def test_a_fit_grows_the_cluster_from_a_bare_head(own_pids, installed, small_job
         status, log = jobs.run([*fit, "--workers=3", f"--out={tmp_path / 'more'}"], **joined)
         assert status == 2
         assert "--workers 3 needs as many CPUs, and there are 2" in log
-    finally:
-        jobs.run(["ray", "stop", "--force"])
