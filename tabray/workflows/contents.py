@@ -14,7 +14,7 @@ from tabray.table.ids import hash_keys
 from tabray.table.options import TableOptions
 from tabray.table.schema import Column, Schema
 from tabray.table.source import Piece
-from tabray.workflows.engine import Engine
+from tabray.workflows.engine import Engine, run_one
 
 _NO_MODEL = "none"
 _LEAST_IN_A_TASK, _MOST_TASKS = 256, 1024
@@ -47,7 +47,7 @@ def with_models(schema: Schema, options: TableOptions, engine: Engine) -> Schema
 def encode_distinct(column: Column, pieces: Sequence[Piece], engine: Engine) -> Handle[Encoded]:
     found = engine.read([partial(_read, column, piece) for piece in pieces])
     (distinct,) = engine.run([partial(_distinct, found)])
-    n_values = engine.run([lambda: len(distinct.get())])[0].get()
+    n_values = run_one(engine, lambda: len(distinct.get()))
     engine.say(f'Encoding {n_values - 1:,} distinct values of "{column.name}" with {column.model}')
     step = max(_LEAST_IN_A_TASK, -(-n_values // _MOST_TASKS))
 
@@ -73,7 +73,7 @@ def _with_model(column: Column, options: TableOptions, engine: Engine) -> Column
         return column
     model = named or pretrained.DEFAULT_MODELS[column.kind]
     try:
-        return engine.run([partial(pretrained.with_model, column, model)])[0].get()
+        return run_one(engine, partial(pretrained.with_model, column, model))
     except InputError as error:
         if named or column.name in options.image:
             raise

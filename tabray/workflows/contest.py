@@ -1,34 +1,30 @@
-"""The steps that `fit`, `search` and `update` share, with the CPU time that each side spends."""
+"""The steps that `fit`, `search` and `update` share."""
 
-import hashlib
-import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from tabray.errors import InputError
 from tabray.features.block import Block
-from tabray.features.profile import Profile
 from tabray.features.rows import Rows
 from tabray.models.catboost_fit import catboost_bytes, fit_catboost, refit_catboost
 from tabray.models.catboost_model import CatBoostModel
 from tabray.models.documents import read_document, write_document
 from tabray.models.members import PROFILE_FILE
-from tabray.models.network_model import NetworkModel, replace_network, save_network
+from tabray.models.network_model import NetworkModel, replace_network
 from tabray.models.predictor import MODEL_FILE, Manifest
 from tabray.models.probe import Probe
 from tabray.models.vocabulary import VOCABULARY_FILE
 from tabray.report.findings import describe_table
 from tabray.report.progress import catboost_reporter
-from tabray.storage import Location, find, move, remove_tree
+from tabray.storage import Location, move
 from tabray.table.source import Piece
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.defaults import default_recipe
-from tabray.training.history import best_of, has_reached, is_finished
-from tabray.training.job import Limit, TrainingData, TrainingJob
-from tabray.training.plan import Plan, choose_plan, size
+from tabray.training.history import best_of, has_reached
+from tabray.training.job import Limit, TrainingData
+from tabray.training.plan import size
 from tabray.training.recipe import Recipe
 from tabray.tuning.choices import check_against_kind
 from tabray.tuning.sizes import (
@@ -41,14 +37,16 @@ from tabray.tuning.sizes import (
     size_front,
 )
 from tabray.workflows.encode import encode
-from tabray.workflows.engine import Engine
+from tabray.workflows.engine import Engine, run_one
 from tabray.workflows.finish import finish
 from tabray.workflows.job import Job
+from tabray.workflows.meter import CpuMeter
 from tabray.workflows.outcome import Outcome, TrainedCatBoost, TrainedNetwork
 from tabray.workflows.refit import all_rows, encode_again, refitted, with_watched_rows
 from tabray.workflows.run_folder import RunFolder
 from tabray.workflows.sources import Sources
 from tabray.workflows.survey import Survey, survey
+from tabray.workflows.trainer import Trainer, digest
 from tabray.workflows.vocabulary import save_vocabulary
 
 
@@ -64,11 +62,15 @@ class Contest:
     ) -> None:
         """`combinations` is the most that any trial may use, if that is more than the job's."""
         self._job, self._sources, self._folder, self._engine = job, sources, folder, engine
-        self.cpu_seconds: dict[str, float] = {}
-        self._resumed = 0.0
-        with self._charging("network"):  # reading is shared, but the network bears all of it
+        self._meter = CpuMeter(engine)
+        self._trainer = Trainer(job, folder, engine, self._meter, self._start)
+        with self._meter.charging("network"):  # reading is shared, but the network bears all of it
             self._survey, self.recipe, self.data = self._prepare(sources, combinations)
             self._save_vocabulary(self.data, sources.data.pieces)
+
+    @property
+    def cpu_seconds(self) -> dict[str, float]:
+        return self._meter.seconds
 
     @property
     def fingerprint(self) -> str:
@@ -78,7 +80,7 @@ class Contest:
         tasks = [(label.task, label.loss) for label in profile.labels]
         return digest(self._survey.checksum, layout, tasks, run.seed, run.max_ids)
 
-    def learn_sizes(self, deadline: float = math.inf, kept_in: Location | None = None) -> list[Cut]:
+    def learn_sizes(self, limit: Limit, kept_in: Location | None = None) -> list[Cut]:
         """Turns every `learned` in `recipe` into a number, and returns the sizes' front.
 
         A search keeps the front, so that it resumes with the same sizes.
@@ -89,9 +91,11 @@ class Contest:
         kept = (kept_in or self._folder.work) / f"sizes-{digest(self.fingerprint, widest)}.json"
         if not kept.exists():
             self._engine.say(f"Learning sizes, from {self._job.sizes.widest} wide")
-            checkpoints = self._train(data, widest, "sizes", Limit(deadline))
-            with self._charging("network"):
-                costs = self._run(lambda: Probe(data, widest, checkpoints).size_costs(columns))
+            checkpoints = self._trainer.train("sizes", self.fingerprint, data, widest, limit)
+            with self._meter.charging("network"):
+                costs = run_one(
+                    self._engine, lambda: Probe(data, widest, checkpoints).size_costs(columns)
+                )
             write_document(
                 draft := self._folder.work / "sizes.json",
                 Front(size_front(costs, widest, data.profile)),
@@ -105,23 +109,10 @@ class Contest:
         return front
 
     def train_network(self, recipe: Recipe, limit: Limit | None = None) -> Checkpoints:
-        return self._train(self.data, recipe, "network", limit or Limit())
+        return self._trainer.train("network", self.fingerprint, self.data, recipe, limit or Limit())
 
     def save_network(self, recipe: Recipe, checkpoints: Checkpoints) -> TrainedNetwork:
-        data, history = self.data, checkpoints.history()
-        folder, best = (
-            self._folder.model / NetworkModel.FOLDER,
-            checkpoints.folder(best_of(history)),
-        )
-        with self._charging("network"):
-            importances = self._run(lambda: Probe(data, recipe, checkpoints).importances())
-            self._run(partial(save_network, folder, recipe, data, best))
-        notes = []
-        if not is_finished(history, recipe.training.patience):
-            notes.append(f"The network was stopped {history[-1].done:.0%} of the way through.")
-        if self._resumed:
-            notes.append(f"The network resumed at {self._resumed:.0%}; CPU time counts from there.")
-        return TrainedNetwork(recipe, history, importances, tuple(notes))
+        return self._trainer.save(self.data, recipe, checkpoints)
 
     def train_catboost(self) -> TrainedCatBoost:
         engine, settings = self._engine, self._job.catboost
@@ -129,7 +120,7 @@ class Contest:
         folder, seed = self._folder.model / CatBoostModel.FOLDER, self._job.run.seed
         report = catboost_reporter(engine.say)
         fit = partial(fit_catboost, folder, self.data, settings, seed, report, Limit())
-        with self._charging("catboost"):
+        with self._meter.charging("catboost"):
             fits = engine.run_on_a_node(fit, catboost_bytes(self.data, settings))
         return TrainedCatBoost(settings, fits)
 
@@ -151,7 +142,7 @@ class Contest:
         data = with_watched_rows(self._encode_again(rows, sample), self.data.valid, engine)
         recipe, until = outcome.network.recipe, best_of(outcome.network.history).done
         patient = recipe.with_choices({("training", "patience"): recipe.training.evaluations})
-        checkpoints = self._train(data, patient, "refit", Limit(), until)
+        checkpoints = self._trainer.train("refit", self.fingerprint, data, patient, Limit(), until)
         if not has_reached(history := checkpoints.history(), until):
             raise InputError("The refit diverged. Lower training.learning_rate, or drop --refit.")
 
@@ -159,7 +150,7 @@ class Contest:
         (model / MODEL_FILE).unlink()  # so that nothing loads until all is replaced
         write_document(model / PROFILE_FILE, data.profile)
         last = checkpoints.folder(history[-1])
-        self._run(partial(replace_network, model / NetworkModel.FOLDER, recipe, data, last))
+        run_one(engine, partial(replace_network, model / NetworkModel.FOLDER, recipe, data, last))
         self._save_vocabulary(data, [piece for own in self._sources.tables for piece in own.pieces])
         if trees := outcome.catboost:
             engine.say("Training CatBoost again")
@@ -187,53 +178,10 @@ class Contest:
         recipe = capped_defaults(defaults, job.choices, profile, job.sizes).with_choices(
             job.choices
         )
-        self._plan(self._widest(recipe), profile)  # so that a model too large is refused early
+        self._trainer.plan(self._widest(recipe), profile)  # refuses a model too large early
         count = max(recipe.encodings.combinations.count, combinations)
         return surveyed, recipe, encode(surveyed, count, job.run.max_ids, engine)
-
-    def _train(
-        self, data: TrainingData, recipe: Recipe, purpose: str, limit: Limit, until: float = 1.0
-    ) -> Checkpoints:
-        run, engine = self._job.run, self._engine
-        # Named after all that decides the weights, so that only the same fit resumes them.
-        own = self._folder.checkpoints / purpose / digest(self.fingerprint, recipe, until)
-        for other in find(own.parent, "*") - {own}:
-            remove_tree(other)
-        checkpoints = Checkpoints(own)
-        if begun := checkpoints.history():
-            self._resumed = begun[-1].done
-            engine.say(f"Resuming the unfinished run's network from {self._resumed:.0%}")
-        is_late = bool(begun) and limit.is_reached()
-        if not is_finished(begun, recipe.training.patience) and not is_late:
-            plan = self._plan(recipe, data.profile)
-            engine.say(f"Training the network on {run.workers} worker(s): {plan}")
-            with self._charging("network"):
-                engine.train(
-                    TrainingJob(data, recipe, run.seed, plan, own, limit, self._start, until)
-                )
-        if not checkpoints.history():
-            raise InputError("Training diverged at once. Lower training.learning_rate.")
-        return checkpoints
 
     def _widest(self, recipe: Recipe) -> Recipe:
         sizes = dict.fromkeys(learned_columns(recipe), self._job.sizes.widest)
         return recipe.with_choices(as_dims(sizes))
-
-    def _plan(self, recipe: Recipe, profile: Profile) -> Plan:
-        run = self._job.run
-        memory = self._engine.memory(run.workers)
-        return choose_plan(recipe.tables(profile), memory, run.workers, run.placement, run.servers)
-
-    def _run(self, task: Callable[[], Any]) -> Any:
-        return self._engine.run([task])[0].get()
-
-    @contextmanager
-    def _charging(self, side: str) -> Iterator[None]:
-        started = self._engine.cpu_seconds()
-        yield
-        spent = self._engine.cpu_seconds() - started
-        self.cpu_seconds[side] = self.cpu_seconds.get(side, 0.0) + spent
-
-
-def digest(*values: object) -> str:
-    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]

@@ -13,7 +13,7 @@ from tabray.features.rows import Handle, Rows
 from tabray.features.tally import Tally
 from tabray.table.split import Part
 from tabray.training.job import TrainingData
-from tabray.workflows.engine import Engine
+from tabray.workflows.engine import Engine, run_one
 from tabray.workflows.survey import Survey
 from tabray.workflows.tallies import gather_tallies
 
@@ -22,7 +22,7 @@ def encode(surveyed: Survey, n_combinations: int, max_ids: int, engine: Engine) 
     profile = surveyed.findings.profile
     engine.say("Choosing combinations of columns")
     choose = partial(choose_combinations, surveyed.sample, profile, n_combinations)
-    keys = engine.run([choose])[0].get()
+    keys = run_one(engine, choose)
     gathered = gather_tallies(surveyed.rows, keys, profile.labels, max_ids, engine)
     profile = replace(profile, keys=(*profile.keys, *(key for key, _ in gathered)))
     tallies = (*surveyed.tallies, *(handle for _, handle in gathered))

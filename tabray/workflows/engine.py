@@ -58,6 +58,11 @@ class Engine(Protocol):
         """A clock of the CPU time spent on the work, wherever it ran."""
 
 
+def run_one(engine: Engine, task: Callable[[], T]) -> T:
+    """For a result small enough to bring to this process."""
+    return engine.run([task])[0].get()
+
+
 class LocalEngine:
     """Plain loops in this process."""
 

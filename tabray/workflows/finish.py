@@ -17,7 +17,7 @@ from tabray.report.embedding_map import EmbeddingMap, map_largest_embedding
 from tabray.report.page import MAX_DETAILED_TARGETS, Evidence, render_page
 from tabray.report.result import TargetResult, result_document, search_entries
 from tabray.storage import Location, remove_tree
-from tabray.workflows.engine import Engine
+from tabray.workflows.engine import Engine, run_one
 from tabray.workflows.job import Job, write_job
 from tabray.workflows.judge import Judged, judge
 from tabray.workflows.outcome import DEFAULT_CATBOOST, Outcome
@@ -71,7 +71,7 @@ def finish(
         epochs=network.recipe.training.epochs,
         fits=fits,
         diagnoses={one.answer.target.name: one.diagnosis for one in judged if one.diagnosis},
-        embedding=engine.run([partial(_map_embedding, folder.model, profile)])[0].get(),
+        embedding=run_one(engine, partial(_map_embedding, folder.model, profile)),
         trials=outcome.trials,
         winners=outcome.winners,
         front=outcome.front,

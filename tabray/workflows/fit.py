@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from tabray.training.job import Limit
 from tabray.workflows.contest import Contest
 from tabray.workflows.engines import check_workers, open_engine
 from tabray.workflows.job import Job
@@ -16,7 +17,7 @@ def fit(job: Job, say: Callable[[str], None]) -> dict[str, Any]:
     check_workers(job)
     with claim(job.paths.out) as folder, open_engine(job, sources, folder, say) as engine:
         contest = Contest(job, sources, folder, engine)
-        front = contest.learn_sizes()
+        front = contest.learn_sizes(Limit())
         checkpoints = contest.train_network(contest.recipe)
         catboost = contest.train_catboost() if job.run.baseline else None
         network = contest.save_network(contest.recipe, checkpoints)

@@ -6,30 +6,25 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tabray.errors import InputError
-from tabray.models.catboost_fit import catboost_bytes, copy_catboost
-from tabray.models.catboost_model import CatBoostModel
+from tabray.models.catboost_fit import catboost_bytes
 from tabray.report.progress import trial_reporter
-from tabray.training.checkpoints import Checkpoints
-from tabray.training.history import best_of
 from tabray.training.job import Limit
 from tabray.training.plan import size
-from tabray.tuning.candidates import CatBoosts, Networks, front_of
+from tabray.tuning.candidates import front_of
 from tabray.tuning.choices import check_column_names
 from tabray.tuning.director import Director, Schedule
-from tabray.tuning.records import Record
-from tabray.tuning.side import DEFAULTS, SideSearch
 from tabray.tuning.space import read_space
 from tabray.workflows.contest import Contest
 from tabray.workflows.engines import check_workers, open_ray_engine
 from tabray.workflows.job import Job
-from tabray.workflows.outcome import DEFAULT_CATBOOST, Outcome, TrainedCatBoost, TrainedNetwork
-from tabray.workflows.run_folder import RunFolder, claim
+from tabray.workflows.outcome import Outcome
+from tabray.workflows.run_folder import claim
 from tabray.workflows.sides import candidates_of, open_sides
 from tabray.workflows.sources import open_sources
+from tabray.workflows.winners import announce_winner, keep_catboosts, keep_network
 
 if TYPE_CHECKING:
     from tabray.cluster.engine import RayEngine
@@ -54,7 +49,9 @@ def search(job: Job, say: Callable[[str], None]) -> dict[str, Any]:
         from tabray.cluster.tune import run_trials
 
         contest = Contest(job, sources, folder, engine, space.most_combinations(job.choices))
-        front = contest.learn_sizes(time.time() + (deadline - time.time()) / 3, folder.trials)
+        front = contest.learn_sizes(
+            Limit(time.time() + (deadline - time.time()) / 3), folder.trials
+        )
         for pattern in space.unmatched(contest.data.profile):
             say(f'Warning: the rule with match "{pattern}" in {run.space} selects no column')
         n_places, room = _places_that_fit(job, contest, engine)
@@ -79,18 +76,13 @@ def search(job: Job, say: Callable[[str], None]) -> dict[str, Any]:
         places = Places(n_places, run.trial_workers, share, folder.work / "train")
         with _first_ctrl_c(director, say):
             run_trials(director, contest.data, places, folder.trials)
-            winners = {s.name: w for s in sides if (w := _winner(s, director, folder, say))}
+            winners = {s.name: w for s in sides if (w := announce_winner(s, director, folder, say))}
             limit = Limit(deadline, director.interruption)
             refit_by = limit if refits and not limit.is_reached() else None
-            network = _network(contest, networks, winners["network"], director, refit_by)
+            network = keep_network(contest, networks, winners["network"], director, refit_by)
         tuned = default = None
-        if "catboost" in winners:
-            untuned = next((t for t in sides[1].standings.ranked if t.role == DEFAULTS), None)
-            tuned = _catboost(
-                catboosts, winners["catboost"], director, folder, CatBoostModel.FOLDER
-            )
-            if untuned:
-                default = _catboost(catboosts, untuned, director, folder, DEFAULT_CATBOOST)
+        if best := winners.get("catboost"):
+            tuned, default = keep_catboosts(catboosts, sides[1], best, director, folder)
         cpu_seconds: dict[str, float] = {
             side.name: contest.cpu_seconds.get(side.name, 0)
             + sum(r.cpu_seconds for r in side.records)
@@ -140,47 +132,3 @@ def _first_ctrl_c(director: Director, say: Callable[[str], None]) -> Iterator[No
         yield
     finally:
         signal.signal(signal.SIGINT, before)
-
-
-def _winner(
-    side: SideSearch, director: Director, folder: RunFolder, say: Callable[[str], None]
-) -> Record | None:
-    """CatBoost may be without one, if Ctrl-C came before its turn."""
-    name = "network" if side.name == "network" else "CatBoost"
-    if winner := side.standings.winner:
-        is_default = winner.role == DEFAULTS
-        say(f"The best {name} is {'the defaults' if is_default else f'trial {winner.number}'}")
-    elif not director.is_interrupted:
-        raise InputError(
-            f"No {name} trial gave a model. If they diverged, lower the learning rate; "
-            f"otherwise {folder.log} has the reason."
-        )
-    elif side.name == "network":
-        raise KeyboardInterrupt
-    return winner
-
-
-def _network(
-    contest: Contest, networks: Networks, best: Record, director: Director, refit_by: Limit | None
-) -> TrainedNetwork:
-    """The trial's own weights, unless it is trained again and that does not end up behind."""
-    recipe = networks.settings(best.parameters, best.sizes)
-    checkpoints, notes = Checkpoints(director.folder(best)), []
-    if refit_by is not None:
-        full = networks.full_recipe(best.parameters, best.sizes)
-        history = (refit := contest.train_network(full, refit_by)).history()
-        if best_of(history).loss <= best.loss:
-            recipe, checkpoints = full, refit
-    if networks.fidelity < 1 and checkpoints.root == director.folder(best):
-        notes.append(f"The network is a trial's, which ran {networks.fidelity:.1%} of its epochs.")
-    if director.is_interrupted:
-        notes.append("The search was interrupted. --resume continues it.")
-    saved = contest.save_network(recipe, checkpoints)
-    return replace(saved, notes=(*saved.notes, *notes))
-
-
-def _catboost(
-    catboosts: CatBoosts, trial: Record, director: Director, folder: RunFolder, name: str
-) -> TrainedCatBoost:
-    fits = copy_catboost(director.folder(trial), folder.model / name)
-    return TrainedCatBoost(catboosts.settings(trial.parameters, {}), fits)

@@ -8,9 +8,10 @@ from tabray.tuning.journal import JOURNAL_FILE, drop_torn_line, open_journal
 from tabray.tuning.side import SideSearch
 from tabray.tuning.space import Space
 from tabray.tuning.suggestions import Suggestions, spelled_out
-from tabray.workflows.contest import Contest, digest
+from tabray.workflows.contest import Contest
 from tabray.workflows.job import Job
 from tabray.workflows.run_folder import RunFolder
+from tabray.workflows.trainer import digest
 
 _OTHER_DATA = (
     "Its trials ran on other rows: the table, its column options or --seed has changed since. "

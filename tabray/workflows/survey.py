@@ -21,7 +21,7 @@ from tabray.report.findings import Findings
 from tabray.table.ids import NULL_HASH
 from tabray.table.schema import Target
 from tabray.table.split import Part
-from tabray.workflows.engine import Engine
+from tabray.workflows.engine import Engine, run_one
 from tabray.workflows.ingest import Ingested, ingest
 from tabray.workflows.job import Job
 from tabray.workflows.sources import Sources
@@ -87,7 +87,7 @@ def survey(job: Job, sources: Sources, engine: Engine) -> Survey:
         spaces={name: space.get() for name, space in zip(vectors, spaces, strict=True)},
         items=find_items(kept, sample),
     )
-    leaks = engine.run([partial(find_leaks, sample, profile)])[0].get()
+    leaks = run_one(engine, partial(find_leaks, sample, profile))
     if fields.group and sources.held_out and _shares_groups(table, engine):
         leaks[targets[0].name].append(
             f'Some groups of "{fields.group.name}" in --valid or --test are in the training rows '

@@ -11,7 +11,7 @@ from tabray.features.profile import KeyProfile
 from tabray.features.rows import Handle, Rows
 from tabray.features.tally import Cells, Tally
 from tabray.table.split import Part
-from tabray.workflows.engine import Engine
+from tabray.workflows.engine import Engine, run_one
 
 ROWS_PER_PARTITION = 1_000_000
 _MAX_PARTITIONS = 256
@@ -53,4 +53,4 @@ def gather_tallies(
     def profiles() -> list[KeyProfile]:
         return [KeyProfile.of(k, t.get(), n_targets) for k, t in zip(keys, tallies, strict=True)]
 
-    return list(zip(engine.run([profiles])[0].get(), tallies, strict=True))
+    return list(zip(run_one(engine, profiles), tallies, strict=True))

@@ -22,9 +22,9 @@ from tabray.table.options import TableOptions
 from tabray.table.split import Part
 from tabray.training.job import TrainingData
 from tabray.training.recipe import Recipe
-from tabray.workflows.contest import Contest, digest
+from tabray.workflows.contest import Contest
 from tabray.workflows.encode import place_rows
-from tabray.workflows.engine import Engine
+from tabray.workflows.engine import Engine, run_one
 from tabray.workflows.engines import check_workers, open_engine
 from tabray.workflows.ingest import Layout, ingest
 from tabray.workflows.job import Job, make_job
@@ -34,6 +34,7 @@ from tabray.workflows.scores import Scored, score_held_out
 from tabray.workflows.sources import Sources, open_sources
 from tabray.workflows.survey import Survey, take_census
 from tabray.workflows.tallies import gather_tallies
+from tabray.workflows.trainer import digest
 
 _SETTABLE = ("training", "catboost")
 
@@ -148,6 +149,9 @@ class _Update(Contest):
         return place_rows(rows, profile, tuple(handle for _, handle in gathered), self._engine)
 
     def _grow(self, recipe: Recipe, profile: Profile) -> None:
-        self._plan(recipe, profile)
+        self._trainer.plan(recipe, profile)
         remove_tree(start := self._folder.work / "start")
-        self._run(partial(write_grown, self._weights, start, recipe, self._saved.profile, profile))
+        run_one(
+            self._engine,
+            partial(write_grown, self._weights, start, recipe, self._saved.profile, profile),
+        )
