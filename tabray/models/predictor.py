@@ -16,7 +16,7 @@ from tabray.features.block import Block
 from tabray.features.labels import Label
 from tabray.models.documents import read_document
 from tabray.models.members import Members
-from tabray.models.unseen import UnseenIds
+from tabray.models.unseen import UnseenValues
 from tabray.scoring.losses import log_probabilities, predicted_values
 from tabray.scoring.mixture import Mixture
 from tabray.storage import locate, reaching
@@ -157,7 +157,7 @@ class Predictor:
         return self._fields.parse(batch, (), vectors)
 
     def _answers(self, batches: Iterable[tuple[pa.Table, Block]]) -> Iterator[pa.Table]:
-        saved, unseen = self._saved, UnseenIds(self._saved.members)
+        saved, unseen = self._saved, UnseenValues(self._saved.members)
         for batch, block in batches:
             unseen.count(block)
             columns = {name: batch[name] for name in self.keep}

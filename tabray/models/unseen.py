@@ -1,34 +1,51 @@
-"""Notices when most of a column's ids are new, as when they are spelled in another way."""
+"""Notices when most of a column is new: ids spelled in another way, or dates in the future."""
 
 import numpy as np
 
 from tabray.features.block import Block
+from tabray.features.fields import Field
 from tabray.models.members import Members
 from tabray.table.ids import NULL_HASH
 
 _MIN_ROWS = 20
 
 
-class UnseenIds:
+class UnseenValues:
     def __init__(self, members: Members) -> None:
         self._members = members
-        self._counts: dict[str, np.ndarray] = {}  # by column: rows with an id, and with a new one
+        self._counts: dict[Field, np.ndarray] = {}  # rows with a value, and with a new one
 
     def count(self, block: Block) -> None:
         if len(block) < _MIN_ROWS:
             return
         profile = self._members.profile
         for position, field in enumerate(profile.fields.ids):
-            if not field.aspect and not profile.keys[position].capped:
-                hashes = block.hashes[block.hashes[:, position] != NULL_HASH, position]
-                n_new = np.sum(self._members.id_totals[position].find(hashes) < 0)
-                counts = np.array([len(hashes), n_new])
-                self._counts[field.name] = self._counts.get(field.name, 0) + counts
+            is_date = field.aspect == "date" and not profile.time
+            if (field.aspect and not is_date) or profile.keys[position].capped:
+                continue
+            present = block.hashes[:, position] != NULL_HASH
+            is_new = self._members.id_totals[position].find(block.hashes[present, position]) < 0
+            if is_date:
+                trend = profile.fields.numbers.index(Field(field.column, "trend"))
+                is_new &= block.numbers[present, trend] > profile.distributions[trend].quantiles[-1]
+            self._counts[field] = self._counts.get(field, 0) + np.array([len(is_new), is_new.sum()])
 
     def warnings(self) -> list[str]:
         return [
-            f'{n_new / n_rows:.0%} of the ids in "{name}" were not in the training rows. If they '
-            "are not new, check how they are written."
-            for name, (n_rows, n_new) in self._counts.items()
+            _warning(field, n_new / n_rows)
+            for field, (n_rows, n_new) in self._counts.items()
             if n_rows >= _MIN_ROWS and n_new > n_rows / 2
         ]
+
+
+def _warning(field: Field, share: float) -> str:
+    name = field.column.name
+    if field.aspect:
+        return (
+            f'{share:.0%} of the dates in "{name}" come after the training rows, and the run was '
+            f"not tested on later dates. To predict the future, fit with --time {name}."
+        )
+    return (
+        f'{share:.0%} of the ids in "{name}" were not in the training rows. If they are not new, '
+        "check how they are written."
+    )

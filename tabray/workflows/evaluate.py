@@ -10,7 +10,7 @@ from tabray.features.block import Block
 from tabray.features.fields import Fields
 from tabray.features.pretrained import encode_columns
 from tabray.models.predictor import Saved
-from tabray.models.unseen import UnseenIds
+from tabray.models.unseen import UnseenValues
 from tabray.report.result import TargetResult
 from tabray.table.csv import CsvOptions
 from tabray.table.source import Table, open_table
@@ -63,7 +63,7 @@ def _open(
 def _score(
     saved: Saved, table: Table, fields: Fields, csv: CsvOptions, warn: Callable[[str], None]
 ) -> Block:
-    targets, unseen, blocks = saved.targets(csv), UnseenIds(saved.members), []
+    targets, unseen, blocks = saved.targets(csv), UnseenValues(saved.members), []
     for piece in table.pieces:
         for batch in piece.read():
             with naming(piece.name):

@@ -76,6 +76,17 @@ def test_ids_in_any_spelling_predict_alike_and_unseen_ones_warn(tmp_path):
         model.predict(pd.DataFrame({"shop": [1]}))
 
 
+@pytest.mark.parametrize("time", [None, "when"])
+def test_later_dates_warn_unless_the_run_was_split_by_time(tmp_path, recwarn, time):
+    frame = tables.only(tables.shop(600), "bought")
+    tables.fit_frame(frame, tmp_path, "bought", sets=tables.QUICK, time=time)
+    model = tabray.load(tmp_path / "run")
+    for days, warns in ((0, False), (-100, False), (100, not time)):
+        recwarn.clear()
+        model.predict(frame.assign(when=frame["when"] + pd.Timedelta(days=days)))
+        assert ["--time when" in str(own.message) for own in recwarn] == [True] * warns
+
+
 def test_a_copy_of_the_target_is_a_leak_and_an_honest_column_is_not(tmp_path):
     frame = tables.shop()
     noise = np.random.default_rng(0).normal(size=len(frame))
