@@ -50,6 +50,7 @@ def test_both_models_learn_new_ids_and_the_old_run_is_untouched(tmp_path, time):
     test.to_parquet(tmp_path / "test.parquet")
     result = updated(tmp_path, later(2000, seed=1), test=str(tmp_path / "test.parquet"))
     assert contents(tmp_path / "run") == old
+    assert "tabray update" in (tmp_path / "new/report.html").read_text()
     for target in result["targets"].values():
         assert all(target["test"][name] < loss for name, loss in target["before"]["test"].items())
         assert "before the update" in target["notes"][0]
