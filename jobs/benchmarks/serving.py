@@ -8,7 +8,6 @@ CatBoost, called in the same way. It starts a Ray, with Serve on port 8000 of lo
 
 import argparse
 import json
-import signal
 import subprocess
 import sys
 import time
@@ -66,7 +65,7 @@ def compare_with_serve(run: str, rows: pd.DataFrame) -> None:
         try:
             served = pd.DataFrame(post_when_up(body, server))[written.columns]
         finally:
-            server.send_signal(signal.SIGINT)
+            server.terminate()
     gap = np.abs((served - written).to_numpy()).max()
     print(f"\nServe and the command differ by at most {gap:.1e}")
 
