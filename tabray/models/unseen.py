@@ -19,14 +19,16 @@ class UnseenValues:
         if len(block) < _MIN_ROWS:
             return
         profile = self._members.profile
+        # Times only seconds apart, across midnight, have a date but no trend.
+        trends = {f.column: i for i, f in enumerate(profile.fields.numbers) if f.aspect == "trend"}
         for position, field in enumerate(profile.fields.ids):
-            is_date = field.aspect == "date" and not profile.time
+            is_date = field.aspect == "date" and not profile.time and field.column in trends
             if (field.aspect and not is_date) or profile.keys[position].capped:
                 continue
             present = block.hashes[:, position] != NULL_HASH
             is_new = self._members.id_totals[position].find(block.hashes[present, position]) < 0
             if is_date:
-                trend = profile.fields.numbers.index(Field(field.column, "trend"))
+                trend = trends[field.column]
                 is_new &= block.numbers[present, trend] > profile.distributions[trend].quantiles[-1]
             self._counts[field] = self._counts.get(field, 0) + np.array([len(is_new), is_new.sum()])
 

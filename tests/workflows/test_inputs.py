@@ -87,6 +87,14 @@ def test_later_dates_warn_unless_the_run_was_split_by_time(tmp_path, recwarn, ti
         assert ["--time when" in str(own.message) for own in recwarn] == [True] * warns
 
 
+def test_times_seconds_apart_across_midnight_predict(tmp_path):
+    frame = tables.only(tables.shop(600), "bought")
+    frame["when"] = pd.Timestamp("2024-01-01") + pd.to_timedelta([-1, 1] * 300, "s")
+    result = tables.fit_frame(frame, tmp_path, "bought", sets=tables.QUICK)
+    assert "when:date" in result["columns"] and "when:trend" not in result["columns"]
+    assert len(tabray.load(tmp_path / "run").predict(frame)) == 600
+
+
 def test_a_copy_of_the_target_is_a_leak_and_an_honest_column_is_not(tmp_path):
     frame = tables.shop()
     noise = np.random.default_rng(0).normal(size=len(frame))
