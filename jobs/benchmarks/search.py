@@ -32,13 +32,14 @@ def compare(folder: Path, table: str, budget: float, runs: Path) -> list[Any]:
     test, gain = target["test"], paired(searched, default, flags["test"])
     before = test["network"] - gain.mean
     reference = reference_run(folder, table, name, target["metric"])[target["metric"]]
+    catboosts = reference, test["catboost_default"], test["catboost"]
     return [
         table,
         f"{before:.5f}",
         f"{test['network']:.5f}",
         as_change(gain, before),
-        f"{reference:.5f}, {test['catboost_default']:.5f}, {test['catboost']:.5f}",
-        f"{test['network'] / min(reference, test['catboost']) - 1:+.1%}",
+        ", ".join(f"{loss:.5f}" for loss in catboosts),
+        f"{test['network'] / min(catboosts) - 1:+.1%}",
         f"{result['trials']}, {result['catboost_trials']}",
         ", ".join(f"{result['cpu_seconds'][side]:.0f}" for side in ("network", "catboost")),
         f"{seconds:.0f}",
@@ -53,7 +54,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a new folder for the runs")
     options = parser.parse_args()
     titles = ["Table", "Default network", "Searched", "Change (95% interval)"]
-    titles += ["CatBoost: reference, default, tuned", "Against the better CatBoost"]
+    titles += ["CatBoost: reference, default, tuned", "Against the best CatBoost"]
     print_header([*titles, "Trials", "CPU s", "Wall s"])
     with TemporaryDirectory() as scratch:
         for table in options.tables:
