@@ -20,14 +20,13 @@ FLAGS = [
 ]
 # The dashboard needs neither, so importing one is made an error.
 WITHOUT_RAY_OR_TORCH = """
-import signal, sys
+import sys
 
 class Absent:
     def find_spec(self, name, path, target=None):
         assert name not in ("ray", "torch"), f"{name} was imported"
 
 sys.meta_path.insert(0, Absent())
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 from tabray.cli import main
 main()
 """

@@ -1,5 +1,12 @@
+import signal
+
 import pytest
 import torch
+
+
+def pytest_configure():
+    """A background job ignores Ctrl-C, and so would every command that a test ends with it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

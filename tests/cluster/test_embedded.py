@@ -21,8 +21,6 @@ def test_ctrl_c_stops_the_embedded_ray(tmp_path, name, moment):
         [sys.executable, "-m", "tabray", *arguments],
         stderr=subprocess.PIPE,
         text=True,
-        # A test runner in the background would pass on its own deafness to Ctrl-C.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as command:
         try:
             next(line for line in command.stderr if moment in line)
