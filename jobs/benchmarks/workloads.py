@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tabray.features.combinations import CombinationSettings
-from tabray.models.predictor import Saved
+from tabray.models.saved import Saved
 from tabray.scoring.verdict import Difference, paired_difference
 from tabray.table.source import open_table
 from tabray.training.job import TrainingData

@@ -13,7 +13,8 @@ from starlette.responses import JSONResponse
 
 from tabray.errors import InputError
 from tabray.features.pretrained import with_model
-from tabray.models.predictor import Predictor, Saved
+from tabray.models.predictor import Predictor
+from tabray.models.saved import Saved
 
 MAX_BYTES, MAX_ROWS, MAX_KEYS = 16 << 20, 10_000, 20_000
 

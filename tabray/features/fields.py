@@ -27,7 +27,10 @@ ASPECTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "weekday": lambda seconds: (np.floor(seconds / _DAY) + 3) % 7,  # 1970 began on a Thursday
     "season": lambda seconds: seconds / _DAY % _PERIODS["season"],
     "trend": lambda seconds: seconds / _DAY,
+    "day_of_month": lambda seconds: 1 + _days_into_month(seconds, 0),
+    "days_to_month_end": lambda seconds: -1 - _days_into_month(seconds, 1),
 }
+MONTHLY = ("day_of_month", "days_to_month_end")
 TEXT_VECTOR = "vector"
 _FEW_ROWS = 256
 
@@ -57,7 +60,7 @@ class Fields:
     weight: Weight | None = None
 
     @classmethod
-    def of(cls, columns: Sequence[Column], time: str | None) -> "Fields":
+    def of(cls, columns: Sequence[Column], time: str | None, monthly: bool = True) -> "Fields":
         """`time` names the column that the table is split by, whose dates never come again."""
         ids, numbers, bags = [], [], []
         for column in columns:
@@ -70,7 +73,8 @@ class Fields:
             elif column.kind == "time":
                 aspects = ["hour"] if column.name == time else ["date", "hour"]
                 ids += [Field(column, aspect) for aspect in aspects]
-                numbers += [Field(column, aspect) for aspect in (*_PERIODS, "trend")]
+                aspects = [*_PERIODS, "trend", *(MONTHLY if monthly else ())]
+                numbers += [Field(column, aspect) for aspect in aspects]
         vectors = [Field(c, TEXT_VECTOR * (c.kind == "text")) for c in columns if c.d]
         return cls(tuple(ids), tuple(numbers), tuple(bags), tuple(vectors))
 
@@ -177,6 +181,13 @@ def pack(columns: Sequence[np.ndarray], n_rows: int, dtype: str) -> np.ndarray:
     # Stacked as rows and transposed once: writing one strided column at a time is much slower.
     rows = [column.T if column.ndim == 2 else column[None] for column in columns]
     return np.ascontiguousarray(np.concatenate(rows, dtype=dtype).T)
+
+
+def _days_into_month(seconds: np.ndarray, months_ahead: int) -> np.ndarray:
+    """Whole days since the first of this month, or of a later one."""
+    days = np.floor(seconds / _DAY)
+    months = np.nan_to_num(days).clip(-1e9, 1e9).astype("i8").view("M8[D]").astype("M8[M]")
+    return days - (months + np.timedelta64(months_ahead, "M")).astype("M8[D]").view("i8")
 
 
 def _spans(widths: Mapping[str, int]) -> dict[str, slice]:

@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.internals import create_dataframe_from_blocks
 
-from tabray.models.predictor import Predictor, Saved
+from tabray.models.predictor import Predictor
+from tabray.models.saved import Saved
 from tabray.table.shards import Sharded, memory_shard
 from tabray.table.source import Data, in_order, is_ray_dataset
 

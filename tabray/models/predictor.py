@@ -1,9 +1,6 @@
-"""A saved model's folder, and its predictions for a stream of batches."""
+"""A saved model's predictions for a stream of batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,92 +11,14 @@ from tabray.errors import InputError, naming
 from tabray.features import pretrained
 from tabray.features.block import Block
 from tabray.features.labels import Label
-from tabray.models.documents import read_document
-from tabray.models.members import Members
+from tabray.models.saved import Answer, Saved, members_of
 from tabray.models.unseen import UnseenValues
 from tabray.scoring.losses import log_probabilities, predicted_values
-from tabray.scoring.mixture import Mixture
-from tabray.storage import locate, reaching
 from tabray.table.csv import CsvOptions
-from tabray.table.schema import Target
 from tabray.table.shards import as_arrow
 from tabray.table.source import Data, Table, open_table
 
-MODEL_FILE = "model.json"
 _FEW_ROWS = 256
-
-
-@dataclass(frozen=True)
-class Answer:
-    """How one target is predicted."""
-
-    target: Target
-    mixtures: dict[str, Mixture]  # by the name that `--model` takes
-    shipped: str
-
-    def __post_init__(self) -> None:
-        # A member's name is a folder's, and must not lead out of the model.
-        members = members_of(self.mixtures.values())
-        if members - {"network", "catboost"} or self.shipped not in self.mixtures:
-            raise ValueError("unknown model")
-
-    @cached_property
-    def labels(self) -> pa.Array:
-        return self.target.labels()
-
-    @cached_property
-    def output_names(self) -> list[str]:
-        name = self.target.name
-        return [name, *(f"{name}_proba_{label}" for label in self.labels.to_pylist())]
-
-
-@dataclass(frozen=True)
-class Manifest:
-    answers: tuple[Answer, ...]
-    is_refitted: bool = False
-
-
-class Saved:
-    def __init__(self, path: str | Path) -> None:
-        """`path` is a run, or the `model` folder of one."""
-        run = locate(path)
-        with reaching(run, "Check the address, and that you may read it."):
-            self.folder = run / "model" if (run / "model").is_dir() else run
-            is_there = (self.folder / MODEL_FILE).exists()
-        if not is_there:
-            raise InputError(
-                f"{path} holds no model: {self.folder / MODEL_FILE} is missing. "
-                "Give the --out folder of a finished run."
-            )
-        manifest = read_document(self.folder / MODEL_FILE, Manifest)
-        self.answers, self.is_refitted = manifest.answers, manifest.is_refitted
-        self.members = Members(self.folder)
-        self.profile = self.members.profile
-
-    @property
-    def member_names(self) -> list[str]:
-        return sorted(members_of(self.answers[0].mixtures.values()))
-
-    def targets(self, csv: CsvOptions) -> tuple[Target, ...]:
-        """For a file that may be written unlike the training data."""
-        targets = (answer.target for answer in self.answers)
-        return tuple(replace(own, decimal=csv.decimal or own.decimal) for own in targets)
-
-    def mixtures(self, model: str) -> list[Mixture]:
-        """For each target."""
-        known = ["best", *self.answers[0].mixtures]
-        if model not in known:
-            raise InputError(f'This run has no model "{model}". It has {", ".join(known)}.')
-        return [a.mixtures[a.shipped if model == "best" else model] for a in self.answers]
-
-    def scores(self, model: str, block: Block) -> list[np.ndarray]:
-        """Calibrated raw scores [n, n_outputs] for each target."""
-        mixtures = self.mixtures(model)
-        raw = {member: self.members.scores(member, block) for member in members_of(mixtures)}
-        return [
-            mixture.apply({member: scores[index] for member, scores in raw.items()})
-            for index, mixture in enumerate(mixtures)
-        ]
 
 
 class Predictor:
@@ -187,7 +106,3 @@ def _check_threshold(threshold: float, saved: Saved) -> None:
         raise InputError(f"--threshold is {threshold}. Give a probability, from 0 to 1.")
     if all(label.task != "binary" for label in saved.profile.labels):
         raise InputError("--threshold is for a target with two classes, and this run has none.")
-
-
-def members_of(mixtures: Iterable[Mixture]) -> set[str]:
-    return {member for mixture in mixtures for member in mixture.weights}

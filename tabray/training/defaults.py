@@ -5,7 +5,7 @@ import numpy as np
 from tabray.features.bags import NO_ITEM, HistorySettings, TextSettings
 from tabray.features.combinations import CombinationSettings
 from tabray.features.encodings import Encodings
-from tabray.features.fields import Field
+from tabray.features.fields import MONTHLY, Field
 from tabray.features.ids import IdSettings
 from tabray.features.numbers import NumberSettings
 from tabray.features.profile import Profile
@@ -18,6 +18,7 @@ from tabray.training.recipe import Recipe, TrainingSettings
 _EMBEDDING_WIDTH, _NUMBER_WIDTH, _BINS = 2048, 1024, 8192
 _BATCH_FLOATS = 1 << 24
 _MOST_BUCKET_BITS = 19
+_MONTH_DAYS = 30.0
 _MANY_ROWS = 3_000_000  # beyond which there is little variance left for an ensemble to remove
 
 
@@ -53,7 +54,7 @@ def _number(field: Field, profile: Profile, bins: int) -> NumberSettings:
     """The future lies beyond every training time, so only what carries over is learned of it."""
     if field.column.name != profile.time:
         return NumberSettings("periodic" if field.period else "ple", bins)
-    if not field.period:
+    if not field.period and field.aspect not in MONTHLY:
         return NumberSettings("ple", bins=1)  # a straight line, level after the last row
     spans = {
         other.aspect: distribution.quantiles[-1] - distribution.quantiles[0]
@@ -61,8 +62,10 @@ def _number(field: Field, profile: Profile, bins: int) -> NumberSettings:
         if other.column == field.column
     }
     # Until a cycle has come round twice, it cannot be told from drift.
-    days = 1.0 if field.aspect == "time_of_day" else field.period
-    return NumberSettings("periodic" if spans.get("trend", 0) >= 2 * days else "none", bins)
+    days = 1.0 if field.aspect == "time_of_day" else field.period or _MONTH_DAYS
+    if spans.get("trend", 0) < 2 * days:
+        return NumberSettings("none", bins)
+    return NumberSettings("periodic" if field.period else "ple", bins)
 
 
 def _share(budget: int, n_columns: int, least: int, most: int) -> int:

@@ -13,8 +13,8 @@ from tabray.models.catboost_model import CatBoostModel
 from tabray.models.documents import read_document, write_document
 from tabray.models.members import PROFILE_FILE
 from tabray.models.network_model import NetworkModel, replace_network
-from tabray.models.predictor import MODEL_FILE, Manifest
 from tabray.models.probe import Probe
+from tabray.models.saved import MODEL_FILE, Manifest
 from tabray.models.vocabulary import VOCABULARY_FILE
 from tabray.report.findings import describe_table
 from tabray.report.progress import catboost_reporter

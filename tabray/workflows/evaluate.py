@@ -9,7 +9,7 @@ from tabray.errors import InputError, naming
 from tabray.features.block import Block
 from tabray.features.fields import Fields
 from tabray.features.pretrained import encode_columns
-from tabray.models.predictor import Saved
+from tabray.models.saved import Saved
 from tabray.models.unseen import UnseenValues
 from tabray.report.result import TargetResult
 from tabray.table.csv import CsvOptions

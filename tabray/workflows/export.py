@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from tabray.cluster.session import refuse_if_temporary
 from tabray.errors import InputError, suggestion
-from tabray.models.predictor import Saved
+from tabray.models.saved import Saved
 from tabray.models.vocabulary import VOCABULARY_FILE, read_vocabulary
 from tabray.storage import locate
 from tabray.table.ids import id_hashes, typed_keys

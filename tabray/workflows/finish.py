@@ -12,7 +12,7 @@ from tabray.models.catboost_model import CatBoostModel
 from tabray.models.documents import write_document
 from tabray.models.members import PROFILE_FILE
 from tabray.models.network_model import NetworkModel
-from tabray.models.predictor import MODEL_FILE, Manifest
+from tabray.models.saved import MODEL_FILE, Manifest
 from tabray.report.embedding_map import EmbeddingMap, map_largest_embedding
 from tabray.report.page import MAX_DETAILED_TARGETS, Evidence, render_page
 from tabray.report.result import TargetResult, result_document, search_entries

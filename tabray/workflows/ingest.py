@@ -109,7 +109,8 @@ def _infer(
         weight = find_weight(sample, job.table.weight, job.csv) if job.table.weight else None
     targets = [_with_classes(t, weight, origins, splitter, engine, sources) for t in schema.targets]
     schema = with_models(schema, job.table, engine)
-    fields = replace(Fields.of(schema.columns, job.table.time), group=splitter.group, weight=weight)
+    fields = Fields.of(schema.columns, job.table.time, monthly=not job.resumes_format_1)
+    fields = replace(fields, group=splitter.group, weight=weight)
     return Layout(fields, tuple(targets), schema.dropped)
 
 

@@ -18,7 +18,7 @@ from tabray.tuning.choices import SECTIONS, check_choice, flatten, parse_path, s
 from tabray.tuning.sizes import SizeSettings
 from tabray.tuning.yaml_file import read_yaml, write_yaml
 
-_LISTS = ("target", "task", "ignore", "names", *KINDS)
+_LISTS = ("target", "task", "ignore", "names", "null", *KINDS)
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,8 @@ class Job:
     choices: Choices = field(default_factory=dict)
     in_memory: Mapping[str, Data] = field(default_factory=dict)  # in place of some `paths`
     has_report: bool = True
+    # A run of format 1 goes on only if the table is prepared as it was then.
+    resumes_format_1: bool = False
 
     @property
     def catboost(self) -> CatBoostSettings:

@@ -6,7 +6,7 @@ from functools import partial
 
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
-from tabray.models.predictor import Answer
+from tabray.models.saved import Answer
 from tabray.report.result import TargetResult
 from tabray.scoring.diagnosis import Diagnosis, diagnose
 from tabray.scoring.mixture import Mixture, cross_fitted_loss, fit_mixture

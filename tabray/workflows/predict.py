@@ -14,7 +14,8 @@ import pyarrow as pa
 from tabray.cluster.errors import plain_input_errors
 from tabray.cluster.session import is_in_cluster, output_to, ray_session, refuse_if_temporary
 from tabray.errors import InputError, naming
-from tabray.models.predictor import Predictor, Saved
+from tabray.models.predictor import Predictor
+from tabray.models.saved import Saved
 from tabray.storage import locate
 from tabray.table.csv import CsvOptions
 from tabray.table.output import check_output, write_table

@@ -11,7 +11,7 @@ from tabray.features.labels import Label
 from tabray.features.numbers import Distribution
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
-from tabray.models.predictor import Answer, Manifest
+from tabray.models.saved import Answer, Manifest
 from tabray.table.split import Part, Split
 from tabray.training.job import TrainingData
 from tabray.workflows.encode import place_rows

@@ -15,7 +15,7 @@ from tabray.features.profile import Profile
 from tabray.features.rows import Rows
 from tabray.features.tally import frequencies
 from tabray.models.members import Members
-from tabray.models.predictor import Answer
+from tabray.models.saved import Answer
 from tabray.report.result import TargetResult
 from tabray.scoring.losses import loss
 from tabray.scoring.metrics import side_metrics

@@ -14,7 +14,7 @@ from tabray.models.catboost_fit import copy_stages
 from tabray.models.catboost_model import CatBoostModel
 from tabray.models.growth import fine_tuning_recipe, write_grown
 from tabray.models.network_model import NetworkModel, load_recipe, load_totals
-from tabray.models.predictor import Saved
+from tabray.models.saved import Saved
 from tabray.report.findings import Findings, describe_table
 from tabray.report.result import Before
 from tabray.storage import remove_tree

@@ -6,7 +6,7 @@ import pytest
 from sklearn import metrics
 
 import tabray
-from tabray.models.predictor import Saved
+from tabray.models.saved import Saved
 from tabray.table.csv import CsvOptions
 from tabray.workflows.evaluate import evaluate
 from tabray.workflows.export import export_embeddings

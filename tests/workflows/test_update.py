@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 import tabray
-from tabray.models.predictor import Saved
+from tabray.models.saved import Saved
 from tabray.workflows.export import export_embeddings
 from tabray.workflows.job import make_job
 from tabray.workflows.update import update
