@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tabray.errors import InputError
+from tabray.machine.spinning import shorten_spins
 
 if TYPE_CHECKING:
     from tabray.api import fit, search
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from tabray.models.model import Model
 
 __all__ = ["InputError", "TabrayClassifier", "TabrayRegressor", "fit", "load", "search"]
+
+shorten_spins()  # before torch loads
 
 # Imported on first use: torch takes seconds, and `tabray --help` has no need of it.
 _MODULES = {"fit": "api", "search": "api"}
@@ -26,6 +29,10 @@ def load(run: str | Path) -> "Model":
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("tabray")
     if name not in _MODULES:
         raise AttributeError(f"module 'tabray' has no attribute {name!r}")
     return getattr(import_module(f"tabray.{_MODULES[name]}"), name)

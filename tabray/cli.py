@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import tabray
 from tabray.errors import InputError
 from tabray.report.progress import printable, stderr_progress
 
@@ -58,6 +59,10 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "set": (list[str], "KEY=VALUE", "Any setting, such as columns.user.dim=32. Repeats."),
         "seed": (int, "N", "Seeds the split and the models. 0 by default."),
         "engine": (str, "ENGINE", "auto, ray or local."),
+    },
+    "Machine": {
+        "threads": (int, "N", "The most CPUs to use. By default all, or OMP_NUM_THREADS."),
+        "device": (str, "DEVICE", "auto (a GPU if there is one), cpu or cuda."),
     },
     "Training": {
         "out": (str, "RUN", "A new folder or s3:// address for the run."),
@@ -147,7 +152,22 @@ def _command(*panels: str) -> Callable[[Callable[..., None]], Callable[..., None
     return register
 
 
-@_command("Table", "Split", "Run", "CSV")
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"tabray {tabray.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
+@_command("Table", "Split", "Run", "Machine", "CSV")
 def profile(data: _Data = None, **flags: Any) -> None:
     """Show each column's kind, and the signs that favour a network. Trains nothing."""
     from tabray.report.findings import describe_signs, describe_table
@@ -158,19 +178,19 @@ def profile(data: _Data = None, **flags: Any) -> None:
     print(printable(f"{describe_table(findings)}\n\n{describe_signs(findings)}"))
 
 
-@_command("Table", "Split", "Training", "Run", "CSV")
+@_command("Table", "Split", "Training", "Run", "Machine", "CSV")
 def fit(data: _Data = None, **flags: Any) -> None:
     """Train one network and CatBoost, compare them, and save the better."""
     _compare("fit", data, flags)
 
 
-@_command("Table", "Split", "Training", "Search", "Run", "CSV")
+@_command("Table", "Split", "Training", "Search", "Run", "Machine", "CSV")
 def search(data: _Data = None, **flags: Any) -> None:
     """Search each column's encoding for the best network, and compare it with CatBoost."""
     _compare("search", data, flags)
 
 
-@_command("Prediction", "CSV")
+@_command("Prediction", "Machine", "CSV")
 def predict(
     run: Annotated[str | None, typer.Argument(help=_RUN_HELP, show_default=False)] = None,
     data: _Data = None,
@@ -185,25 +205,27 @@ def predict(
         predict(make_prediction(given, config), say)
 
 
-@_command("CSV")
+@_command("Machine", "CSV")
 def evaluate(
     run: _Run,
     data: Annotated[str, typer.Argument(help=f"Rows with the target. {_DATA_HELP}")],
     **flags: Any,
 ) -> None:
     """Score a run's models on labelled rows."""
+    from tabray.machine.hardware import Hardware, using
     from tabray.report.summary import describe_target
     from tabray.table.csv import CsvOptions
     from tabray.tuning.choices import validated
     from tabray.workflows.evaluate import evaluate
 
+    hardware = validated(Hardware, _given({name: flags.pop(name) for name in _FLAGS["Machine"]}))
     csv = validated(CsvOptions, _given(flags))
-    with stderr_progress() as say:
+    with using(hardware), stderr_progress() as say:
         results = evaluate(run, data, csv, lambda message: say(f"Warning: {message}"))
     print(printable("\n\n".join(describe_target(n, asdict(own)) for n, own in results.items())))
 
 
-@_command("Split", "Training", "Run", "CSV")
+@_command("Split", "Training", "Run", "Machine", "CSV")
 def update(
     run: _Run,
     data: Annotated[str, typer.Argument(help=f"Only the new rows. {_DATA_HELP}")],

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,11 +14,12 @@ from tabray.cluster import data
 from tabray.cluster.data import Reader, Stored
 from tabray.cluster.errors import plain_input_errors
 from tabray.cluster.mailbox import Mailbox, open_mailbox
-from tabray.cluster.resources import Resources, gpu_memory, working_nodes
+from tabray.cluster.resources import Resources, gpu_memory, hardware_of, threads_of, working_nodes
 from tabray.cluster.waits import announcing_waits
 from tabray.errors import InputError
 from tabray.features.block import Block
 from tabray.features.rows import Rows
+from tabray.machine.hardware import Hardware, using
 from tabray.storage import Location
 from tabray.training.job import TrainingJob
 from tabray.training.plan import Memory
@@ -30,7 +32,8 @@ class RayEngine:
 
     def __init__(self, mailbox: Mailbox, storage: Location) -> None:
         self.mailbox, self.say = mailbox, mailbox.say
-        self.resources = Resources.of_cluster()
+        self.resources = Resources.of_cluster().allowed()
+        self.device = "cuda" if any(self.resources.gpus) else "cpu"
         self._storage, self._cpus = storage, self.resources.task_cpus
         self._task = _call.options(num_cpus=self._cpus).remote
 
@@ -46,7 +49,8 @@ class RayEngine:
             return data.read(readers, self.mailbox, self._cpus)
 
     def stream(self, readers: Sequence[Reader]) -> Iterator[pa.Table]:
-        return data.stream(readers, self._cpus)
+        hardware = self._hardware(self._cpus)
+        return data.stream([partial(_read_using, hardware, own) for own in readers], self._cpus)
 
     def map(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows:
         with plain_input_errors():
@@ -55,6 +59,7 @@ class RayEngine:
     def map_on_actors(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows:
         n_actors = min(self.resources.n_slots, len(rows.tables))
         share = self.resources.for_each(n_actors)
+        transform = partial(_call_using, hardware_of(share), transform)
         with plain_input_errors():
             return data.transform_on_actors(rows, transform, self.mailbox, n_actors, share)
 
@@ -82,7 +87,8 @@ class RayEngine:
 
     def run(self, tasks: Sequence[Callable[[], T]], cpus: int = 0) -> Sequence[Stored[T]]:
         start = _call.options(num_cpus=cpus or self._cpus).remote
-        return self._finished([start(self.mailbox, task) for task in tasks])
+        hardware = self._hardware(cpus or self._cpus)
+        return self._finished([start(self.mailbox, _call_using, hardware, own) for own in tasks])
 
     def run_on_a_node(self, task: Callable[[int, bool], T], n_bytes: int) -> T:
         """A node is started for it only if none that is up has the memory."""
@@ -119,6 +125,9 @@ class RayEngine:
     def cpu_seconds(self) -> float:
         return self.mailbox.cpu_seconds()
 
+    def _hardware(self, cpus: float) -> Hardware:
+        return Hardware(threads_of({"CPU": cpus}), "cpu" if self.device == "cpu" else "auto")
+
     def _finished(self, results: list[Any]) -> list[Stored[Any]]:
         """Wait, and raise what a task raised, without bringing any result to the driver."""
         with plain_input_errors():
@@ -130,6 +139,16 @@ class RayEngine:
 def connect(say: Callable[[str], None], storage: Location) -> Iterator[RayEngine]:
     with open_mailbox(say) as mailbox, announcing_waits(mailbox):
         yield RayEngine(mailbox, storage)
+
+
+def _call_using(hardware: Hardware, function: Callable[..., T], *arguments: Any) -> T:
+    with using(hardware):
+        return function(*arguments)
+
+
+def _read_using(hardware: Hardware, reader: Reader) -> Iterator[pa.Table]:
+    with using(hardware):
+        yield from reader()
 
 
 @ray.remote(scheduling_strategy="DEFAULT")  # not within the resources of a trial that calls it

@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-import torch
-
 from tabray.cluster.engine import RayEngine
 from tabray.cluster.mailbox import open_mailbox
-from tabray.cluster.resources import threads_of
+from tabray.cluster.resources import hardware_of, threads_of
+from tabray.machine.hardware import using
 from tabray.storage import Location
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import Evaluation
@@ -41,7 +40,8 @@ class Places:
     @contextmanager
     def open(self, order: Order) -> Iterator["_InActor | _OnWorkers"]:
         if self.n_workers == 1:
-            yield _InActor(threads_of(self.share))
+            with using(hardware_of(self.share)):
+                yield _InActor(threads_of(self.share))
         else:
             with open_mailbox(lambda line: None) as mailbox:
                 yield _OnWorkers(self, RayEngine(mailbox, self.storage / order.name))
@@ -49,7 +49,6 @@ class Places:
 
 class _InActor:
     def __init__(self, threads: int) -> None:
-        torch.set_num_threads(threads)
         self.threads, self._started = threads, time.process_time()
 
     def train(self, job: TrainingJob, report: Callable[[Sequence[Evaluation]], None]) -> None:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from tabray.cluster.machine import available_cpus, total_memory
 from tabray.errors import InputError
+from tabray.machine.capacity import available_cpus, total_memory
+from tabray.machine.hardware import Hardware, current_hardware, usable_gpus
 from tabray.training.plan import Memory
 
 _MOST_TRIALS_AT_ONCE = 8  # with more, the sampler has too few results to learn from
@@ -28,7 +29,7 @@ class Resources:
 
     @classmethod
     def of_this_machine(cls) -> "Resources":
-        return cls((available_cpus(),), (torch.cuda.device_count(),), (total_memory(),))
+        return cls((available_cpus(),), (usable_gpus(),), (total_memory(),))
 
     @classmethod
     def of_nodes(cls, nodes: Sequence[Node], n_running: int | None = None) -> "Resources":
@@ -46,6 +47,18 @@ class Resources:
         if not running:
             raise InputError("No node of the cluster has a CPU. See `ray status`, and add workers.")
         return cls.of_nodes(running)
+
+    def allowed(self) -> "Resources":
+        """What `--threads` and `--device` leave of each node."""
+        hardware = current_hardware()
+        if hardware.device == "cuda" and not any(self.gpus):
+            raise InputError(
+                "--device cuda needs a GPU, and no node of the cluster has one. "
+                "See `ray status`, or use --device cpu."
+            )
+        cpus = tuple(min(own, hardware.threads or own) for own in self.cpus)
+        gpus = (0,) * len(cpus) if hardware.device == "cpu" else self.gpus
+        return replace(self, cpus=cpus, gpus=gpus)
 
     @property
     def may_lose_nodes(self) -> bool:
@@ -69,9 +82,10 @@ class Resources:
     def check_workers(self, n_workers: int, flag: str = "--workers") -> None:
         if n_workers > self.n_slots:
             kind = "GPU" if sum(self.gpus) else "CPU"
+            is_capped = kind == "CPU" and current_hardware().threads in self.cpus
             raise InputError(
                 f"{flag} {n_workers} needs as many {kind}s, and there are {self.n_slots}. "
-                "Ask for fewer workers, or add machines."
+                f"Ask for fewer workers, or {'more --threads' if is_capped else 'add machines'}."
             )
 
     def for_each(self, n_workers: int) -> dict[str, float]:
@@ -85,7 +99,7 @@ class Resources:
 
         most = max(self.cpus)
         if self.may_lose_nodes and any(self.gpus):  # or each would start a node and use one GPU
-            most = max(c // g for c, g in zip(self.cpus, self.gpus, strict=True) if g)
+            most = max(c // g or 1 for c, g in zip(self.cpus, self.gpus, strict=True) if g)
         shares = [*range(most, 0, -1), *map(_part, range(2, n_workers + 1))]
         cpus = next(share for share in shares if sum(fitting(share)) >= n_workers)
         if self.may_lose_nodes:
@@ -147,6 +161,10 @@ def threads_of(share: Mapping[str, float]) -> int:
     return math.ceil(share["CPU"])
 
 
+def hardware_of(share: Mapping[str, float]) -> Hardware:
+    return Hardware(threads_of(share), "auto" if share.get("GPU") else "cpu")
+
+
 def _part(n_parts: int) -> float:
     return _rounded_down(1 / n_parts)
 
@@ -157,4 +175,4 @@ def _rounded_down(amount: float) -> float:
 
 
 def gpu_memory() -> int | None:
-    return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else None
+    return torch.cuda.get_device_properties(0).total_memory if usable_gpus() else None

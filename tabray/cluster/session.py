@@ -1,16 +1,18 @@
 """Joins the cluster that the command runs in, or starts a Ray of its own and stops it again."""
 
 import os
+import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import psutil
-
-from tabray.cluster.machine import available_cpus, total_memory
+from tabray.cluster.reaper import reaping
 from tabray.errors import InputError
+from tabray.machine.capacity import available_cpus, total_memory
+from tabray.machine.hardware import current_hardware, current_threads, usable_gpus
 from tabray.storage import Location
 
 # Ray reads these when it is imported or started. A user's own values win.
@@ -35,6 +37,7 @@ _EMBEDDED_SETTINGS = {
     "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
     "LOG_NAME_UPDATE_INTERVAL_S": "2",
 }
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _OBJECT_STORE_SHARE = 0.2
 
 
@@ -61,34 +64,73 @@ def storage_options(folder: Location) -> dict[str, Any]:
 
 
 @contextmanager
-def ray_session() -> Iterator[None]:
+def ray_session(n_workers: int = 1) -> Iterator[None]:
+    """A Ray of its own has the current threads as CPUs, and enough for `n_workers` if it can."""
     embedded = not is_in_cluster()
+    settings = _SETTINGS | (_EMBEDDED_SETTINGS if embedded else {})
     with ExitStack() as stack:
-        for name, value in (_SETTINGS | (_EMBEDDED_SETTINGS if embedded else {})).items():
-            if name not in os.environ:
-                os.environ[name] = value
-                stack.callback(os.environ.pop, name)
+        stack.enter_context(_environment({k: os.environ.get(k, v) for k, v in settings.items()}))
         import ray
 
         if not ray.is_initialized():
-            if embedded:
-                stack.callback(_stop_embedded, ray.shutdown)
-                cpus, store = available_cpus(), int(total_memory() * _OBJECT_STORE_SHARE)
-                ray.init("local", num_cpus=cpus, object_store_memory=store, include_dashboard=False)
-            else:
-                stack.callback(ray.shutdown)
-                ray.init()
+            marks = stack.enter_context(reaping()) if embedded else None
+            stack.callback(ray.shutdown)
+            with _sigterm_kept():
+                if marks:
+                    _start(n_workers, marks)
+                else:
+                    ray.init()
         yield
 
 
-def _stop_embedded(shutdown: Callable[[], None]) -> None:
-    """On a busy machine a Ray worker can hang while it exits, and then outlives the rest."""
-    started = psutil.Process().children(recursive=True)
-    shutdown()
-    for process in started:
-        with suppress(psutil.Error):
-            if process.is_running() and process.name().startswith("ray::"):
-                process.kill()
+def _start(n_workers: int, marks: Mapping[str, str]) -> None:
+    import ray
+
+    cpus, gpus = min(available_cpus(), max(current_threads(), n_workers)), usable_gpus()
+    if current_hardware().threads:
+        cpus = current_threads()
+    # Ray sets these for each worker from its share, unless the worker inherits them.
+    changes: dict[str, str | None] = dict.fromkeys(_THREAD_COUNTS)
+    if not gpus:
+        changes["CUDA_VISIBLE_DEVICES"] = ""
+    with _environment({**marks, **changes}):
+        ray.init(
+            "local",
+            num_cpus=cpus,
+            num_gpus=gpus,
+            object_store_memory=int(total_memory() * _OBJECT_STORE_SHARE),
+            include_dashboard=False,
+        )
+
+
+@contextmanager
+def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
+    """None removes a variable."""
+
+    def change(values: Mapping[str, str | None]) -> None:
+        for name, value in values.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in changes}
+    change(changes)
+    try:
+        yield
+    finally:
+        change(before)
+
+
+@contextmanager
+def _sigterm_kept() -> Iterator[None]:
+    """`ray.init` puts in a handler that aborts, and leaves it there."""
+    before = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if before is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, before)
 
 
 @contextmanager

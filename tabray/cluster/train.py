@@ -7,8 +7,9 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer, get_device
 
 from tabray.cluster.mailbox import Mailbox
-from tabray.cluster.resources import threads_of
+from tabray.cluster.resources import hardware_of
 from tabray.cluster.session import storage_options
+from tabray.machine.hardware import using
 from tabray.report.progress import training_reporter
 from tabray.storage import Location
 from tabray.training.job import TrainingJob
@@ -36,7 +37,7 @@ def train_on_workers(
     n_workers: Any = (fewest, most) if fewest and fewest < most else most
     _Trainer(
         _work,
-        train_loop_config={"job": job, "mailbox": mailbox, "threads": threads_of(share)},
+        train_loop_config={"job": job, "mailbox": mailbox, "hardware": hardware_of(share)},
         scaling_config=ScalingConfig(
             num_workers=n_workers,
             use_gpu="GPU" in share,
@@ -50,19 +51,20 @@ def train_on_workers(
 
 
 def _work(config: dict[str, Any]) -> None:
-    import torch
-
     from tabray.cluster.servers import open_servers
     from tabray.training.checkpoints import Checkpoints
     from tabray.training.loop import train
     from tabray.training.workers import Workers
 
     job, mailbox = config["job"], config["mailbox"]
-    torch.set_num_threads(config["threads"])
     workers = Workers.of_process_group(get_device())
     job = replace(job, plan=replace(job.plan, n_workers=workers.count))
     report = training_reporter(mailbox.say) if workers.rank == 0 else lambda history: None
     if workers.rank == 0 and (history := Checkpoints(job.checkpoints).history()):
         mailbox.say(f"  Resuming on {workers.count} worker(s) from {history[-1].done:.0%}")
-    with mailbox.metered(), open_servers(job, workers, mailbox) as servers:
+    with (
+        using(config["hardware"]),
+        mailbox.metered(),
+        open_servers(job, workers, mailbox) as servers,
+    ):
         train(job, workers, report, servers)

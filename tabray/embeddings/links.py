@@ -18,7 +18,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 _BUFFER_BYTES = 4 << 20
-_SPIN_SECONDS = 0.02
+_SPIN_SECONDS = (
+    0.0005  # a peer that is running answers in this time; one that is not needs the core
+)
 
 
 class Links:

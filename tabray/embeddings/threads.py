@@ -1,7 +1,7 @@
 """Spreading compiled work over the threads that torch already has.
 
-After each operation torch's threads spin for some milliseconds, so a second pool would fight
-them for the cores. Asking their OpenMP runtime directly puts them to work instead.
+A second pool would fight them for the cores, and need a limit of its own. Asking their OpenMP
+runtime directly puts them to work instead.
 """
 
 import ctypes

@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tabray.embeddings.links import Links
+from tabray.machine.hardware import current_device
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Workers:
 
     @classmethod
     def alone(cls) -> "Workers":
-        if torch.cuda.is_available():
+        if current_device() == "cuda":
             return cls(torch.device("cuda", torch.cuda.current_device()))
         return cls(torch.device("cpu"))
 

@@ -6,10 +6,10 @@ from typing import Protocol, TypeVar
 
 import pyarrow as pa
 
-from tabray.cluster.machine import available_cpus
 from tabray.cluster.resources import Resources, gpu_memory
 from tabray.features.block import Block
 from tabray.features.rows import Handle, Held, Rows
+from tabray.machine.hardware import current_device, current_threads
 from tabray.report.progress import training_reporter
 from tabray.training.job import TrainingJob
 from tabray.training.loop import train
@@ -25,6 +25,10 @@ class Engine(Protocol):
     @property
     def say(self) -> Callable[[str], None]:
         """Shows a line of progress, from any process."""
+
+    @property
+    def device(self) -> str:
+        """What the network trains on: "cpu" or "cuda"."""
 
     def read(self, readers: Sequence[Callable[[], Iterator[pa.Table]]]) -> Rows:
         """What the readers yield, in order."""
@@ -69,6 +73,10 @@ class LocalEngine:
     def __init__(self, say: Callable[[str], None]) -> None:
         self.say = say
 
+    @property
+    def device(self) -> str:
+        return current_device()
+
     def read(self, readers: Sequence[Callable[[], Iterator[pa.Table]]]) -> Rows:
         return Rows.hold(table for reader in readers for table in reader())
 
@@ -91,10 +99,10 @@ class LocalEngine:
         return [Held(task()) for task in tasks]
 
     def run_on_a_node(self, task: Callable[[int, bool], T], n_bytes: int) -> T:
-        return task(available_cpus(), gpu_memory() is not None)
+        return task(current_threads(), gpu_memory() is not None)
 
     def memory(self, n_workers: int) -> Memory:
-        return Resources.of_this_machine().memory_for(n_workers, gpu_memory())
+        return Resources.of_this_machine().allowed().memory_for(n_workers, gpu_memory())
 
     def train(self, job: TrainingJob) -> None:
         train(job, Workers.alone(), training_reporter(self.say))

@@ -5,9 +5,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tabray.cluster.machine import total_memory
 from tabray.cluster.resources import Resources
 from tabray.cluster.session import is_in_cluster, output_to, ray_session
+from tabray.machine.capacity import total_memory
+from tabray.machine.hardware import using
 from tabray.storage import copy_file, writing
 from tabray.workflows.engine import Engine, LocalEngine
 from tabray.workflows.job import Job
@@ -24,15 +25,13 @@ _MEMORY_PER_TABLE_BYTE = 12
 def check_workers(job: Job) -> None:
     """Before anything is started. A cluster is asked once it is joined."""
     if not is_in_cluster():
-        _check_workers(job, Resources.of_this_machine())
+        with using(job.run.hardware):
+            _check_workers(job, Resources.of_this_machine().allowed())
 
 
 def _check_workers(job: Job, resources: Resources) -> None:
-    run = job.run
-    resources.check_workers(run.workers)
-    if run.trial_workers > 1:  # which cannot share a GPU, as single trials can
-        n_workers = run.trial_workers * (run.trials_at_once or 1)
-        resources.check_workers(n_workers, "--trial-workers x --trials-at-once =")
+    resources.check_workers(job.run.workers)
+    resources.check_workers(job.run.n_trial_workers, "--trial-workers x --trials-at-once =")
 
 
 @contextmanager
@@ -42,7 +41,8 @@ def open_engine(
     fits = sources.n_bytes * _MEMORY_PER_TABLE_BYTE < total_memory()
     is_small_job = not job.run.needs_processes and not is_in_cluster() and fits
     if job.run.engine == "local" or (job.run.engine == "auto" and is_small_job):
-        yield LocalEngine(say)
+        with using(job.run.hardware):
+            yield LocalEngine(say)
     else:
         with open_ray_engine(job, folder, say) as engine:
             yield engine
@@ -58,7 +58,8 @@ def open_ray_engine(
         if log != folder.log and folder.log.exists():
             copy_file(folder.log, log)  # an object on S3 cannot be appended to
         stack.enter_context(output_to(log))
-        stack.enter_context(ray_session())
+        stack.enter_context(using(job.run.hardware, is_joining))
+        stack.enter_context(ray_session(max(job.run.workers, job.run.n_trial_workers)))
         from tabray.cluster.engine import connect
 
         with connect(say, folder.work / "train") as engine:

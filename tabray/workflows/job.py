@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tabray.errors import InputError, naming, require_range, suggestion
+from tabray.machine.hardware import MOST_THREADS, Device, Hardware
 from tabray.models.catboost_fit import CatBoostSettings
 from tabray.storage import Location, locate
 from tabray.table.csv import CsvOptions
@@ -45,6 +46,8 @@ class RunOptions:
     resume: bool = False
     trials_at_once: int | None = None
     trial_workers: int = 1
+    threads: int | None = field(default=None, repr=False)
+    device: Device = field(default="auto", repr=False)
 
     def __post_init__(self) -> None:
         require_range(
@@ -57,6 +60,7 @@ class RunOptions:
             budget=(1, 10**9),
             trials_at_once=(1, 1024),
             trial_workers=(1, N_LANES),
+            threads=(1, MOST_THREADS),
         )
         if self.workers > 1 and self.engine == "local":
             raise InputError("--engine local has one worker. Drop it, or drop --workers.")
@@ -66,6 +70,15 @@ class RunOptions:
             raise InputError(f"--servers does not go with --placement {self.placement}. Drop one.")
         if (self.servers or 1) > 1 and self.engine == "local":
             raise InputError("--engine local has one process. Drop it, or drop --servers.")
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.threads, self.device)
+
+    @property
+    def n_trial_workers(self) -> int:
+        """That need a CPU or a GPU each. Trials of one worker can share."""
+        return self.trial_workers * (self.trials_at_once or 1) if self.trial_workers > 1 else 1
 
     @property
     def needs_processes(self) -> bool:

@@ -6,7 +6,7 @@ from tabray.cluster.session import ray_session
 @pytest.fixture(scope="module")
 def cluster():
     """Starting Ray takes seconds, so a module's tests share one."""
-    with ray_session():
+    with ray_session(n_workers=2):
         yield
 
 
