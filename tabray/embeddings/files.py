@@ -51,7 +51,7 @@ class SavedMatrix:
             cache(partial(_map, path, shard_shape(shape, index, n_shards)))
             for index, path in enumerate(paths)
         ]
-        if isinstance(folder, Path):  # a file on S3 is fetched only once a row of it is wanted
+        if isinstance(folder, Path):  # a remote file is fetched only once a row of it is wanted
             for shard in self._shards:
                 shard()
 

@@ -12,7 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tabray.credentials import redacted
 from tabray.errors import InputError
+from tabray.machine.hardware import current_device
+from tabray.storage import refuse_credentials
 from tabray.table.cells import Cells
 from tabray.table.lists import texts
 from tabray.table.pictures import as_written, open_picture, picture_sources
@@ -30,6 +33,7 @@ _Model = Callable[[list[Any]], np.ndarray]
 
 def with_model(column: Column, model: str) -> Column:
     """Loads the model to learn the length of its vectors."""
+    refuse_credentials(model)
     folder = Path(model).expanduser()
     model = str(folder.absolute()) if folder.is_dir() else model
     return replace(column, model=model, d=_load(column.kind, model)[1])
@@ -84,17 +88,26 @@ def unreadable(values: pa.Array, vectors: np.ndarray) -> pa.Array:
 
 def describe_unreadable(column: Column, values: Cells) -> str:
     example, count = values[0].as_py(), len(values.unique())
-    shown = f', such as "{as_written(example):.200}"' if isinstance(example, str) else ""
-    return f'"{column.name}" has {count:,} unreadable picture(s){shown}. They count as missing.'
+    written = as_written(example) if isinstance(example, str) else ""
+    shown = f', such as "{redacted(written):.200}"' if written else ""
+    advice = " An address must not hold credentials." * (redacted(written) != written)
+    return (
+        f'"{column.name}" has {count:,} unreadable picture(s){shown}. They count as missing.'
+        + advice
+    )
+
+
+def _load(kind: str, name: str) -> tuple[_Model, int]:
+    return _load_on(current_device(), kind, name)
 
 
 @cache
-def _load(kind: str, name: str) -> tuple[_Model, int]:
+def _load_on(device: str, kind: str, name: str) -> tuple[_Model, int]:
     try:
         from PIL import Image
 
         with _quietly():
-            model = _text_model(name) if kind == "text" else _image_model(name)
+            model = (_text_model if kind == "text" else _image_model)(name, device)
         return model, model(["text" if kind == "text" else Image.new("RGB", (64, 64))]).shape[1]
     except ImportError as error:
         raise InputError(
@@ -125,18 +138,19 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _text_model(name: str) -> _Model:
+def _text_model(name: str, device: str) -> _Model:
     from sentence_transformers import SentenceTransformer
 
-    model = SentenceTransformer(name, trust_remote_code=False, model_kwargs=dict(_SAFELY))
+    model = SentenceTransformer(
+        name, device=device, trust_remote_code=False, model_kwargs=dict(_SAFELY)
+    )
     return lambda batch: model.encode(batch, batch_size=_BATCH_SIZE, show_progress_bar=False)
 
 
-def _image_model(name: str) -> _Model:
+def _image_model(name: str, device: str) -> _Model:
     import torch
     from transformers import AutoImageProcessor, AutoModel
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
     prepare = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     model = AutoModel.from_pretrained(name, trust_remote_code=False, **_SAFELY).to(device).eval()
 

@@ -19,6 +19,8 @@ from tabray.table.shards import as_arrow
 from tabray.table.source import Data, Table, open_table
 
 _FEW_ROWS = 256
+# Each of a network's members scores every class, so one output cell costs some hundred bytes.
+_OUTPUT_CELLS = 1 << 19
 
 
 class Predictor:
@@ -43,6 +45,7 @@ class Predictor:
         for member in members_of(saved.mixtures(model)):
             saved.members.load(member)
         outputs = [name for answer in saved.answers for name in answer.output_names]
+        self._batch_rows = max(1, _OUTPUT_CELLS // len(outputs))
         if clash := next((name for name in self.keep if name in outputs), None):
             raise InputError(f'--keep "{clash}" has the name of a prediction. Rename or omit it.')
 
@@ -76,20 +79,24 @@ class Predictor:
         return self._fields.parse(batch, (), vectors)
 
     def _answers(self, batches: Iterable[tuple[pa.Table, Block]]) -> Iterator[pa.Table]:
-        saved, unseen = self._saved, UnseenValues(self._saved.members)
+        unseen = UnseenValues(self._saved.members)
         for batch, block in batches:
             unseen.count(block)
-            columns = {name: batch[name] for name in self.keep}
-            scored = saved.scores(self._model, block)
-            for answer, label, scores in zip(
-                saved.answers, saved.profile.labels, scored, strict=True
-            ):
-                columns |= zip(
-                    answer.output_names, self._values(answer, label, scores), strict=True
-                )
-            yield pa.Table.from_pydict(columns)
+            if len(block) <= self._batch_rows:
+                yield self._answer(batch, block)
+                continue
+            for start in range(0, len(block), self._batch_rows):
+                rows = slice(start, start + self._batch_rows)
+                yield self._answer(batch[rows], block[rows])
         for message in unseen.warnings():
             self._warn(message)
+
+    def _answer(self, batch: pa.Table, block: Block) -> pa.Table:
+        saved, columns = self._saved, {name: batch[name] for name in self.keep}
+        scored = saved.scores(self._model, block)
+        for answer, label, scores in zip(saved.answers, saved.profile.labels, scored, strict=True):
+            columns |= zip(answer.output_names, self._values(answer, label, scores), strict=True)
+        return pa.Table.from_pydict(columns)
 
     def _values(self, answer: Answer, label: Label, scores: np.ndarray) -> list[Any]:
         if label.task == "regression":

@@ -4,36 +4,48 @@ import csv
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs
 
+from tabray.credentials import redacted
 from tabray.errors import InputError, suggestion
+from tabray.storage import Location, Remote, entries, in_arrow, info, locate
+from tabray.table.delta import DELTA_LOG, LoggedFile, read_log
 
 _TABLE_NAME = re.compile(r"\.(parquet|parq|pq|csv|tsv|psv|tab)(\.(gz|bz2|zst|lz4|zip))?$", re.I)
 _NOT_TABLE_NAME = re.compile(r"\.(xlsx?|ods|jsonl?|ndjson|feather|arrow|orc|pkl|md|ya?ml)$", re.I)
+_HUDI_LOG, _ICEBERG_LOG = ".hoodie", "metadata"
 MAX_COLUMNS = 10_000
 
 
 @dataclass(frozen=True)
 class File:
-    filesystem: fs.FileSystem
-    path: str  # absolute, so that a worker in another folder finds it
+    location: Location  # absolute, so that a worker in another folder finds it
     name: str  # as the user would write it
     size: int
     partition: tuple[tuple[str, str | None], ...] = ()  # from folders such as day=3/
+    logged: LoggedFile | None = None  # what a Delta table's log says of it
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        return in_arrow(self.location)[0]
+
+    @property
+    def path(self) -> str:
+        """Its name in `filesystem`."""
+        return in_arrow(self.location)[1]
 
     @property
     def folders(self) -> tuple[str, ...]:
         """Where a relative path in one of its cells may start: its folder, or the one above."""
-        scheme = "" if isinstance(self.filesystem, fs.LocalFileSystem) else "s3://"
-        return tuple(f"{scheme}{folder}" for folder in PurePosixPath(self.path).parents[:2])
+        return tuple(map(str, self.location.parents[:2]))
 
     def is_parquet(self) -> bool:
         if self.path.lower().endswith((".parquet", ".parq", ".pq")):
@@ -64,10 +76,11 @@ def reading(name: str) -> Iterator[None]:
     except MemoryError:
         raise
     except (OSError, pa.ArrowException, zipfile.BadZipFile, zlib.error, csv.Error) as error:
+        reason = redacted(str(error))
         raise InputError(
-            f"{name} cannot be read: {str(error).rstrip('.')}. "
+            f"{name} cannot be read: {reason.rstrip('.')}. "
             "Check that it is a complete Parquet or CSV file, and that you may read it."
-        ) from error
+        ) from (error if reason == str(error) else None)
 
 
 def check_width(name: str, n_columns: int) -> None:
@@ -79,40 +92,38 @@ def check_width(name: str, n_columns: int) -> None:
 
 
 def find_files(location: str) -> list[File]:
-    """The table's files, in order of their paths."""
+    """The table's files, in order of their paths. In a Delta table, those that its log lists."""
+    root = locate(location, is_table=True)
+    written = location.removesuffix(root.options) if isinstance(root, Remote) else location
+    pattern: list[str] = []
     with reading(location):
-        if "://" in location:
-            filesystem, path = fs.FileSystem.from_uri(location)
-        else:
-            filesystem, path = (
-                fs.LocalFileSystem(),
-                Path(location).expanduser().resolve().as_posix(),
-            )
-        info = filesystem.get_file_info(path)
-        root = path.rstrip("/")
-        pattern: list[str] = []
-        if info.type == fs.FileType.NotFound:
-            while re.search(r"[*?\[]", root):
-                root, _, part = root.rpartition("/")
-                pattern.insert(0, part)
-            info = filesystem.get_file_info(root or "/")
-        if info.type == fs.FileType.NotFound:
-            siblings = _children(filesystem, str(PurePosixPath(root).parent))
-            hint = suggestion(info.base_name, (sibling.base_name for sibling in siblings))
+        root = root.resolve() if isinstance(root, Path) else root
+        if (own := info(root)).type == fs.FileType.NotFound:
+            while root != root.parent and re.search(r"[*?\[]", in_arrow(root)[1]):
+                pattern.insert(0, root.name)
+                root = root.parent
+            own = info(root)
+        if own.type == fs.FileType.NotFound:
+            siblings = (name for name in entries(root.parent) if not _is_hidden(name))
+            hint = suggestion(root.name, siblings)
             raise InputError(f"{location} does not exist.{hint or ' Check the path.'}")
-        found = {match.path: match for match in _matches(filesystem, info, pattern)}
-    if not found:
+        table = None if own.is_file else _delta_table_above(root)
+        matches = _logged(table, root, pattern) if table else _matches(root, own, pattern)
+    if table and not matches:
+        raise InputError(f"{location} is in the Delta table {table}, which has no rows there.")
+    if not matches:
         raise InputError(f"{location} has no Parquet or CSV files. Check the path.")
-    prefix = location.rstrip("/").rsplit("/", len(pattern))[0] if pattern else location.rstrip("/")
-    if pattern and location.count("/") < len(pattern):
+    prefix = written.rstrip("/").rsplit("/", len(pattern))[0] if pattern else written.rstrip("/")
+    if pattern and written.count("/") < len(pattern):
         prefix = "."
-    files = []
-    for path in sorted(found):
-        relative = path[len(root) :]
+    found, files = {match.path: match for match in matches}, []
+    start = len(in_arrow(root)[1].rstrip("/"))
+    for path, file in sorted(found.items()):
+        relative = path[start:]
         if _NOT_TABLE_NAME.search(path):
             raise InputError(f"{prefix}{relative} is not Parquet or CSV. Save it as one of them.")
-        size = found[path].size or 0
-        files.append(File(filesystem, path, prefix + relative, size, _partition(relative)))
+        partition = file.logged.partition if file.logged else _partition(relative)
+        files.append(replace(file, name=prefix + relative, partition=partition))
     return files
 
 
@@ -120,26 +131,70 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "_")) and "=" not in name
 
 
-def _children(filesystem: fs.FileSystem, folder: str) -> list[fs.FileInfo]:
-    children = filesystem.get_file_info(fs.FileSelector(folder, allow_not_found=True))
-    return [child for child in children if not _is_hidden(child.base_name)]
-
-
-def _matches(filesystem: fs.FileSystem, info: fs.FileInfo, pattern: list[str]) -> list[fs.FileInfo]:
-    """The files at or below `info` that the parts of a glob select."""
-    if info.type != fs.FileType.Directory:
-        return [info] if info.is_file and pattern in ([], ["**"]) else []
+def _matches(location: Location, own: fs.FileInfo, pattern: list[str]) -> list[File]:
+    """The files at or below `location` that the parts of a glob select."""
+    if own.type != fs.FileType.Directory:
+        is_match = own.is_file and pattern in ([], ["**"])
+        return [File(location, location.name, own.size or 0)] if is_match else []
     if not pattern:
         # A folder may also hold notes about its table.
-        files = _matches(filesystem, info, ["**"])
-        tables = [file for file in files if _TABLE_NAME.search(file.path)]
-        return tables or [file for file in files if not _NOT_TABLE_NAME.search(file.path)]
+        files = _matches(location, own, ["**"])
+        tables = [file for file in files if file.logged or _TABLE_NAME.search(file.name)]
+        return tables or [file for file in files if not _NOT_TABLE_NAME.search(file.name)]
+    children = entries(location)
+    if _is_delta_table(location, children):
+        return _logged(location, location, pattern)
     head, *rest = pattern
-    found = _matches(filesystem, info, rest) if head == "**" and rest else []
-    for child in _children(filesystem, info.path):
-        if fnmatchcase(child.base_name, head):
-            found += _matches(filesystem, child, pattern if head == "**" else rest)
+    found = _matches(location, own, rest) if head == "**" and rest else []
+    for name, child in children.items():
+        if not _is_hidden(name) and fnmatchcase(name, head):
+            found += _matches(location / name, child, pattern if head == "**" else rest)
     return found
+
+
+def _is_delta_table(folder: Location, names: Collection[str]) -> bool:
+    """`names` are in `folder`. Other formats that keep removed rows in their files are refused."""
+    if DELTA_LOG in names:
+        return True
+    is_iceberg = _ICEBERG_LOG in names and (folder / _ICEBERG_LOG).is_dir()
+    is_iceberg = is_iceberg and any(".metadata.json" in n for n in entries(folder / _ICEBERG_LOG))
+    if is_iceberg or _HUDI_LOG in names:
+        raise InputError(
+            f"{folder} is {'an Iceberg' if is_iceberg else 'a Hudi'} table, whose files also hold "
+            "rows that were changed or deleted. Export it to Parquet, or pass it from Python as an "
+            "Arrow table."
+        )
+    return False
+
+
+def _delta_table_above(folder: Location) -> Location | None:
+    above: Location
+    for above in folder.parents:
+        names = []
+        for name in (DELTA_LOG, _HUDI_LOG, _ICEBERG_LOG):
+            with suppress(OSError):  # a key may open one folder and nothing above it
+                names += [name] * (above / name).is_dir()
+        if _is_delta_table(above, names):
+            return above
+    return None
+
+
+def _logged(table: Location, folder: Location, pattern: list[str]) -> list[File]:
+    """The files of a Delta table that are below `folder`, and that the parts of a glob select."""
+    start, files = in_arrow(folder)[1].rstrip("/") + "/", []
+    for logged in read_log(table):
+        file = File(table / logged.path, logged.path, logged.size, logged=logged)
+        if file.path.startswith(start) and _selects(pattern, file.path[len(start) :].split("/")):
+            files.append(file)
+    return files
+
+
+def _selects(pattern: Sequence[str], parts: Sequence[str]) -> bool:
+    if not pattern or not parts:
+        return list(pattern) in ([], ["**"])
+    if pattern[0] == "**":
+        return _selects(pattern[1:], parts) or _selects(pattern, parts[1:])
+    return fnmatchcase(parts[0], pattern[0]) and _selects(pattern[1:], parts[1:])
 
 
 def _partition(relative: str) -> tuple[tuple[str, str | None], ...]:

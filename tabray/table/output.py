@@ -1,8 +1,9 @@
 """Writing a stream of batches as one CSV or Parquet file, whole or not at all."""
 
-from collections.abc import Iterator
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
 from itertools import chain
-from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,16 +11,18 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from tabray.errors import InputError
-from tabray.storage import Location, move, reaching
+from tabray.storage import Location, move, partial_beside, reaching
 
-_FORMULA = r"^[=+\-@\t\r]"
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_SPACES = r"[\s\p{Z}]*"  # which a spreadsheet may trim before it looks
+_FORMULA = rf"^([\t\r]|{_SPACES}[=+\-@])"
+_NUMBER = r"^ *[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)? *$"
+_ADVICE = "Choose another --out."
 
 
 def check_output(path: Location, overwrite: bool) -> None:
     if not path.name.lower().endswith((".csv", ".parquet")):
         raise InputError(f"--out {path} must end in .csv or .parquet.")
-    with reaching(path, "Choose another --out.", "write"):
+    with reaching(path, _ADVICE, "write"):
         if path.exists() and not (overwrite and path.is_file()):
             raise InputError(f"{path} exists. Choose another --out, or pass --overwrite.")
 
@@ -28,12 +31,20 @@ def is_csv(path: Location) -> bool:
     return path.name.lower().endswith(".csv")
 
 
-def write_table(batches: Iterator[pa.Table], path: Location) -> None:
+def write_table(
+    batches: Iterator[pa.Table],
+    path: Location,
+    overwrite: bool = True,
+    escape_formulas: bool = True,
+    warn: Callable[[str], None] = warnings.warn,
+) -> None:
     """`batches` must yield at least once."""
-    partial = path.parent / f".tabray-{uuid4().hex}"
-    batches = map(_for_spreadsheets, batches) if is_csv(path) else batches
+    partial, escaped = partial_beside(path), Counter[str]()
+    if is_csv(path):
+        batches = map(_for_csv, batches)
+        batches = _for_spreadsheets(batches, escaped) if escape_formulas else batches
     writer_type = pyarrow.csv.CSVWriter if is_csv(path) else pyarrow.parquet.ParquetWriter
-    with reaching(path, "Choose another --out.", "write"):
+    with reaching(path, _ADVICE, "write"):
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(b"")  # fails before any work is done
     try:
@@ -41,21 +52,54 @@ def write_table(batches: Iterator[pa.Table], path: Location) -> None:
         with partial.open("wb") as file, writer_type(file, first.schema) as writer:
             for batch in chain([first], batches):
                 writer.write_table(batch)
-        move(partial, path)
+        check_output(path, overwrite)  # another command may have written it since
+        with reaching(path, _ADVICE, "write"):
+            move(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+    if escaped := +escaped:
+        places = ", ".join(f"{count:,} in {place}" for place, count in escaped.items())
+        warn(
+            f"{escaped.total():,} cell(s) of {path} got a leading ', so that a spreadsheet does "
+            f"not run them ({places:.500}). They no longer match the originals: for a join, pass "
+            "--no-escape-formulas or write Parquet."
+        )
 
 
-def _for_spreadsheets(batch: pa.Table) -> pa.Table:
-    for field in batch.schema:
-        if pa.types.is_nested(field.type):
-            raise InputError(f'CSV cannot hold the column "{field.name}". Write Parquet instead.')
-    columns = [_as_text(c) if c.type == pa.string() else c for c in batch.columns]
-    return pa.table(columns, names=_as_text(pa.array(batch.column_names)).to_pylist())
+def _for_csv(batch: pa.Table) -> pa.Table:
+    columns = map(_csv_cells, batch.column_names, batch.columns)
+    return pa.table(list(columns), names=batch.column_names)
 
 
-def _as_text(cells: pa.Array) -> pa.Array:
+def _csv_cells(name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Numbers, times and booleans as they are, and all else as the text that will be written."""
+    if pa.types.is_dictionary(cells.type):
+        return _csv_cells(name, cells.cast(cells.type.value_type))
+    if isinstance(cells.type, pa.BaseExtensionType):
+        return _csv_cells(name, cells.cast(cells.type.storage_type))
+    if pa.types.is_primitive(cells.type) or pa.types.is_decimal(cells.type):
+        return cells
+    try:
+        return cells.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise InputError(f'CSV cannot hold the column "{name}". Write Parquet instead.') from None
+
+
+def _for_spreadsheets(batches: Iterator[pa.Table], counts: Counter[str]) -> Iterator[pa.Table]:
+    """`counts` gains the number of cells that were changed in each place."""
+    for batch in batches:
+        names, counts["the header"] = _escaped(pa.array(batch.column_names))
+        columns = batch.columns
+        for index, name in enumerate(batch.column_names):
+            if columns[index].type == pa.string():
+                columns[index], n_changed = _escaped(columns[index])
+                counts[f'"{name}"'] += n_changed
+        yield pa.table(columns, names=names.to_pylist())
+
+
+def _escaped(cells: pa.Array) -> tuple[pa.Array, int]:
     """A leading quote keeps a spreadsheet from running `=1+1`."""
     is_number = pc.match_substring_regex(cells, _NUMBER)
     is_formula = pc.and_not(pc.match_substring_regex(cells, _FORMULA), is_number)
-    return pc.if_else(is_formula, pc.binary_join_element_wise("'", cells, ""), cells)
+    quoted = pc.binary_join_element_wise("'", cells, "")
+    return pc.if_else(is_formula, quoted, cells), pc.sum(is_formula).as_py() or 0

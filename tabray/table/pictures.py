@@ -9,11 +9,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabray.storage import Location, locate
+from tabray.credentials import holds_credentials
+from tabray.storage import Location, Remote, locate
 from tabray.table.cells import Cells, plain
 from tabray.table.ids import id_keys
 
-_NAME = r"^data:image/|\.(jpe?g|png|webp|gif|bmp|tiff?|avif)$"
+_NAME = r"^data:image/|\.(jpe?g|png|webp|gif|bmp|tiff?|avif)(\?[\w.-]+=.*)?$"
 _IS_WHOLE = r"^(/|~|data:|\w+://)"
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"RIFF", b"GIF8", b"BM", b"II*\0", b"MM\0*")
 _BETWEEN = "\n"
@@ -54,7 +55,12 @@ def looks_like_pictures(cells: pa.Array, folders: Sequence[str]) -> bool:
     if (pc.mean(pc.match_substring_regex(first, _NAME, ignore_case=True)).as_py() or 0) < 0.5:
         return False
     sources = picture_sources(first.unique()[:_N_PROBED], folders).to_pylist()
-    return any(source.startswith("data:") or _find(source) for source in sources)
+    return any(s.startswith("data:") or _has_credentials(s) or _find(s) for s in sources)
+
+
+def _has_credentials(source: str) -> bool:
+    """Such a picture is never opened. Taken for an id, it would be saved with the model."""
+    return source.startswith(("s3://", "gs://", "gcs://", "abfs")) and holds_credentials(source)
 
 
 def open_picture(source: str | bytes) -> Any:
@@ -85,5 +91,14 @@ def _find(source: str) -> Location | None:
     *folders, path = source.split(_BETWEEN)
     with suppress(OSError, ValueError):
         places = [locate(folder) / path for folder in folders] or [locate(path)]
+        if not folders and _is_on_another_azure(places[0]):
+            return None
         return next((place for place in places if place.is_file()), None)
     return None
+
+
+def _is_on_another_azure(place: Location) -> bool:
+    """A cell must not choose the server that is sent the user's token."""
+    if not isinstance(place, Remote) or place.store != "Azure":
+        return False
+    return bool(place.options) or not place.root.endswith(".core.windows.net")

@@ -35,7 +35,7 @@ def drop_torn_line(path: Location) -> None:
 
 
 class _RemoteJournal(BaseJournalBackend):
-    """The same lines. S3 cannot append, so the one writer puts the whole file each time."""
+    """The same lines. An object cannot grow, so the one writer puts them all each time."""
 
     def __init__(self, path: Remote) -> None:
         self._path, self._lines = path, list[bytes]()

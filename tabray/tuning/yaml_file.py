@@ -4,6 +4,7 @@ from typing import Any
 
 import yaml
 
+from tabray.credentials import redacted
 from tabray.errors import InputError
 from tabray.storage import Location, reaching
 
@@ -22,7 +23,7 @@ def read_yaml(path: Location) -> dict[str, Any]:
         _check_structure(path, content)
         document = yaml.load(content, _Loader) or {}
     except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from error
+        raise InputError(f"{path} is not valid YAML: {_without_lines(error)}") from None
     if not isinstance(document, dict):
         raise InputError(f'{path} must hold lines of "key: value".')
     if (version := document.pop("format", str(FORMAT))) != str(FORMAT):
@@ -37,6 +38,14 @@ def write_yaml(path: Location, document: dict[str, Any]) -> None:
         {"format": FORMAT, **document}, sort_keys=False, allow_unicode=True, default_flow_style=None
     )
     path.write_bytes(text.encode())
+
+
+def _without_lines(error: yaml.YAMLError) -> str:
+    """PyYAML quotes a part of the line, which may be a secret cut off from its address."""
+    if isinstance(error, yaml.MarkedYAMLError):
+        for mark in filter(None, (error.context_mark, error.problem_mark)):
+            mark.buffer = None
+    return redacted(str(error))
 
 
 def _check_structure(path: Location, content: bytes) -> None:

@@ -1,6 +1,7 @@
 """`tabray embeddings`: one column's vectors, with the ids they belong to."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,7 +17,14 @@ from tabray.table.output import check_output, is_csv, write_table
 _BATCH_ROWS = 16_384
 
 
-def export_embeddings(run: str, column: str, out: str, overwrite: bool = False) -> int:
+def export_embeddings(
+    run: str,
+    column: str,
+    out: str,
+    overwrite: bool = False,
+    escape_formulas: bool = True,
+    warn: Callable[[str], None] = warnings.warn,
+) -> int:
     """Returns the number of ids."""
     path = locate(out)
     refuse_if_temporary(path)
@@ -45,7 +53,7 @@ def export_embeddings(run: str, column: str, out: str, overwrite: bool = False) 
                 {"key": shown[rows], "vector": _as_json(vectors) if is_csv(path) else vectors}
             )
 
-    write_table(batches(), path)
+    write_table(batches(), path, overwrite, escape_formulas, warn)
     return len(keys)
 
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 from tabray.cluster.errors import plain_input_errors
 from tabray.cluster.session import is_in_cluster, output_to, ray_session, refuse_if_temporary
 from tabray.errors import InputError, naming
+from tabray.machine.hardware import Device, Hardware, using
 from tabray.models.predictor import Predictor
 from tabray.models.saved import Saved
 from tabray.storage import locate
@@ -24,6 +25,7 @@ from tabray.tuning.choices import validated
 from tabray.tuning.yaml_file import read_yaml
 
 _SECONDS_BETWEEN_REPORTS = 10
+_LISTS = ("keep", "names", "null")
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,13 @@ class Prediction:
     threshold: float | None = None
     overwrite: bool = False
     engine: Literal["auto", "ray", "local"] = "auto"
+    threads: int | None = None
+    device: Device = "auto"
     csv: CsvOptions = field(default_factory=CsvOptions)
+    escape_formulas: bool = True
 
     def predictor(self, say: Callable[[str], None]) -> Predictor:
-        def warn(message: str) -> None:
-            say(f"Warning: {message}")
-
+        warn = partial(_warn, say)
         return Predictor(Saved(self.run), self.model, self.keep, warn, self.csv, self.threshold)
 
 
@@ -61,14 +64,18 @@ def make_prediction(flags: Mapping[str, Any], config: str | None = None) -> Pred
 
 
 def _validated(options: dict[str, Any]) -> Prediction:
-    options = {
-        k: [v] if k in ("keep", "names") and type(v) is str else v for k, v in options.items()
-    }
+    options = {k: [v] if k in _LISTS and type(v) is str else v for k, v in options.items()}
     csv = {key: options.pop(key) for key in vars(CsvOptions()) if key in options}
     return replace(validated(Prediction, options), csv=validated(CsvOptions, csv))
 
 
 def predict(wanted: Prediction, say: Callable[[str], None]) -> None:
+    on_a_cluster = wanted.engine != "local" and is_in_cluster()
+    with using(Hardware(wanted.threads, wanted.device), on_a_cluster):
+        _predict(wanted, say)
+
+
+def _predict(wanted: Prediction, say: Callable[[str], None]) -> None:
     out = locate(wanted.out)
     refuse_if_temporary(out)
     check_output(out, wanted.overwrite)
@@ -93,8 +100,13 @@ def predict(wanted: Prediction, say: Callable[[str], None]) -> None:
             )
         else:
             batches = predictor.stream(table)
-        write_table(_counted(batches, say), out)
+        batches = _counted(batches, say)
+        write_table(batches, out, wanted.overwrite, wanted.escape_formulas, partial(_warn, say))
     say(f"Wrote {wanted.out}")
+
+
+def _warn(say: Callable[[str], None], message: str) -> None:
+    say(f"Warning: {message}")
 
 
 def _predict_part(

@@ -1,10 +1,7 @@
 """The run's folder. Results are made in a folder inside it, and moved out once all are whole."""
 
-import os
-import threading
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 
 from filelock import FileLock, Timeout
@@ -12,6 +9,7 @@ from filelock import FileLock, Timeout
 from tabray.cluster.session import refuse_if_temporary
 from tabray.errors import InputError
 from tabray.storage import Location, Remote, locate, move, reaching, remove_tree
+from tabray.storage.lease import Lease
 
 RESULT_FILE, SETTINGS_FILE, REPORT_FILE = "result.json", "best.yaml", "report.html"
 _LEASE_SECONDS = 3.0
@@ -64,51 +62,52 @@ def claim(out: str | None, resume: bool = False) -> Iterator[RunFolder]:
             _refuse_if_in_use(folder, resume)
             folder.work.mkdir(parents=True, exist_ok=True)
             try:
-                path = folder.lock
-                lock = _lease(path) if isinstance(path, Remote) else FileLock(path, timeout=0)
-                stack.enter_context(lock)
+                stack.enter_context(lock := _lock(folder))
             except Timeout:
-                message = f"Another tabray is writing to {out}. Choose another --out."
-                raise InputError(message) from None
+                raise _taken(folder) from None
+            try:
+                _refuse_if_in_use(folder, resume)  # the last holder may have finished since
+            except InputError:
+                if list(folder.work.iterdir()) in ([], [folder.lock]) and _is_finished(folder):
+                    stack.close()
+                    remove_tree(folder.work)
+                raise
         for leftover in folder.work.iterdir():
             if leftover != folder.checkpoints and leftover.is_dir():
                 remove_tree(leftover)
         yield folder
-        (folder.path / RESULT_FILE).unlink(missing_ok=True)
-        remove_tree(folder.path / folder.model.name)
-        for name in _RESULTS:
-            if name != REPORT_FILE or (folder.work / name).exists():
-                move(folder.work / name, folder.path / name)
+        with reaching(out, "Give the same command again.", "write to"):
+            if isinstance(lock, Lease) and not lock.is_held():
+                raise _taken(folder)
+            _publish(folder)
     remove_tree(folder.work)
 
 
-@contextmanager
-def _lease(lock: Remote) -> Iterator[None]:
-    """S3 has no locks, so the holder keeps rewriting a file. One that stands still is free."""
-    if held := lock.exists() and lock.read_bytes():
-        time.sleep(3 * _LEASE_SECONDS)
-        if lock.exists() and lock.read_bytes() != held:
-            raise Timeout(str(lock))
-    lock.write_bytes(os.urandom(16))
-    released = threading.Event()
+def _lock(folder: RunFolder) -> AbstractContextManager[object]:
+    if isinstance(folder.lock, Remote):
+        return Lease(folder.lock, _LEASE_SECONDS)
+    return FileLock(folder.lock, timeout=0)
 
-    def renew() -> None:
-        while not released.wait(_LEASE_SECONDS):
-            with suppress(OSError):
-                lock.write_bytes(os.urandom(16))
 
-    (renewing := threading.Thread(target=renew, daemon=True)).start()
-    try:
-        yield
-    finally:
-        released.set()
-        renewing.join()
-        lock.write_bytes(b"")  # still there, to mark the folder as tabray's
+def _taken(folder: RunFolder) -> InputError:
+    return InputError(f"Another tabray is writing to {folder.path}. Choose another --out.")
+
+
+def _publish(folder: RunFolder) -> None:
+    (folder.path / RESULT_FILE).unlink(missing_ok=True)
+    remove_tree(folder.path / folder.model.name)
+    for name in _RESULTS:
+        if name != REPORT_FILE or (folder.work / name).exists():
+            move(folder.work / name, folder.path / name)
+
+
+def _is_finished(folder: RunFolder) -> bool:
+    return (folder.path / RESULT_FILE).exists() and (folder.path / folder.model.name).exists()
 
 
 def _refuse_if_in_use(folder: RunFolder, resume: bool) -> None:
     present = sorted(entry.name for entry in folder.path.iterdir()) if folder.path.exists() else []
-    is_finished = RESULT_FILE in present and "model" in present
+    is_finished = _is_finished(folder)
     if (is_finished or _WORK in present) and any(folder.trials.glob("*.journal")):
         if resume:
             return

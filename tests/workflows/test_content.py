@@ -130,7 +130,7 @@ def test_a_text_model_knows_words_that_training_never_had(tmp_path):
 
 def test_without_the_extra_text_uses_its_words_and_says_so(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
-    pretrained._load.cache_clear()
+    pretrained._load_on.cache_clear()
     frame = tables.baskets(300)[["review", "liked"]].rename(columns={"liked": "y"})
     with pytest.raises(tabray.InputError, match="needs the `pretrained` extra"):
         run_on(frame, tmp_path, text_model="some/model")

@@ -1,0 +1,50 @@
+"""Arrow's file system for each kind of address, with the settings that a long job needs."""
+
+import os
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from pyarrow import fs
+
+# Arrow's own wait is 3 s, and S3 says nothing while it copies an object.
+_S3_SECONDS = {"request_timeout": 120, "connect_timeout": 5}
+_GCS_RETRY_SECONDS = 30  # Arrow's own is a quarter of an hour, even for missing credentials
+_AZURE_SECRETS = {"account_key": "AZURE_STORAGE_KEY", "sas_token": "AZURE_STORAGE_SAS_TOKEN"}
+
+
+def open_filesystem(root: str, query: str) -> tuple[fs.FileSystem, str]:
+    """The file system of `scheme://authority`, and the path that the root has in it."""
+    scheme, options = urlsplit(root).scheme, parse_qs(query.removeprefix("?"))
+    if scheme in ("gs", "gcs") and "retry_limit_seconds" not in options:
+        query += f"{'&' if query else '?'}retry_limit_seconds={_GCS_RETRY_SECONDS}"
+    if scheme.startswith("abfs") and "@" in root:  # or Arrow would drop the container
+        root = root.replace(".blob.core.windows.net", ".dfs.core.windows.net")
+    filesystem, path = fs.FileSystem.from_uri(root + query)
+    # No address can set these, so the file system is made again from its own arguments.
+    if scheme == "s3" and not options.keys() & {"tls_ca_dir_path", "tls_verify_certificates"}:
+        filesystem = fs.S3FileSystem(**_arguments(filesystem) | _S3_SECONDS)
+    elif scheme.startswith("abfs") and not options.keys() & {"credential_kind", "client_id"}:
+        for argument, variable in _AZURE_SECRETS.items():
+            if secret := os.environ.get(variable):
+                filesystem = _AzureWithSecret(**_arguments(filesystem) | {argument: secret})
+                filesystem.address = root, query
+                break
+    return filesystem, path.rstrip("/")
+
+
+class _AzureWithSecret(fs.AzureFileSystem):
+    """Pickled as its address, since Ray Tune saves the file system among its results."""
+
+    address: tuple[str, str]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, self.address
+
+
+def _reopen(root: str, query: str) -> fs.FileSystem:
+    return open_filesystem(root, query)[0]
+
+
+def _arguments(filesystem: fs.FileSystem) -> dict[str, Any]:
+    _, (arguments,) = filesystem.__reduce__()
+    return dict(arguments)
