@@ -14,9 +14,11 @@ import numpy as np
 import pandas as pd
 import torch
 
+from tabray.errors import InputError
 from tabray.report.progress import printable, stderr_progress
 from tabray.report.summary import describe_result
 from tabray.storage import locate
+from tabray.table.frames import as_arrow, categories, is_frame
 from tabray.table.source import is_ray_dataset
 from tabray.tuning.choices import flatten
 from tabray.workflows import fit as fitting
@@ -25,6 +27,8 @@ from tabray.workflows.job import Job, make_job
 from tabray.workflows.run_folder import REPORT_FILE
 
 Workflow = Callable[[Job, Callable[[str], None]], dict[str, Any]]
+
+_SEARCH_ONLY = ("space", "trials", "budget", "resume", "trials_at_once", "trial_workers")
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,19 +48,19 @@ class Run:
 def fit(data: Any = None, *, quiet: bool = False, **options: Any) -> Run:
     """Train one network and CatBoost, compare them, and save the better.
 
-    `data`, `valid` and `test` are paths, DataFrames, Arrow tables or Ray Datasets. The options are
-    the command's flags, such as `target="late", out="runs/late", set={"categorical.dim": 32}`.
-    `quiet` hides the progress.
+    `data`, `valid` and `test` are paths, Ray Datasets, or frames: of pandas, polars, Arrow or any
+    library with the Arrow stream interface. The options are the command's flags, such as
+    `target="late", out="runs/late", set={"categorical.dim": 32}`. `quiet` hides the progress.
     """
     return run_workflow(fitting.fit, job_of(data, options), quiet)
 
 
 def search(data: Any = None, *, quiet: bool = False, **options: Any) -> Run:
     """`fit`, with the best settings that trials find for each side, as in `budget=300`."""
-    return run_workflow(searching.search, job_of(data, options), quiet)
+    return run_workflow(searching.search, job_of(data, options, searches=True), quiet)
 
 
-def job_of(data: Any, options: Mapping[str, Any]) -> Job:
+def job_of(data: Any, options: Mapping[str, Any], searches: bool = False) -> Job:
     flags = {key: _as_written(key, value) for key, value in {**options, "data": data}.items()}
     in_memory = {
         key: _as_table(flags.pop(key))
@@ -66,17 +70,28 @@ def job_of(data: Any, options: Mapping[str, Any]) -> Job:
     config, sets = flags.pop("config", None), flags.pop("set", None) or ()
     if isinstance(sets, Mapping):
         flags, sets = flags | dict(flatten(dict(sets))), ()
-    job = make_job(flags, config, [sets] if isinstance(sets, str) else sets, in_memory)
-    if not isinstance(data, pd.DataFrame):
-        return job
-    categories = map(str, data.select_dtypes("category"))
-    return replace(job, table=job.table.by_default("categorical", categories))
+    sets = [sets] if isinstance(sets, str) else sets
+    job = make_job(flags, config, sets, in_memory)
+    if not searches:
+        given = [key for key, value in flags.items() if value is not None and value is not False]
+        _refuse_search_options([*given, *(own.rpartition("=")[0].strip() for own in sets)])
+    ids = categories(data, in_memory.get("data"))
+    return replace(job, table=job.table.by_default("categorical", ids))
 
 
 def run_workflow(workflow: Workflow, job: Job, quiet: bool) -> Run:
     with _random_state_kept(), stderr_progress() as say:
         result = workflow(job, (lambda line: None) if quiet else say)
     return Run(str(locate(job.paths.out or "")), result)
+
+
+def _refuse_search_options(keys: list[str]) -> None:
+    """A job file may hold them, since one file serves both commands."""
+    for key in keys:
+        if key.replace("-", "_") in _SEARCH_ONLY:
+            raise InputError(
+                f'"{key}" is an option of tabray.search, not of fit. Drop it, or search.'
+            )
 
 
 def _as_written(key: str, value: Any) -> Any:
@@ -88,7 +103,8 @@ def _as_written(key: str, value: Any) -> Any:
 
 def _as_table(data: Any) -> Any:
     if not is_ray_dataset(data):
-        return data
+        is_stream = is_frame(data) and not isinstance(data, pd.DataFrame)
+        return as_arrow(data, None) if is_stream else data  # a stream may be read only once
     from tabray.cluster.data import as_sharded
 
     return as_sharded(data)

@@ -1,6 +1,7 @@
 """scikit-learn estimators around `tabray.fit`."""
 
 import shutil
+import warnings
 import weakref
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,6 +19,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from tabray.api import job_of, run_workflow
 from tabray.errors import InputError
 from tabray.models.model import Model
+from tabray.table.arrow_types import plain
+from tabray.table.frames import as_arrow, categories, index_names, is_frame
 from tabray.workflows.fit import fit
 
 _TARGET, _WEIGHT = "(target)", "(weight)"
@@ -46,6 +49,12 @@ class _Estimator(BaseEstimator):
 
     def _fit(self, rows: Any, targets: np.ndarray, weights: Any, task: str) -> Self:
         frame = self._as_frame(rows, reset=True)
+        if isinstance(rows, pd.DataFrame) and (names := index_names(rows)):
+            warnings.warn(
+                f'The index "{names[0]}" is left out, as everywhere in scikit-learn. To learn from '
+                "it, make it a column with reset_index().",
+                stacklevel=3,
+            )
         weights = np.full(len(frame), weights) if np.isscalar(weights) else weights
         check_consistent_length(frame, targets, weights)
         if len(frame) < _FEWEST_ROWS:
@@ -57,7 +66,7 @@ class _Estimator(BaseEstimator):
         options |= {"baseline": self.baseline, "refit": self.refit, **(self.options or {})}
         with TemporaryDirectory(prefix="tabray-") as out:
             job = replace(job_of(frame, options | {"out": out}), has_report=False)
-            if not isinstance(rows, pd.DataFrame):  # an array's whole numbers are seldom ids
+            if not is_frame(rows):  # an array's whole numbers are seldom ids
                 job = replace(
                     job, table=job.table.by_default("numeric", frame.select_dtypes("number"))
                 )
@@ -70,11 +79,13 @@ class _Estimator(BaseEstimator):
         return self._model.model.predict(self._as_frame(rows, reset=False))
 
     def _as_frame(self, rows: Any, reset: bool) -> pd.DataFrame:
-        if not isinstance(rows, pd.DataFrame):
+        if not is_frame(rows) or isinstance(rows, pd.Series):
             rows = check_array(rows, dtype=None, ensure_all_finite=False, estimator=self)
+        elif not isinstance(rows, pd.DataFrame):
+            rows = _as_pandas(rows)
         validate_data(self, rows, reset=reset, skip_check_array=True)
         names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(self.n_features_in_)])
-        return pd.DataFrame(rows).set_axis(names, axis=1).infer_objects()
+        return pd.DataFrame(rows).set_axis(names, axis=1).reset_index(drop=True).infer_objects()
 
 
 class TabrayClassifier(ClassifierMixin, _Estimator):
@@ -122,6 +133,14 @@ class _Portable:
 
     def __reduce__(self) -> tuple[type["_Portable"], tuple[dict[str, bytes]]]:
         return _Portable, (_files_in(self._folder),)
+
+
+def _as_pandas(rows: Any) -> pd.DataFrame:
+    """Around the Arrow arrays, so that no integer with gaps becomes a float."""
+    table = as_arrow(rows, None)
+    columns = [pd.arrays.ArrowExtensionArray(plain(cells)) for cells in table.columns]
+    frame = pd.DataFrame(dict(enumerate(columns))).set_axis(table.column_names, axis=1)
+    return frame.astype(dict.fromkeys(categories(rows, table), "category"))
 
 
 def _files_in(folder: Path) -> dict[str, bytes]:

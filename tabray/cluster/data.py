@@ -15,6 +15,7 @@ from ray.data.block import BlockMetadata
 from tabray.cluster.mailbox import Mailbox
 from tabray.cluster.resources import threads_of
 from tabray.features.rows import Handle, Rows
+from tabray.table.arrow_types import with_extensions
 from tabray.table.files import check_width
 from tabray.table.shards import Shard, Sharded, Slice
 from tabray.table.source import in_order
@@ -79,7 +80,7 @@ def transform_on_actors(
 def as_sharded(dataset: Dataset) -> Sharded:
     """A caller's own dataset. Its blocks stay in the object store."""
     rows = _materialise(in_order(dataset))
-    schema_of: Any = ray.remote(lambda table: table.schema)
+    schema_of: Any = ray.remote(lambda table: with_extensions(table).schema)
     schemas = ray.get([schema_of.remote(reference) for reference in references(rows)])
     for schema in schemas:
         check_width("The dataset", len(schema))
@@ -100,7 +101,7 @@ class _Block:
     table: Handle[pa.Table]
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        return Slice(self.table.get()).batches(columns)
+        return Slice(with_extensions(self.table.get())).batches(columns)
 
 
 class _Readers(Datasource):

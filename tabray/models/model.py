@@ -32,7 +32,7 @@ class Model:
     ) -> pd.DataFrame:
         """One row for each row of `data`: the `keep` columns, each target and its probabilities.
 
-        `data` is a path, a DataFrame, an Arrow table, a Ray Dataset, one row as a dict, or a list
+        `data` is a path, a frame as for `tabray.fit`, a Ray Dataset, one row as a dict, or a list
         of such rows. `model` is `best` (what the run shipped), `network`, `catboost` or `blend`.
         Of two classes, the second is predicted from the probability `threshold` on.
         """

@@ -1,13 +1,15 @@
 """What the readers of ids, numbers and times share: plain Arrow arrays, and missing markers."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Cells: TypeAlias = pa.Array | pa.ChunkedArray
+from tabray.table.arrow_types import Cells as Cells
+from tabray.table.arrow_types import plain as plain
+from tabray.table.arrow_types import plain_type as plain_type
 
 # Missing in a column of numbers or dates. Among ids they are ids: Namibia is NA.
 _MARKERS = (
@@ -20,24 +22,6 @@ _MISSING = pa.array(_MARKERS.split("|"))
 class Parsed(NamedTuple):
     values: np.ndarray  # float64; NaN where missing or unreadable
     unreadable: str | None = None  # the first cell that is neither a value nor a missing marker
-
-
-def plain_type(dtype: pa.DataType) -> pa.DataType:
-    """The type of the values, whatever their layout in memory."""
-    if pa.types.is_dictionary(dtype):
-        return plain_type(dtype.value_type)
-    if pa.types.is_large_string(dtype) or pa.types.is_string_view(dtype):
-        return pa.string()
-    return pa.float32() if pa.types.is_float16(dtype) else dtype
-
-
-def plain(cells: Cells) -> pa.Array:
-    """One contiguous array of `plain_type`."""
-    if (dtype := plain_type(cells.type)) != cells.type:
-        cells = cells.cast(dtype)
-    if isinstance(cells, pa.ChunkedArray):
-        return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
-    return cells
 
 
 def is_number(dtype: pa.DataType) -> bool:

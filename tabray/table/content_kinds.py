@@ -1,6 +1,6 @@
 """Guessing from a sample whether a column holds text, pictures, vectors or lists of ids."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from tabray.errors import InputError
 from tabray.table import lists
+from tabray.table.arrow_types import as_text, decoded
 from tabray.table.cells import is_missing, is_number, plain, plain_type
 from tabray.table.ids import id_keys
 from tabray.table.numbers import parse_numbers
@@ -17,6 +18,21 @@ from tabray.table.schema import Column
 
 _N_INSPECTED = 5000
 _MIN_WORDS, _MIN_DISTINCT_SHARE = 3, 0.3
+_LONGEST_DIGEST, _N_PROBED = 32, 20
+
+
+def bytes_as_text(sample: pa.Table, pictures: Collection[str]) -> pa.Table:
+    """Each column of bytes as the text or ids that it holds, but for those that hold pictures."""
+    for index, field in enumerate(sample.schema):
+        if plain_type(field.type) != pa.binary() or field.name in pictures:
+            continue
+        cells = plain(sample[index])
+        # BMW starts as a bitmap does, and so does one hash in 65,536.
+        long = np.flatnonzero(pc.binary_length(cells).fill_null(0).to_numpy() > _LONGEST_DIGEST)
+        probed = [own for own in cells.take(long[:_N_PROBED]).to_pylist() if decoded(own) is None]
+        if not looks_like_pictures(pa.array(probed, pa.binary()), ()):
+            sample = sample.set_column(index, field.name, as_text(cells))
+    return sample
 
 
 def guess_content(cells: pa.Array, name: str, folders: Sequence[str]) -> Column | None:
@@ -24,6 +40,8 @@ def guess_content(cells: pa.Array, name: str, folders: Sequence[str]) -> Column 
     if lists.is_list(cells.type):
         item = plain_type(cells.type.value_type)
         is_plain = is_number(item) or item in (pa.string(), pa.bool_())
+        if item == pa.binary():  # Hive and Impala store text so
+            is_plain = None not in map(decoded, cells.flatten().drop_null().unique().to_pylist())
         return _as_lists(cells, name) if is_plain else None
     if looks_like_pictures(cells, folders):
         return Column(name, "image", "pictures")

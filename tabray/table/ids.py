@@ -7,13 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabray.table.cells import Cells, plain
+from tabray.table.arrow_types import Cells, as_text, plain
 from tabray.table.hashing import mix
 
 NULL_HASH = np.uint64(0)
 
-_SPELT = pa.array(["", "-0", "True", "TRUE", "False", "FALSE"])
-_MEANT = pa.array([None, "0", "true", "true", "false", "false"])
+# Arrow, Spark and Python write a decimal zero of more than six places as 0E-10.
+_ZEROS = ["-0", *(f"0E-{scale}" for scale in range(7, 77))]
+_SPELT = pa.array(["", "True", "TRUE", "False", "FALSE", *_ZEROS])
+_MEANT = pa.array([None, "true", "true", "false", "false", *["0"] * len(_ZEROS)])
 
 
 def id_keys(column: Cells) -> pa.Array:
@@ -24,7 +26,7 @@ def id_keys(column: Cells) -> pa.Array:
     cells = plain(column)
     if pa.types.is_floating(cells.type):
         return _float_keys(cells)
-    text = cells if cells.type == pa.string() else cells.cast(pa.string())
+    text = as_text(cells)
     if pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type):
         return text
     if pa.types.is_temporal(cells.type):

@@ -26,10 +26,13 @@ _MEASURES = _words(
     "seconds size sum time timestamp total ts value weight width year years"
 )
 _ROW_NUMBERS = ("index", "Unnamed: 0")  # as pandas writes them
+_EARLIER_ROW_NUMBERS = re.compile(r"Unnamed: 0(\.\d+)+|level_0")  # and when it does so again
 
 
 def why_ids(name: str, cells: pa.Array, values: np.ndarray) -> str | None:
     """The reason to take `cells`, which read as the numbers `values`, for ids; else None."""
+    if pa.types.is_duration(cells.type):
+        return None
     keys = id_keys(cells.unique())
     keys = keys.filter(pc.invert(is_missing(keys)))
     if not pc.all(pc.match_substring_regex(keys, r"^-?\d+$|^\d+[eE]\d+$")).as_py():
@@ -38,7 +41,8 @@ def why_ids(name: str, cells: pa.Array, values: np.ndarray) -> str | None:
     if len(odd := keys.filter(pc.match_substring_regex(keys, r"^0\d|[eE]"))):
         return f'codes such as "{odd[0]}"'
     words = [word.lower() for word in re.findall(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+", name)] or [""]
-    if words[-1] in _ID_WORDS or name in _ROW_NUMBERS:
+    numbers_rows = _EARLIER_ROW_NUMBERS.fullmatch(name) and len(keys) == len(cells)
+    if words[-1] in _ID_WORDS or name in _ROW_NUMBERS or numbers_rows:
         return "whole numbers, named like an id"
     if _MEASURES.intersection(words):
         return None

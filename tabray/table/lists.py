@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError
-from tabray.table.cells import Cells, is_missing, plain
+from tabray.table.arrow_types import is_list
+from tabray.table.cells import Cells, is_missing, plain, plain_type
 from tabray.table.ids import NULL_HASH, id_hashes, id_keys
 from tabray.table.numbers import parse_numbers
 
@@ -26,10 +27,6 @@ _ITEM = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)|({_QUOTED}|[^,\s]+)")
 
 class ListError(ValueError):
     """Its message goes on from "The column has", since only the caller knows the name."""
-
-
-def is_list(dtype: pa.DataType) -> bool:
-    return isinstance(dtype, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def texts(cells: Cells) -> pa.Array:
@@ -49,7 +46,7 @@ def are_bracketed(text: pa.Array) -> pa.Array:
 
 def find_separator(cells: Cells) -> str | None:
     """Of lists that are written without brackets: the first of these that occurs."""
-    if is_list(cells.type):
+    if is_list(plain_type(cells.type)):
         return None
     text = id_keys(cells)
     bare = text.filter(pc.invert(are_bracketed(text)))

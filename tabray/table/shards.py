@@ -1,28 +1,23 @@
 """One file or in-memory table, described from its header alone and cut into parts."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol
 
-import pandas as pd
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tabray.errors import InputError
-from tabray.table.cells import plain_type
+from tabray.table.arrow_types import interval_lengths, with_extensions
 from tabray.table.csv import UNTYPED, CsvOptions, open_csv
 from tabray.table.files import File, check_width, reading
+from tabray.table.frames import as_arrow as as_arrow
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 64 << 20
 PART_ROWS = 500_000
 _COMPRESSION_RATIO = 5  # a guess, for sizes
-
-_UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
-
-InMemory: TypeAlias = pa.Table | pd.DataFrame | Mapping[str, Any] | list[Mapping[str, Any]]
+_INTERVAL = pa.binary(12)  # what Arrow makes of Parquet's months, days and milliseconds
 
 
 class Part(Protocol):
@@ -54,12 +49,31 @@ class RowGroups:
     file: File
     indices: tuple[int, ...]
     row_bytes: int
+    durations: frozenset[str]  # the columns that hold durations, as intervals or otherwise
+    index: tuple[str, range] | None  # a pandas index that the file describes and does not store
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         n_rows = max(1, min(BATCH_ROWS, BATCH_BYTES // max(self.row_bytes, 1)))
         with self.file.filesystem.open_input_file(self.file.path) as stream:
-            parquet = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 18)
-            yield from parquet.iter_batches(n_rows, self.indices, columns, use_threads=False)
+            # Spark's INT96 in nanoseconds, the default, would wrap 9999-12-31 around to 1816.
+            parquet = pq.ParquetFile(
+                stream, pre_buffer=False, buffer_size=1 << 18, coerce_int96_timestamp_unit="us"
+            )
+            stored = [name for name in columns if not self.index or name != self.index[0]]
+            start = 0
+            for batch in parquet.iter_batches(n_rows, self.indices, stored, use_threads=False):
+                yield self._completed(batch, start)
+                start += batch.num_rows
+
+    def _completed(self, batch: pa.RecordBatch, start: int) -> pa.RecordBatch:
+        for position, field in enumerate(batch.schema):
+            if field.type == _INTERVAL and field.name in self.durations:
+                lengths = interval_lengths(batch[position], "<i4,<i4,<u4", 1e3)
+                batch = batch.set_column(position, field.name, lengths)
+        if self.index:
+            name, rows = self.index[0], self.index[1][start : start + batch.num_rows]
+            batch = batch.append_column(name, pa.array(np.arange(rows.start, rows.stop, rows.step)))
+        return batch
 
 
 @dataclass(frozen=True)
@@ -78,29 +92,9 @@ class Slice:
         return Slice, (pa.ipc.open_stream(sink.getvalue()).read_all(),)
 
 
-def as_arrow(data: InMemory, names: Sequence[str] | None) -> pa.Table:
-    """`names`, if given, lists the only columns that are worth converting."""
-    if isinstance(data, pa.Table):
-        return data
-    if isinstance(data, Mapping) and names and all(name in data for name in names):
-        with suppress(*_UNCONVERTIBLE):  # one call, for the latency
-            row = pa.array([{name: data[name] for name in names}], from_pandas=True)
-            if not any(isinstance(field.type, pa.BaseExtensionType) for field in row.type):
-                return pa.Table.from_struct_array(row)
-    wanted = {name.strip().casefold() for name in names or ()}
-    columns = [
-        (str(name), cells)
-        for name, cells in _columns(data, names or ())
-        if not wanted or str(name).strip().casefold() in wanted
-    ]
-    if len(columns) < len(wanted):  # all are needed, to suggest the one that was meant
-        return as_arrow(data, None)
-    arrays = [_to_arrow(cells) for _, cells in columns]
-    return pa.Table.from_arrays(arrays, [name for name, _ in columns])
-
-
 def memory_shard(data: pa.Table) -> Shard:
     check_width("The table", data.num_columns)
+    data = with_extensions(data)
     slices = [data[start : start + PART_ROWS] for start in range(0, data.num_rows, PART_ROWS)]
     parts = tuple((Slice(rows), rows.num_rows) for rows in slices)
     return Shard("The table", data.schema, parts, data.nbytes)
@@ -113,7 +107,7 @@ def file_shards(files: Sequence[File], csv: CsvOptions, wanted: Sequence[str]) -
             continue
         with reading(file.name):
             if file.is_parquet():
-                yield _parquet_shard(file)
+                yield _parquet_shard(file, wanted)
             elif text := open_csv(file, csv, wanted, dialect):
                 dialect = text.dialect
                 fields = [pa.field(name, pa.string(), metadata=UNTYPED) for name in text.names]
@@ -131,51 +125,10 @@ def file_shards(files: Sequence[File], csv: CsvOptions, wanted: Sequence[str]) -
                 )
 
 
-def _columns(data: InMemory, names: Sequence[str]) -> Iterable[tuple[Any, Any]]:
-    if isinstance(data, pd.DataFrame):
-        return data.items()
-    rows = [data] if isinstance(data, Mapping) else data
-    if not all(isinstance(row, Mapping) for row in rows):
-        raise InputError("Each row must be a dict from column names to values.")
-    # The first row has the say, so that ragged rows cannot make a table that is mostly gaps.
-    known = list(rows[0] if rows else names)
-    for index, row in enumerate(rows):
-        for name in names:
-            if (name in row) != (name in rows[0]):
-                raise InputError(
-                    f'Row {1 if name in row else index + 1} has no "{name}". Give null for a '
-                    "missing value."
-                )
-    return ((name, [row.get(name) for row in rows]) for name in known)
-
-
-def _to_arrow(cells: pd.Series | list[Any]) -> pa.Array:
-    """Text stands in for mixed types, huge integers, UUIDs, periods and intervals."""
-    with suppress(*_UNCONVERTIBLE):
-        array = pa.array(cells, from_pandas=True)
-        if not isinstance(plain_type(array.type), pa.BaseExtensionType) and not _is_blurred(
-            cells, array
-        ):
-            return array
-    return pa.array(
-        [str(cell).encode(errors="replace") for cell in cells],
-        pa.string(),
-        mask=pd.Series(cells, dtype=object).isna().to_numpy(bool),
-    )
-
-
-def _is_blurred(cells: pd.Series | list[Any], array: pa.Array) -> bool:
-    """Arrow would cut a time down to its neighbours' date, and make True a 1.0 among floats."""
-    if array.type == pa.date32():
-        return any(isinstance(cell, datetime) for cell in cells)
-    is_mixed = array.type == pa.float64() and (isinstance(cells, list) or cells.dtype == "O")
-    return is_mixed and any(isinstance(cell, bool) for cell in cells)
-
-
-def _parquet_shard(file: File) -> Shard:
+def _parquet_shard(file: File, wanted: Sequence[str]) -> Shard:
     with file.filesystem.open_input_file(file.path) as stream:
         parquet = pq.ParquetFile(stream)
-        metadata, schema = parquet.metadata, parquet.schema_arrow
+        metadata, schema = parquet.metadata, _parquet_schema(parquet)
     check_width(file.name, len(schema))
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     # Dictionary encoding makes the recorded size far less than the size in memory.
@@ -190,10 +143,14 @@ def _parquet_shard(file: File) -> Shard:
             sizes.append(0)
         runs[-1].append(index)
         sizes[-1] += group.num_rows
-    parts = tuple(
-        (RowGroups(file, tuple(run), n_bytes // metadata.num_rows), size)
-        for run, size in zip(runs, sizes, strict=True)
-    )
+    index = _range_index(schema, metadata.num_rows, wanted)
+    durations = frozenset(field.name for field in schema if pa.types.is_duration(field.type))
+    row_bytes = n_bytes // max(metadata.num_rows, 1)
+    parts, start = [], 0
+    for run, size in zip(runs, sizes, strict=True):
+        own = index and (index[0], index[1][start : start + size])
+        parts.append((RowGroups(file, tuple(run), row_bytes, durations, own), size))
+        start += size
     fits_float = frozenset(
         column.path
         for index, column in enumerate(map(metadata.schema.column, range(metadata.num_columns)))
@@ -201,16 +158,40 @@ def _parquet_shard(file: File) -> Shard:
         and column.logical_type.type in ("NONE", "INT")
         and all(_fits_float(group.column(index).statistics) for group in groups)
     )
-    fields = [field for field in schema if not field.name.startswith("__index_level_")]
+    fields = [*schema, *([pa.field(index[0], pa.int64())] if index else [])]
     return Shard(
         file.name,
         pa.schema(fields),
-        parts,
+        tuple(parts),
         n_bytes,
         file.partition,
         fits_float,
         folders=file.folders,
     )
+
+
+def _parquet_schema(parquet: pq.ParquetFile) -> pa.Schema:
+    """Arrow's schema, with INT96 in microseconds and intervals as durations."""
+    schema = parquet.schema_arrow
+    for column in parquet.schema:
+        if (position := schema.get_field_index(column.path)) < 0:
+            continue
+        field = schema.field(position)
+        if column.physical_type == "INT96":
+            schema = schema.set(position, field.with_type(pa.timestamp("us", field.type.tz)))
+        elif column.converted_type == "INTERVAL":
+            schema = schema.set(position, field.with_type(pa.duration("us")))
+    return schema
+
+
+def _range_index(schema: pa.Schema, n_rows: int, wanted: Sequence[str]) -> tuple[str, range] | None:
+    """Evenly spaced numbers say only where a row is, so they are a column only if asked for."""
+    match (schema.pandas_metadata or {}).get("index_columns"):
+        case [{"name": str(name), "start": int(start), "stop": int(stop), "step": int(step)}]:
+            rows = range(start, stop, step)
+            if name in wanted and name not in schema.names and len(rows) == n_rows:
+                return name, rows
+    return None
 
 
 def _fits_float(statistics: pq.Statistics | None) -> bool:

@@ -1,35 +1,33 @@
 """Opening a table: many shards under one schema, in pieces that workers read on their own."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError, suggestion
-from tabray.table.cells import plain_type
-from tabray.table.csv import UNTYPED, CsvOptions
+from tabray.table.common_types import cast, common_field
+from tabray.table.csv import CsvOptions
 from tabray.table.files import find_files, reading
-from tabray.table.ids import id_keys
+from tabray.table.frames import InMemory, as_arrow, is_in_memory
 from tabray.table.shards import (
     BATCH_BYTES,
     BATCH_ROWS,
-    InMemory,
     Part,
     Shard,
     Sharded,
-    as_arrow,
     file_shards,
     memory_shard,
 )
 
 Data: TypeAlias = str | Path | InMemory | Sharded
 MAX_CELL_BYTES = 32 << 20
-_OF_ANY_LENGTH = (pa.string(), pa.binary(), pa.large_binary())
+_OF_ANY_LENGTH = (pa.string(), pa.binary())
+_UNNAMED_INDEX = "__index_level_"  # how Arrow stores a pandas index that has no name
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class Piece:
         arrays = [
             pa.repeat(pa.scalar(self.partition[name], pa.string()), batch.num_rows)
             if name in self.partition
-            else _cast(batch[name], dtype)
+            else self._cast(batch[name], name, dtype)
             for name, dtype in zip(names, schema.types, strict=True)
         ]
         for name, cells in zip(schema.names, arrays, strict=True):
@@ -82,6 +80,18 @@ class Piece:
                     f"limit is {MAX_CELL_BYTES >> 20} MB. Shorten it, or pass --ignore {name}."
                 )
         return pa.Table.from_arrays(arrays, schema=schema)
+
+    def _cast(self, cells: pa.Array, name: str, dtype: pa.DataType) -> pa.Array:
+        try:
+            cells = cast(cells, dtype)
+            if dtype == pa.string():
+                cells.validate(full=True)  # Arrow trusts a Parquet file's text to be UTF-8
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+            raise InputError(
+                f'{self.name}: column "{name}" cannot be read as {dtype}: '
+                f"{str(error).rstrip('.'):.200}. Convert it, or pass --ignore {name}."
+            ) from error
+        return cells
 
 
 @dataclass(frozen=True)
@@ -99,15 +109,19 @@ def open_table(
     ignore: Sequence[str] = (),
     only_required: bool = False,
     held_out: Collection[str] = (),
+    keep: Collection[str] = (),
     csv: CsvOptions = CsvOptions(),  # noqa: B008 (it is frozen)
 ) -> Table:
     """Describe a file, folder, glob, URI or in-memory table from its headers alone.
 
-    `held_out` has the `File.path` of each file to leave out.
+    `held_out` has the `File.path` of each file to leave out. Columns come in plain types, but those
+    to `keep` hold on to a type that means more than its values, such as UUID.
     """
     required = list(dict.fromkeys(required))
-    if isinstance(data, pa.Table | pd.DataFrame | Mapping | list):
-        shards = [memory_shard(as_arrow(data, required if only_required else None))]
+    if is_in_memory(data):
+        shards = [
+            memory_shard(as_arrow(data, required if only_required else None, optional=ignore))
+        ]
         name = "the table"
     elif isinstance(data, Sharded):
         if not (shards := list(data.shards)):
@@ -134,7 +148,11 @@ def open_table(
     own_names = [_own_names(shard, required, ignore, only_required) for shard in shards]
     _check_same_columns(shards, own_names)
     schema = pa.schema(
-        _unify(column, [(shard, own[column]) for shard, own in zip(shards, own_names, strict=True)])
+        common_field(
+            column,
+            [(shard, own[column]) for shard, own in zip(shards, own_names, strict=True)],
+            column in keep,
+        )
         for column in own_names[0]
     )
     pieces = tuple(
@@ -204,6 +222,7 @@ def _own_names(
             )
         renamed[matches[0]] = name
     ignored = {match for matches in _lookup(ignore, names).values() for match in matches}
+    ignored |= {name for name in names if name.startswith(_UNNAMED_INDEX)}
     kept = [n for n in names if n in renamed or not (only_required or n in ignored)]
     for name, count in Counter(kept).items():
         if count > 1:
@@ -234,41 +253,3 @@ def _check_same_columns(shards: list[Shard], own_names: list[dict[str, str]]) ->
                     f'{shard.name} has no column "{name}", which {owner[name]} has.\n'
                     f"Add it, or leave it out with --ignore {name}."
                 )
-
-
-def _unify(name: str, sources: list[tuple[Shard, str]]) -> pa.Field:
-    """A field that holds the column of every shard without loss; text if nothing else does."""
-    types, is_typed_text, has_long_integers = set(), False, False
-    for shard, own in sources:
-        if shard.schema.get_field_index(own) < 0:
-            types.add(pa.string())  # from a folder's name
-            continue
-        dtype = plain_type(shard.schema.field(own).type)
-        types.add(dtype)
-        is_typed_text |= dtype == pa.string() and not shard.is_csv
-        is_long = dtype in (pa.int64(), pa.uint64()) or pa.types.is_decimal(dtype)
-        has_long_integers |= is_long and own not in shard.fits_float
-    types = types - {pa.null()} or types
-    dtype = next(iter(types))
-    if len(types) > 1:
-        try:
-            schemas = [pa.schema({name: one}) for one in sorted(types, key=str)]
-            dtype = pa.unify_schemas(schemas, promote_options="permissive").types[0]
-        except pa.ArrowException:
-            dtype = pa.string()
-        if has_long_integers and (pa.types.is_floating(dtype) or pa.uint64() in types):
-            dtype = pa.string()
-        elif pa.types.is_floating(dtype):
-            dtype = pa.float64()
-    is_untyped = dtype == pa.string() and not is_typed_text
-    return pa.field(name, dtype, metadata=UNTYPED if is_untyped else None)
-
-
-def _cast(cells: pa.Array, dtype: pa.DataType) -> pa.Array:
-    if cells.type == dtype:
-        return cells
-    if cells.null_count == len(cells):
-        return pa.nulls(len(cells), dtype)
-    if dtype == pa.string() and pa.types.is_floating(plain_type(cells.type)):
-        return id_keys(cells)  # a plain cast would write a long id as 1e+15
-    return cells.cast(dtype)
