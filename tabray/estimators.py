@@ -76,7 +76,8 @@ class _Estimator(BaseEstimator):
 
     def _predict(self, rows: Any) -> pd.DataFrame:
         check_is_fitted(self)
-        return self._model.model.predict(self._as_frame(rows, reset=False))
+        hardware = {k: v for k, v in (self.options or {}).items() if k in ("threads", "device")}
+        return self._model.model.predict(self._as_frame(rows, reset=False), **hardware)
 
     def _as_frame(self, rows: Any, reset: bool) -> pd.DataFrame:
         if not is_frame(rows) or isinstance(rows, pd.Series):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.internals import create_dataframe_from_blocks
 
+from tabray.machine.hardware import Device, Hardware, using
 from tabray.models.predictor import Predictor
 from tabray.models.saved import Saved
 from tabray.table.shards import Sharded, memory_shard
@@ -29,19 +31,25 @@ class Model:
         model: str = "best",
         keep: Sequence[str] = (),
         threshold: float | None = None,
+        threads: int | None = None,
+        device: Device = "auto",
     ) -> pd.DataFrame:
         """One row for each row of `data`: the `keep` columns, each target and its probabilities.
 
         `data` is a path, a frame as for `tabray.fit`, a Ray Dataset, one row as a dict, or a list
         of such rows. `model` is `best` (what the run shipped), `network`, `catboost` or `blend`.
         Of two classes, the second is predicted from the probability `threshold` on.
+        `threads` and `device` are as for `tabray predict`.
         """
         keep = (keep,) if isinstance(keep, str) else tuple(keep)
         predictor = Predictor(self._saved, model, keep, warnings.warn, threshold=threshold)
         if is_ray_dataset(data):
             batches = in_order(data).iter_batches(batch_size=None, batch_format="pyarrow")
             data = Sharded(tuple(map(memory_shard, batches)))
-        frame = _as_frame(predictor.predict(data))
+        hardware = Hardware(threads, device)
+        # Finding the thread pools takes longer than predicting one row.
+        with nullcontext() if hardware == Hardware() else using(hardware):
+            frame = _as_frame(predictor.predict(data))
         if isinstance(data, pd.DataFrame):
             frame.index = data.index
             for name in set(predictor.keep) & set(data.columns):
