@@ -16,6 +16,8 @@ from tabray.table.csv import CsvOptions
 from tabray.table.hashing import mix
 from tabray.table.ids import NULL_HASH, few_id_hashes
 from tabray.table.schema import Column, Target, Weight
+from tabray.table.times import preferring
+from tabray.table.zones import zone_warning
 
 _HOUR, _DAY = 3600.0, 86400.0
 _PERIODS = {"time_of_day": 24.0, "weekday": 7.0, "season": 365.2425}
@@ -100,12 +102,18 @@ class Fields:
 
     def spelled(self, csv: CsvOptions) -> "Fields":
         """For a file written unlike the training data: --decimal and --date-format win."""
-        changes = {key: value for key in ("decimal", "date_format") if (value := getattr(csv, key))}
-        if not changes:
+        if not (csv.decimal or csv.date_format):
             return self
 
         def changed(own: Any) -> Any:
-            return own and replace(own, column=replace(own.column, **changes))
+            if not own:
+                return own
+            column = replace(own.column, decimal=csv.decimal or own.column.decimal)
+            if csv.date_format:
+                column = replace(
+                    column, date_format=preferring(csv.date_format, column.date_format)
+                )
+            return replace(own, column=column)
 
         kinds = (self.ids, self.numbers, self.bags, self.vectors)
         ids, numbers, bags, vectors = (tuple(map(changed, own)) for own in kinds)
@@ -116,7 +124,11 @@ class Fields:
         return tuple(dict.fromkeys(field.column for field in self.all))
 
     def parse(
-        self, table: pa.Table, targets: Sequence[Target], encoded: Mapping[str, np.ndarray]
+        self,
+        table: pa.Table,
+        targets: Sequence[Target],
+        encoded: Mapping[str, np.ndarray],
+        warn: Callable[[str], None] | None = None,
     ) -> Block:
         """Read cells into a block, for training and prediction alike. Keys start from zero.
 
@@ -127,10 +139,18 @@ class Fields:
         for column in self.columns:
             if column.kind != "image" and column.name not in cells:
                 cells[column.name] = column.read(table[column.name])
+                if warn and (
+                    doubt := zone_warning(
+                        table[column.name], cells[column.name], column.clock, column.name
+                    )
+                ):
+                    warn(doubt)
 
         def values(field: Field) -> np.ndarray:
             read = cells[field.column.name]
-            return ASPECTS[field.aspect](read) if field.aspect else read
+            if field.aspect:
+                return ASPECTS[field.aspect](read)
+            return read - field.column.origin if field.column.origin else read
 
         ids = [hash_numbers(values(field)) if field.aspect else values(field) for field in self.ids]
         vectors = [(encoded if f.column.model else cells)[f.column.name] for f in self.vectors]
@@ -159,10 +179,10 @@ class Fields:
 
     def _read_few_ids(self, table: pa.Table) -> dict[str, np.ndarray]:
         """Nothing if a column cannot be read, so that reading it alone names it."""
-        if names := [field.name for field in self.ids if not field.aspect]:
+        if columns := {field.name: field.column for field in self.ids if not field.aspect}:
             with suppress(pa.ArrowException):
-                hashes = few_id_hashes([plain(table[name]) for name in names])
-                return dict(zip(names, hashes, strict=True))
+                cells = [plain(column.cleaned(table[name])) for name, column in columns.items()]
+                return dict(zip(columns, few_id_hashes(cells), strict=True))
         return {}
 
 

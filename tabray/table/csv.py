@@ -3,6 +3,7 @@
 import codecs
 import io
 import re
+import shlex
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,9 @@ import pyarrow.csv
 from tabray.errors import InputError
 from tabray.table.dialect import MAX_ROW_BYTES, Dialect, Row, sniff
 from tabray.table.files import File, check_width
+from tabray.table.nulls import with_nulls
 from tabray.table.numbers import parse_numbers, possible_marks
+from tabray.table.quotes import may_have_escapes, swallowed_rows
 
 # Marks a field that is text only because its file has no types.
 UNTYPED = {b"tabray": b"untyped"}
@@ -39,6 +42,9 @@ class CsvOptions:
     decimal: str | None = None
     date_format: str | None = None
     encoding: str | None = None
+    quote: str | None = None  # a character, or "none"
+    escape: str | None = None
+    null: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.delimiter in ("\\t", "tab"):
@@ -49,6 +55,11 @@ class CsvOptions:
             len(mark) != 1 or not mark.isascii() or mark in '"\r\n'
         ):
             raise InputError(f'--delimiter is "{mark}". Give one ASCII character, or "tab".')
+        for flag, mark in (("--quote", self.quote), ("--escape", self.escape)):
+            if mark not in (None, "", "none") and not re.fullmatch(r"[!-~]", mark or ""):
+                raise InputError(f'{flag} is "{mark}". Give one ASCII character, or "none".')
+            if mark and mark in (self.delimiter or _DELIMITERS):
+                raise InputError(f'{flag} is "{mark}", which separates cells. Give another.')
         if self.decimal not in (None, ".", ","):
             raise InputError(f'--decimal is "{self.decimal}". Use "." or ",".')
         if (self.skip_rows or 0) < 0:
@@ -61,12 +72,22 @@ class CsvOptions:
             ) from None
         if self.date_format is not None:
             try:
-                pd.to_datetime(["x"], format=self.date_format, errors="coerce")
-                self.date_format.index("%")
+                for one in set(self.date_format.split("|")) - {"%s"}:
+                    pd.to_datetime(["x"], format=one, errors="coerce")
+                    one.index("%")
             except Exception:  # pandas raises ValueError or re.error
                 raise InputError(
                     f'--date-format "{self.date_format}" is not a strptime format, like %d/%m/%Y.'
                 ) from None
+
+    def laid_over(self, found: Dialect) -> Dialect:
+        """--quote and --escape win over what was found."""
+        marks = {"quote": self.quote, "escape": self.escape}
+        quote, escape = (
+            getattr(found, key) if mark is None else None if mark in ("", "none") else mark
+            for key, mark in marks.items()
+        )
+        return Dialect(found.delimiter, quote, None if escape == quote else escape)
 
 
 @dataclass(frozen=True)
@@ -79,15 +100,25 @@ class CsvFile:
     n_lines_above: int  # of the first data row
     is_empty: bool
     is_padded: bool  # as in `1, "a, b"`, or aligned with spaces, which Arrow cannot split
+    options: CsvOptions
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Every column is read whatever `columns` says, as all decide whether a row is empty."""
-        last = None
+        last, quote = None, self.dialect.quote
+        is_escape_open = self.options.escape is None and self.dialect.escape is None
         for batch in self._padded_batches() if self.is_padded else self._arrow_batches():
+            self._check_lengths(batch)
+            if quote and is_escape_open and may_have_escapes(batch, quote):
+                self._check_escapes()
+                is_escape_open = False
+            if self.options.quote is None:
+                self._check_stray_quotes(batch)
             batch = _without_rows(batch, [""] * len(self.names))
             last = batch if batch.num_rows else last
             # Files joined with `cat` repeat their header.
-            yield _without_rows(batch, self.header) if len(self.header) > 1 else batch
+            batch = _without_rows(batch, self.header) if len(self.header) > 1 else batch
+            cells = [with_nulls(column, self.options.null) for column in batch.columns]
+            yield pa.record_batch(cells, batch.schema)
         if last is not None:
             self._check_last_quote(last.columns[-1][-1].as_py() or "")
             self._check_for_totals(last)
@@ -106,11 +137,10 @@ class CsvFile:
             block_size=MAX_ROW_BYTES,
             skip_rows=self.n_lines_above,
             column_names=self.names,
-            encoding=self.encoding,
         )
         parsing = pyarrow.csv.ParseOptions(
             delimiter=self.dialect.delimiter,
-            quote_char=self.dialect.quote,
+            quote_char=self.dialect.quote or False,
             escape_char=self.dialect.escape or False,
             newlines_in_values=True,
             invalid_row_handler=on_ragged,
@@ -122,7 +152,7 @@ class CsvFile:
         )
         with _decoding(self.file, self.encoding), self.file.open() as stream:
             try:
-                yield from pyarrow.csv.open_csv(stream, reading, parsing, as_text)
+                yield from pyarrow.csv.open_csv(self._as_utf8(stream), reading, parsing, as_text)
             except pa.ArrowInvalid as error:
                 if ragged:
                     deque(self._checked_rows(), maxlen=0)  # Arrow counts rows; this finds the line
@@ -131,6 +161,22 @@ class CsvFile:
                 if "straddl" in str(error):
                     raise _long_row(self.file) from error
                 raise
+
+    def _as_utf8(self, stream: pa.NativeFile) -> pa.NativeFile:
+        """And with the escape marks that Arrow would drop."""
+        stream = pa.transcoding_input_stream(stream, self.encoding, "utf-8")
+        if not (escape := self.dialect.escape):
+            return stream
+        held = ""
+
+        def transform(chunk: pa.Buffer) -> bytes:
+            nonlocal held
+            text = held + chunk.to_pybytes().decode("latin-1")  # byte for byte
+            end = len(text.rstrip(escape)) if len(chunk) else len(text)
+            held = text[end:]  # what a last mark means shows in the next chunk
+            return self.dialect.keeping_escapes(text[:end]).encode("latin-1")
+
+        return pa.TransformInputStream(stream, transform)
 
     def _padded_batches(self) -> Iterator[pa.RecordBatch]:
         rows = self._checked_rows()
@@ -147,20 +193,56 @@ class CsvFile:
                         f"{self.file.name}, line {self.n_lines_above + start + 1}, has "
                         f"{len(cells)} cells where {len(self.names)} are expected: "
                         f"{self.dialect.delimiter.join(cells)!r:.80}. Correct or remove that line, "
-                        "check its quotes, or set --delimiter or --skip-rows."
+                        "or set --delimiter, --quote, --escape or --skip-rows."
                     )
                 yield cells
 
+    def _check_lengths(self, batch: pa.RecordBatch) -> None:
+        """Arrow takes a row of up to two blocks, depending on where in the file it starts."""
+        lengths = (pc.binary_length(cells).fill_null(0).to_numpy() for cells in batch.columns)
+        if batch.nbytes > MAX_ROW_BYTES and np.max(sum(lengths)) > MAX_ROW_BYTES:
+            raise _long_row(self.file)
+
+    def _check_escapes(self) -> None:
+        escaped = f"\\{self.dialect.quote}"
+        with _open_text(self.file, self.encoding) as text:
+            for number, line in self.dialect.misquoted_lines(text):
+                if escaped in line:
+                    raise InputError(
+                        f"{self.file.name}, line {number}, has {escaped} in a quoted cell: "
+                        f"{line.strip():.80}. If the backslash keeps that quote from ending the "
+                        "cell, as Spark and MySQL write it, pass --escape '\\'. If not, pass "
+                        "--escape none."
+                    )
+
+    def _check_stray_quotes(self, batch: pa.RecordBatch) -> None:
+        if not (found := swallowed_rows(batch, self.dialect)):
+            return
+        index, cell = found
+        with _open_text(self.file, self.encoding) as text:
+            rows = self.dialect.rows(text, padded=self.is_padded)
+            words = cell.split()  # whatever the line breaks
+            start, end, _ = next(
+                (row for row in rows if "".join(row.cells[index : index + 1]).split() == words),
+                Row(0, 0, []),
+            )
+        raise InputError(
+            f"{self.file.name}, line {start + 1}, has a quote ({self.dialect.quote}) in column "
+            f'"{self.names[index]}" that takes in the rows down to line {end}. If quotes are plain '
+            "text in this file, pass --quote none, and if a backslash guards them, --escape '\\'. "
+            f"If those lines are one cell, pass --quote {shlex.quote(self.dialect.quote or '')}."
+        )
+
     def _check_last_quote(self, last_cell: str) -> None:
         """A quote left open in the last column silently takes in all the rows below it."""
-        if "\n" not in last_cell:
+        if "\n" not in last_cell or not self.dialect.quote:
             return
         with _open_text(self.file, self.encoding) as text:
             (last_line,) = deque(filter(str.strip, text), maxlen=1)
         if not last_line.rstrip().endswith(self.dialect.quote):
             raise InputError(
                 f"{self.file.name} has a quote that is never closed, before {last_cell!r:.60}. "
-                "Close or remove it."
+                "Close or remove it, or pass --quote none."
             )
 
     def _check_for_totals(self, last: pa.RecordBatch) -> None:
@@ -201,6 +283,7 @@ def open_csv(
         return max((n_wanted(cells) for _, _, cells in dialect.rows(lines)), default=0)
 
     dialect = likely if likely and best_match(likely) else sniff(lines, options.delimiter)
+    dialect = options.laid_over(dialect)
     if not options.delimiter and not best_match(dialect):
         # Titles and decimal commas can mislead the sniffer; the header settles it.
         dialect = max(
@@ -236,7 +319,8 @@ def open_csv(
     is_empty = len(lines) < _HEAD_LINES and rows[-1].end <= n_above
     header = tuple(cells) if has_header else ()
     is_padded = rows != list(dialect.rows(lines, padded=False))
-    return CsvFile(file, encoding, dialect, names, header, n_skipped + n_above, is_empty, is_padded)
+    n_above += n_skipped
+    return CsvFile(file, encoding, dialect, names, header, n_above, is_empty, is_padded, options)
 
 
 @contextmanager
@@ -260,7 +344,7 @@ def _open_text(file: File, encoding: str) -> Iterator[Iterator[str]]:
 def _long_row(file: File) -> InputError:
     return InputError(
         f"{file.name} has a row of more than {MAX_ROW_BYTES >> 20} MB, which is the limit in CSV. "
-        "Look for a quote that is never closed, or save it as Parquet."
+        "If a stray quote joins rows, pass --quote none. If not, save it as Parquet."
     )
 
 

@@ -1,12 +1,13 @@
 """How a CSV file separates and quotes its cells, as DuckDB's sniffer sees it."""
 
 import csv
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 MAX_ROW_BYTES = 4 << 20
 
@@ -20,24 +21,47 @@ class Row(NamedTuple):
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str = ","
-    quote: str = '"'
+    quote: str | None = '"'
     escape: str | None = None
 
     def rows(self, lines: Iterable[str], *, padded: bool = True) -> Iterator[Row]:
         """The rows that are not empty. If `padded`, spaces may come before an opening quote."""
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
-        reader = csv.reader(
-            lines,
-            delimiter=self.delimiter,
-            quotechar=self.quote,
-            escapechar=self.escape,
-            skipinitialspace=padded,
-        )
-        start = 0
+        reader, start = self._reader(lines, padded), 0
         for cells in reader:
             if any(stripped := [cell.strip() for cell in cells]):
                 yield Row(start, reader.line_num, stripped)
             start = reader.line_num
+
+    def misquoted_lines(self, lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+        """Each line, and its number, where a cell goes on after its closing quote or has none."""
+        latest = ""
+        reader = self._reader((latest := line for line in lines), padded=True, strict=True)
+        while True:
+            try:
+                if next(reader, None) is None:
+                    return
+            except csv.Error:
+                yield reader.line_num, latest
+
+    def keeping_escapes(self, text: str) -> str:
+        """Readers drop every escape mark. Doubled, the one in \\N or C:\\temp stays."""
+        if not self.escape or self.escape not in text:
+            return text
+        escape, special = self.escape, re.escape(f"{self.escape}{self.quote or ''}{self.delimiter}")
+        pattern = rf"({re.escape(escape)}[{special}\r\n])|{re.escape(escape)}"
+        return re.sub(pattern, lambda match: match[1] or 2 * escape, text)
+
+    def _reader(self, lines: Iterable[str], padded: bool, strict: bool = False) -> Any:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+        return csv.reader(
+            map(self.keeping_escapes, lines),
+            delimiter=self.delimiter,
+            quotechar=self.quote,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            escapechar=self.escape,
+            skipinitialspace=padded,
+            strict=strict,
+        )
 
 
 def sniff(lines: list[str], delimiter: str | None) -> Dialect:
@@ -59,7 +83,21 @@ def sniff(lines: list[str], delimiter: str | None) -> Dialect:
             with suppress(duckdb.Error):
                 found, quote, escape, n_columns = database.execute(query, arguments).fetchall()[0]
                 if n_columns > 1:
-                    return Dialect(
-                        found[0], "'" if quote == "'" else '"', "\\" if escape == "\\" else None
-                    )
+                    # It takes any pair of apostrophes for quotes, and a backslash on slight signs.
+                    quotes = '"', *("'" * (quote == "'"))
+                    escapes = None, *("\\" * (escape == "\\"))
+                    dialects = [Dialect(found[0], q, e) for q in quotes for e in escapes]
+                    return min(dialects, key=lambda dialect: _misfit(dialect, lines))
     return Dialect(delimiter or ",")
+
+
+def _misfit(dialect: Dialect, lines: list[str]) -> tuple[int, int, bool]:
+    """Ragged rows, broken quotes, and whether the header or a column is all in apostrophes."""
+    rows = [row.cells for row in dialect.rows(lines)]
+    columns = zip(*(cells for cells in rows[1:] if len(cells) == len(rows[-1])), strict=True)
+    is_enclosed = any(
+        any(cells) and all(re.fullmatch("'.*'", cell) for cell in cells if cell)
+        for cells in (*rows[:1], *columns)
+    )
+    n_broken = len(list(dialect.misquoted_lines(lines)))
+    return len(set(map(len, rows))), n_broken, is_enclosed

@@ -1,6 +1,7 @@
 """Guessing from a sample what each column is, and what task each target sets."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -9,25 +10,42 @@ import pyarrow.compute as pc
 
 from tabray.errors import InputError, suggestion
 from tabray.table.cells import Cells, is_missing, is_number, plain, plain_type
+from tabray.table.classes import find_truths, sorted_classes
 from tabray.table.content_kinds import content_column, guess_content
 from tabray.table.csv import UNTYPED, CsvOptions
+from tabray.table.hints import find_hints
 from tabray.table.ids import id_keys
 from tabray.table.integers import why_ids
 from tabray.table.numbers import find_decimal, parse_numbers, possible_marks
 from tabray.table.options import TableOptions, Task
-from tabray.table.schema import Column, Schema, Target, Weight, naming_type, sorted_classes
-from tabray.table.times import DAY_FIRST, MONTH_FIRST, find_date_format, is_time, parse_times
+from tabray.table.origins import find_origin
+from tabray.table.schema import Column, Schema, Target, Weight, naming_type
+from tabray.table.times import (
+    DAY_FIRST,
+    EPOCH,
+    MONTH_FIRST,
+    find_date_format,
+    is_for_digits,
+    is_time,
+    parse_times,
+)
+from tabray.table.zones import find_clock
 
 _ALWAYS_CLASSES = 7  # so many whole numbers are classes; a rating from 1 to 10 is not
-_BALANCED_CLASSES = 20  # so many are classes if they are about equally frequent, like digits
+BALANCED_CLASSES = 20  # so many are classes if they are about equally frequent, like digits
 
 
 def infer_schema(
-    sample: pa.Table, options: TableOptions, csv: CsvOptions, folders: Sequence[str] = ()
+    sample: pa.Table,
+    options: TableOptions,
+    csv: CsvOptions,
+    folders: Sequence[str] = (),
+    surprises: Mapping[str, pa.Array] | None = None,
 ) -> Schema:
     """Give each column of a sample of training rows a kind, or a reason to be dropped.
 
-    `folders` are where the paths of pictures may start.
+    `folders` are where the paths of pictures may start. `surprises` has the cells of the other
+    training rows that are unlike the sample's.
     """
     if not sample.num_rows:
         raise InputError("The table has no rows to train on. Check the path and the split.")
@@ -36,8 +54,9 @@ def infer_schema(
         if name not in names:
             raise InputError(f'The table has no column "{name}".{suggestion(name, names)}')
     usual = csv.decimal or _usual_decimal(sample)
+    known = {name: _known_cells(sample, name, surprises) for name in names}
     targets = tuple(
-        _target(sample.field(name), plain(sample[name]), options, csv, usual)
+        replace(_target(sample.field(name), known[name], options, csv, usual), nulls=csv.null)
         for name in dict.fromkeys(options.target)
     )
     if options.loss and all(target.task != "regression" for target in targets):
@@ -49,8 +68,8 @@ def infer_schema(
     for name in names:
         if name in options.target or name in dropped:
             continue
-        cells = plain(sample[name])
-        is_single = _is_supported(cells.type)
+        cells = known[name]
+        is_single = is_supported(cells.type)
         if (id_keys(cells) if is_single else cells).null_count == len(cells):
             dropped[name] = "empty in every row"
             continue
@@ -62,15 +81,17 @@ def infer_schema(
         if column.kind in ("numeric", "time") and len(np.unique(column.read(cells))) == 1:
             dropped[name] = "the same in every row"
         else:
-            columns.append(replace(column, typed_as_text=_is_typed_text(sample.field(name))))
-    return Schema(tuple(columns), targets, dropped)
+            column = replace(column, typed_as_text=_is_typed_text(sample.field(name)))
+            columns.append(_with_reading(column, cells, options, csv))
+    schema = Schema(tuple(columns), targets, dropped)
+    return replace(schema, warnings=tuple(find_hints(schema, known, options, csv)))
 
 
 def time_column(cells: Cells, name: str, csv: CsvOptions) -> Column:
     """How to read the --time column: as times, or as numbers such as a day number."""
     cells = plain(cells)
     column = None
-    if _is_supported(cells.type) and not pa.types.is_time(cells.type):
+    if is_supported(cells.type) and not pa.types.is_time(cells.type):
         column = _as_times(cells, name, csv) or _as_numbers(cells, name, csv, None)
     if column is None:
         example = cells[0]
@@ -83,22 +104,44 @@ def time_column(cells: Cells, name: str, csv: CsvOptions) -> Column:
         )
     if np.isnan(column.read(cells)).all():
         raise InputError(f'--time column "{name}" is empty in every row. Name another column.')
-    return replace(column, reason="--time")
+    return replace(column, reason="--time", nulls=csv.null)
 
 
-def find_weight(sample: pa.Table, name: str, csv: CsvOptions) -> Weight:
-    with naming_type(name, sample[name]):
-        decimal = csv.decimal or find_decimal(sample[name], name, _usual_decimal(sample))
-    column = Column(name, "numeric", "--weight", decimal)
-    weights = Weight(column).read(sample[name], is_needed=False)
+def find_weight(
+    sample: pa.Table, name: str, csv: CsvOptions, surprises: Mapping[str, pa.Array] | None = None
+) -> Weight:
+    cells = _known_cells(sample, name, surprises)
+    with naming_type(name, cells):
+        decimal = csv.decimal or find_decimal(cells, name, _usual_decimal(sample))
+    column = Column(name, "numeric", "--weight", decimal, nulls=csv.null)
+    weights = Weight(column).read(cells, is_needed=False)
     if not weights.any():
         raise InputError(f'--weight column "{name}" is zero or empty in every training row.')
     return Weight(column, float(weights[weights > 0].mean()))
 
 
-def _is_supported(dtype: pa.DataType) -> bool:
+def is_supported(dtype: pa.DataType) -> bool:
     others = (pa.string(), pa.bool_(), pa.null())
     return is_number(dtype) or pa.types.is_temporal(dtype) or dtype in others
+
+
+def _known_cells(sample: pa.Table, name: str, surprises: Mapping[str, pa.Array] | None) -> pa.Array:
+    cells = plain(sample[name])
+    return pa.concat_arrays([cells, surprises[name]]) if surprises and name in surprises else cells
+
+
+def _with_reading(
+    column: Column, cells: pa.Array, options: TableOptions, csv: CsvOptions
+) -> Column:
+    """With what later rows need in order to be read like these."""
+    column = replace(column, nulls=csv.null)
+    match column.kind:
+        case "categorical":
+            return replace(column, truths=find_truths(cells))
+        case "numeric":
+            origin = find_origin(column.read(cells), is_order=column.name == options.time)
+            return replace(column, origin=origin)
+    return column
 
 
 def _usual_decimal(sample: pa.Table) -> str | None:
@@ -138,11 +181,15 @@ def _column(
         cells = id_keys(cells)  # as they would be in a CSV file
     if not _has_values(cells):
         return Column(name, "categorical", "text")
-    if column := _as_times(cells, name, csv):
-        return column
-    if column := _as_numbers(cells, name, csv, usual):
-        reason = why_ids(name, cells, column.read(cells))
-        return Column(name, "categorical", reason) if reason else column
+    times = _as_times(cells, name, csv)
+    if times and EPOCH not in (times.date_format or ""):
+        return times
+    numbers = None if is_time(cells.type) else _as_numbers(cells, name, csv, usual)
+    reason = numbers and why_ids(name, cells, numbers.read(cells))
+    if times and "named like" not in (reason or ""):  # any id of ten digits would pass for a time
+        return times
+    if numbers:
+        return Column(name, "categorical", reason) if reason else numbers
     stray = _stray_text(cells, usual)
     return Column(name, "categorical", f'numbers, but also "{stray:.40}"' if stray else "text")
 
@@ -156,6 +203,16 @@ def _date_formats(csv: CsvOptions) -> tuple[str, ...]:
 
 
 def _as_times(cells: pa.Array, name: str, csv: CsvOptions) -> Column | None:
+    column = _as_times_in_format(cells, name, csv)
+    if column is None and csv.date_format and is_for_digits(csv.date_format):
+        with suppress(InputError):  # the format was for other columns
+            column = _as_times_in_format(cells, name, replace(csv, date_format=None))
+    if column is None:
+        return None
+    return replace(column, clock=find_clock(cells, column.read(cells), column.date_format))
+
+
+def _as_times_in_format(cells: pa.Array, name: str, csv: CsvOptions) -> Column | None:
     if is_time(cells.type):
         return Column(name, "time", "dates", date_format=csv.date_format)
     first = cells.drop_null()[:50]  # rules out most columns cheaply
@@ -180,18 +237,18 @@ def _as_numbers(cells: pa.Array, name: str, csv: CsvOptions, usual: str | None) 
 def _stray_text(cells: pa.Array, decimal: str | None) -> str | None:
     """The cell that spoils a column in which nearly all distinct values are numbers."""
     values, unreadable = parse_numbers(cells.unique()[:10_000], decimal or ".")
-    return unreadable if len(values) > _BALANCED_CLASSES and np.isnan(values).mean() < 0.2 else None
+    return unreadable if len(values) > BALANCED_CLASSES and np.isnan(values).mean() < 0.2 else None
 
 
 def _target(
     field: pa.Field, cells: pa.Array, options: TableOptions, csv: CsvOptions, usual: str | None
 ) -> Target:
     name, task = field.name, options.task_of(field.name)
-    if not _is_supported(cells.type) or is_time(cells.type):
+    if not is_supported(cells.type) or is_time(cells.type):
         raise InputError(f'Target "{name}" has the type {cells.type}. Use numbers or labels.')
     distinct = cells.unique()
     keys = id_keys(distinct).to_pylist()
-    classes = sorted_classes(keys)
+    classes = sorted_classes(keys, task)
     if not classes:
         raise InputError(f'Target "{name}" is empty in every training row. Check --target.')
     declared, reason = task is not None, "--task"
@@ -215,7 +272,7 @@ def _target(
     if not _is_typed_text(field):
         return target
     pairs = zip(keys, distinct.to_pylist(), strict=True)
-    spellings = {key: label for key, label in pairs if key in classes and key != label}
+    spellings = {key: label for key, label in pairs if key is not None and key != label}
     return replace(target, text_labels=True, spellings=tuple(sorted(spellings.items())))
 
 
@@ -235,6 +292,6 @@ def _guess_task(
         return "regression", "numbers with fractions"
     if len(distinct) <= _ALWAYS_CLASSES:
         return "multiclass", f"only {len(distinct)} whole numbers"
-    if len(distinct) <= _BALANCED_CLASSES and counts.min() >= max(counts.max() / 2, 5):
+    if len(distinct) <= BALANCED_CLASSES and counts.min() >= max(counts.max() / 2, 5):
         return "multiclass", f"{len(distinct)} whole numbers, about equally frequent"
     return "regression", "whole numbers on a scale"

@@ -12,8 +12,17 @@ from tabray.table.cells import Cells, Parsed, floats, is_number, parse_text, pla
 LIMIT = 1e30  # leaves room for arithmetic in float32
 
 _SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
+# Letters need a space beside them, since RM101 is a room.
+_CURRENCY = (
+    r"(?:USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|AUD|CAD|NZD|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RON|RUB|ZAR"
+    r"|KRW|SGD|HKD|AED|kr|Kr|zł|Kč|Ft|lei|Fr|Rs|Rp|RM|TL)\.?"
+)
+_SIGN = r"(?:[A-Z]{1,3}[$¥£]|\$(?:US|CA|AU)|\p{Sc}|円|元|원)"
+_DASH = r"[-\x{2013}\x{2014}]"
 _REWRITES = (
-    (rf"{_SPACE}?\p{{Sc}}{_SPACE}?|{_SPACE}?%$", ""),
+    (rf"^([-(]?){_CURRENCY}{_SPACE}+|{_SPACE}+{_CURRENCY}(\)?)$", r"\1¤\2"),
+    (rf"^{_SIGN}{_SPACE}*{_DASH}$|^{_DASH}{_SPACE}*{_SIGN}$", "0"),  # as accountants write zero
+    (rf"{_SPACE}*{_SIGN}{_SPACE}*|{_SPACE}?%$", ""),
     (r"^\x{2212}(.*)$", r"-\1"),
     (r"^\((.*)\)$|^(.*)-$", r"-\1\2"),  # as accountants write a minus
 )
@@ -54,12 +63,32 @@ def find_decimal(cells: Cells, name: str, usual: str | None = None) -> str | Non
         return "." if pc.any(pc.match_substring(cells, ".")).as_py() else None
     marks = possible_marks(cells)
     if len(marks) == 2 and usual is None:
-        raise InputError(
-            f'Column "{name}" has values such as "{with_comma[0]}", where the comma may mark '
-            'decimals or thousands. Say which with --decimal "," or --decimal ".", or pass '
-            f'--categorical "{name}".'
-        )
+        raise _ambiguous(name, with_comma[0], f', or pass --categorical "{name}"')
     return marks if len(marks) == 1 else usual
+
+
+def parse_either_mark(cells: Cells, name: str) -> Parsed:
+    """For a column whose decimal mark is not known: each cell must speak for itself.
+
+    "1.500" is one and a half. Beside "2,5" it is refused, as "1,500" is anywhere.
+    """
+    cells, parsed = plain(cells), parse_numbers(cells)
+    if not pa.types.is_string(cells.type) or not pc.any(pc.match_substring(cells, ",")).as_py():
+        return parsed
+    point, comma = parsed.values, parse_numbers(cells, ",").values
+    needs_comma = np.isnan(point) & ~np.isnan(comma)
+    has_comma = pc.match_substring(cells, ",").fill_null(False).to_numpy(zero_copy_only=False)
+    if len(unclear := np.flatnonzero((abs(point - comma) > 0) & (has_comma | needs_comma.any()))):
+        raise _ambiguous(name, cells[unclear[0]])
+    unreadable = parse_numbers(cells.filter(~needs_comma)).unreadable
+    return Parsed(np.where(needs_comma, comma, point), unreadable)
+
+
+def _ambiguous(name: str, cell: object, advice: str = "") -> InputError:
+    return InputError(
+        f'Column "{name}" has values such as "{cell}", where the mark may be for decimals or '
+        f'thousands. Say which with --decimal "," or --decimal "."{advice}.'
+    )
 
 
 def _parse_written(text: pa.Array, decimal: str) -> Parsed:

@@ -1,9 +1,8 @@
 """How each column is read. It is saved with a model, so that prediction reads as training did."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +10,14 @@ import pyarrow.compute as pc
 
 from tabray.errors import InputError
 from tabray.table import lists
-from tabray.table.cells import Cells, floats, is_missing
-from tabray.table.ids import id_hashes, id_keys, typed_keys
-from tabray.table.numbers import LIMIT, find_decimal, parse_numbers
+from tabray.table.cells import Cells, Parsed, plain
+from tabray.table.classes import class_indices, respell_truths, sorted_classes
+from tabray.table.ids import id_hashes, typed_keys
+from tabray.table.nulls import with_nulls
+from tabray.table.numbers import LIMIT, parse_either_mark, parse_numbers
 from tabray.table.options import LOG_LINKED, Kind, Loss, Task
-from tabray.table.times import find_date_format, parse_times
+from tabray.table.times import parse_either_order, parse_times
+from tabray.table.zones import on_clock
 
 MAX_CLASSES = 1000
 
@@ -33,12 +35,23 @@ class Column:
     d: int = 0  # the length of its vectors, be they given or made by `model`
     model: str | None = None  # the pretrained encoder of a text or picture
     typed_as_text: bool = False  # so its id "17" must not come back as 17
+    # Left out of the repr, by which an unfinished run is recognised.
+    nulls: tuple[str, ...] = field(default=(), repr=False)  # from --null
+    truths: tuple[str, ...] = field(default=(), repr=False)  # its ids for false and true, if so
+    clock: str | None = field(default=None, repr=False)  # see `zones.find_clock`
+    origin: float = field(default=0.0, repr=False)  # blocks hold the distance from it, in float32
+
+    def cleaned(self, cells: Cells) -> Cells:
+        """With its null markers and booleans as in training."""
+        cells = with_nulls(cells, self.nulls)
+        return respell_truths(cells, self.truths) if self.truths else cells
 
     def read(self, cells: Cells) -> np.ndarray:
         """uint64 hashes for ids, words and histories, the latest id first. Otherwise floats, NaN
         if missing; times are in seconds. Pictures are read by `features.pretrained`.
         """
         with naming_type(self.name, cells):
+            cells = self.cleaned(cells)
             match self.kind:
                 case "categorical":
                     return id_hashes(cells)
@@ -51,7 +64,8 @@ class Column:
                     return lists.padded_hashes(ids, self.width, from_the_end=True)
                 case "vector":
                     return lists.vectors(lists.items(cells, self.separator), self.name, self.d)
-            return _read_times(cells, self.name, self.date_format)
+            seconds = _read_times(cells, self.name, self.date_format)
+            return on_clock(seconds, cells, self.clock, self.name)
 
 
 @dataclass(frozen=True)
@@ -65,10 +79,12 @@ class Target:
     text_labels: bool = False  # labels were typed as text, so "1" must not come back as 1
     spellings: tuple[tuple[str, str], ...] = ()  # (key, label) where they differ, as for "True"
     loss: Loss = "rmse"  # if it is a regression
+    nulls: tuple[str, ...] = field(default=(), repr=False)  # from --null
 
     def read(self, cells: Cells) -> np.ndarray:
         """The value or class index as float64; NaN for null, infinity and an unknown class."""
         with naming_type(self.name, cells):
+            cells = with_nulls(cells, self.nulls)
             if self.task == "regression":
                 values = _read_numbers(cells, self.name, self.decimal)
                 values = np.where(np.abs(values) < LIMIT, values, np.nan)
@@ -78,7 +94,7 @@ class Target:
                         f"{self.loss} takes none below zero. Correct it, or use rmse or mae."
                     )
                 return values
-            return floats(pc.index_in(id_keys(cells), pa.array(self.classes, pa.string())))
+            return class_indices(cells, self.classes)
 
     def labels(self) -> pa.Array:
         """The user's own label for each class."""
@@ -89,10 +105,10 @@ class Target:
         return pa.array([spelling.get(key, key) for key in self.classes], pa.string())
 
     def with_classes(self, keys: Iterable[str]) -> "Target":
-        """This target with the classes among `keys`, the id keys of all its training labels."""
+        """With the classes among `keys`: all its training labels' id keys, the commonest first."""
         if self.task == "regression":
             return self
-        classes = sorted_classes(keys)
+        classes = sorted_classes(keys, self.task if self.declared else None)
         if len(classes) < 2:
             found = f'only one class, "{classes[0]}",' if classes else "no labels"
             raise InputError(
@@ -123,8 +139,8 @@ class Weight:
     def read(self, cells: Cells, is_needed: np.ndarray | bool = True) -> np.ndarray:
         """An empty cell is zero in the rows that need no weight."""
         with naming_type(self.column.name, cells):
-            decimal = self.column.decimal or find_decimal(cells, self.column.name)
-            values, unreadable = parse_numbers(cells, decimal or ".")
+            cells = self.column.cleaned(cells)
+            values, unreadable = _parse_numbers(cells, self.column.name, self.column.decimal)
         if unreadable is None:
             values = np.where(np.isnan(values) & ~np.asarray(is_needed), 0, values)
         if len(wrong := np.flatnonzero(~((values >= 0) & (values < LIMIT)))):
@@ -142,36 +158,35 @@ class Schema:
     columns: tuple[Column, ...]
     targets: tuple[Target, ...]
     dropped: dict[str, str]  # name -> reason
+    warnings: tuple[str, ...] = ()
 
 
-def sorted_classes(keys: Iterable[str | None]) -> tuple[str, ...]:
-    """The distinct labels in order. Among numbers or booleans, "NA" is a gap and not a class."""
-    classes = sorted({key for key in keys if key is not None})
-    text = pa.array(classes, pa.string())
-    present = text.filter(pc.invert(is_missing(text))).to_pylist()
-    if present and all(re.fullmatch(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?", key) for key in present):
-        return tuple(sorted(present, key=float))
-    return tuple(present if present == ["false", "true"] else classes)
+def _parse_numbers(cells: Cells, name: str, decimal: str | None) -> Parsed:
+    return parse_numbers(cells, decimal) if decimal else parse_either_mark(cells, name)
 
 
 def _read_numbers(cells: Cells, name: str, decimal: str | None) -> np.ndarray:
-    values, unreadable = parse_numbers(cells, decimal or find_decimal(cells, name) or ".")
+    values, unreadable = _parse_numbers(cells, name, decimal)
+    if unreadable is not None:  # booleans count as numbers, written or typed
+        digits = pc.replace_substring_regex(plain(cells), r"(?i)^\s*true\s*$", "1")
+        digits = pc.replace_substring_regex(digits, r"(?i)^\s*false\s*$", "0")
+        values, unreadable = _parse_numbers(digits, name, decimal)
     if unreadable is not None:
         raise InputError(
             f'Column "{name}" holds numbers, but has the value "{unreadable:.80}". Correct or '
-            "empty that cell, set --decimal if it is a number, or train with --categorical."
+            "empty that cell, name it with --null, set --decimal if it is a number, or train with "
+            "--categorical."
         )
     return values
 
 
 def _read_times(cells: Cells, name: str, date_format: str | None) -> np.ndarray:
-    values, unreadable = parse_times(cells, date_format)
-    if unreadable is not None and date_format is None:
-        values, unreadable = parse_times(cells, find_date_format(cells, name))
+    parsed = parse_times(cells, date_format) if date_format else parse_either_order(cells, name)
+    values, unreadable = parsed
     if unreadable is not None:
         raise InputError(
             f'Column "{name}" holds dates, but has the value "{unreadable:.80}". Correct or '
-            "empty that cell, or describe it with --date-format."
+            "empty that cell, name it with --null, or describe it with --date-format."
         )
     return values
 

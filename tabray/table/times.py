@@ -1,6 +1,8 @@
 """Timestamps and dates, typed or as text, as seconds since 1970."""
 
+import re
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,10 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError
-from tabray.table.cells import Cells, Parsed, floats, parse_text, plain
+from tabray.table.cells import Cells, Parsed, floats, is_missing, parse_text, plain
 from tabray.table.ids import id_keys
 
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
+EPOCH = "%s"
+
+_EPOCH_SECONDS = (1e8, 5e9)  # 1973 to 2128: narrow enough that a number's size tells its unit
+# As MySQL and PostgreSQL write a date that is not there.
+_NO_DATE = r"(?i)^\s*(0+[-/.]0+[-/.]0+([T ][0:.]+Z?)?|[+-]?infinity)\s*$"
 
 _DATES = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{4}-\d\d",
@@ -36,12 +43,54 @@ def parse_times(cells: Cells, date_format: str | None = None) -> Parsed:
     """Seconds since 1970. A value with a zone becomes UTC; one without is taken as it stands.
 
     Text that misses `date_format` is still read if it is unambiguous, or differs only in its
-    separators and time of day.
+    separators and time of day. Formats joined by "|" are tried in turn.
     """
     cells = plain(cells)
     if is_time(cells.type):
         return Parsed(_seconds(cells.to_numpy(zero_copy_only=False)))
-    return parse_text(id_keys(cells), lambda text: _parse_written(text, date_format))
+    text = id_keys(cells)
+    parse = partial(_parse_written, date_format=date_format)
+    if (parsed := parse_text(text, parse)).unreadable is None:
+        return parsed
+    is_unread = np.isnan(parsed.values) & ~is_missing(text).to_numpy(zero_copy_only=False)
+    unread = text.filter(is_unread)
+    unread = unread.filter(pc.invert(pc.match_substring_regex(unread, _NO_DATE)))
+    return Parsed(parsed.values, unread[0].as_py() if len(unread) else None)
+
+
+def parse_either_order(cells: Cells, name: str) -> Parsed:
+    """For a column in which day or month may come first: each cell must speak for itself.
+
+    With dots the day comes first, as it does wherever they are used, unless a date says otherwise.
+    """
+    if (parsed := parse_times(cells)).unreadable is None:
+        return parsed
+    day_first, month_first = (parse_times(cells, one).values for one in (DAY_FIRST, MONTH_FIRST))
+    is_unclear = np.abs(day_first - month_first) > 0
+    needs_month_first = np.isnan(day_first) & ~np.isnan(month_first)
+    if not needs_month_first.any():
+        is_dotted = pc.match_substring_regex(id_keys(cells), r"^\D*\d\d?\.").fill_null(False)
+        is_unclear &= ~is_dotted.to_numpy(zero_copy_only=False)
+    if len(unclear := np.flatnonzero(is_unclear)):
+        raise InputError(
+            f'Column "{name}" has the date "{cells[unclear[0]]}", and the training rows do not '
+            "show whether day or month comes first. Write it as YYYY-MM-DD, or say which with "
+            f"--date-format {DAY_FIRST} or --date-format {MONTH_FIRST}."
+        )
+    values = np.where(needs_month_first, month_first, day_first)
+    return Parsed(values, parse_times(plain(cells).filter(np.isnan(values))).unreadable)
+
+
+def is_for_digits(date_format: str) -> bool:
+    """Whether it reads only what would otherwise be numbers, as %s and %Y%m%d do."""
+    return bool(re.fullmatch(r"(%[sYymdjHMS]\|?)+", date_format))
+
+
+def preferring(given: str, known: str | None) -> str:
+    """A format for digits says nothing of written dates, nor the other way round."""
+    sorts = set(map(is_for_digits, given.split("|")))
+    others = [one for one in (known or "").split("|") if one and is_for_digits(one) not in sorts]
+    return "|".join([given, *others])
 
 
 def find_date_format(cells: Cells, name: str) -> str | None:
@@ -77,14 +126,28 @@ def _parse_written(text: pa.Array, date_format: str | None) -> np.ndarray:
     if date_format in (None, DAY_FIRST, MONTH_FIRST):
         return _parse_usual(text, date_format)
     assert date_format is not None
-    seconds = _strptime(text, date_format)
-    missed = np.isnan(seconds)
-    if missed.any():
+    date_format, _, others = date_format.partition("|")
+    if date_format in (DAY_FIRST, MONTH_FIRST):
+        seconds = _parse_usual(text, date_format)
+    else:
+        seconds = _since_epoch(text) if date_format == EPOCH else _strptime(text, date_format)
+    if (missed := np.isnan(seconds)).any():
         day_first = 0 <= date_format.find("%d") < date_format.find("%m")
         month_first = date_format.startswith("%m")
         order = DAY_FIRST if day_first else MONTH_FIRST if month_first else None
-        seconds[missed] = _parse_usual(text.filter(missed), order)
+        if not others or (order and not is_for_digits(date_format)):
+            seconds[missed] = _parse_usual(text.filter(missed), order)
+    if others and (missed := np.isnan(seconds)).any():
+        seconds[missed] = _parse_written(text.filter(missed), others)
     return seconds
+
+
+def _since_epoch(text: pa.Array) -> np.ndarray:
+    """Of seconds, milliseconds, microseconds or nanoseconds."""
+    is_plain = pc.match_substring_regex(text, r"^\d+(\.\d+)?([eE]\+?\d\d?)?$")
+    readings = floats(pc.if_else(is_plain, text, None))[:, None] / [1, 1e3, 1e6, 1e9]
+    low, high = _EPOCH_SECONDS
+    return np.fmin.reduce(np.where((low <= readings) & (readings < high), readings, np.nan), axis=1)
 
 
 def _parse_usual(text: pa.Array, order: str | None) -> np.ndarray:

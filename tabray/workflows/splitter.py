@@ -1,15 +1,14 @@
 """Applies the job's split to batches of the user's cells."""
 
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from tabray.errors import InputError, naming
 from tabray.table.schema import Column
 from tabray.table.split import Part, Split, groups_or_keys
+from tabray.table.zones import LOCAL, OFFSETS, on_clock
 from tabray.workflows.job import Job
 
 _FLAGS = {Part.VALID: "--valid-from", Part.TEST: "--test-from"}
@@ -61,14 +60,16 @@ class Splitter:
         assert self.time is not None
         with naming(_FLAGS[part]):
             try:
-                instant = float(self.time.read(pa.array([text]))[0])
+                instant = float(replace(self.time, clock=None).read(pa.array([text]))[0])
             except InputError:
                 instant = np.nan
             if np.isnan(instant):
                 like = "a date, such as 2024-06-30" if self.time.kind == "time" else "a number"
                 raise InputError(f'"{text}" is no value for "{self.time.name}". Give {like}.')
-        zone = getattr(sample[self.time.name].type, "tz", None)
-        if zone and not re.search(r":\d\d.*(Z|UTC|GMT|[+-]\d\d:?\d*)$", text):
-            local = pd.Timestamp(instant, unit="s").tz_localize(zone, True, "shift_forward")
-            return float(local.timestamp())
-        return instant
+        clock, zone = self.time.clock, getattr(sample[self.time.name].type, "tz", None)
+        if clock == LOCAL:
+            return instant
+        # An offset that is only written in the cells is no zone of the column's.
+        is_named = clock and clock != OFFSETS and clock[0] not in "+-"
+        zone = zone or (clock if is_named else None)
+        return float(on_clock(np.array([instant]), pa.array([text]), zone, self.time.name)[0])

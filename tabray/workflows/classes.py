@@ -1,0 +1,75 @@
+"""Checks all of a target's labels against its classes, so that no row is left out unnoticed."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from shlex import quote
+
+import numpy as np
+import pyarrow as pa
+
+from tabray.errors import InputError
+from tabray.table.cells import is_missing
+from tabray.table.schema import Target
+
+
+def label_warnings(target: Target, counts: Mapping[str, int]) -> Iterator[str]:
+    """What became of these labels, if it is not plain. `counts` has the rows of each id key."""
+    name, (indices, is_marker) = target.name, _read(target, counts)
+    respelled = [
+        f'"{key:.40}" as "{target.classes[int(index)]:.40}"'
+        for key, index in zip(counts, indices, strict=True)
+        if not np.isnan(index) and key not in target.classes
+    ]
+    if respelled:
+        yield f'Target "{name}" spells a class in several ways. Reading {", ".join(respelled[:5])}.'
+    alike = Counter(key.casefold() for key in target.classes if len(key) > 1)
+    if twins := [key for key in target.classes if alike[key.casefold()] > 1]:
+        yield f'Target "{name}" has classes that differ only in case: {_listed(twins)}.'
+    markers = [key for key, is_one in zip(counts, is_marker, strict=True) if is_one]
+    if kept := [key for key in markers if key in target.classes]:
+        yield (
+            f'Target "{name}" has the class {_listed(kept)}. If that means no label, pass --null '
+            f"{quote(kept[0])}."
+        )
+    elif markers and any(key[0].isalpha() for key in target.classes):
+        yield f'In target "{name}", {_listed(markers)} is taken for no label.'
+    if unknown := _unknown(target, counts):
+        yield f"{_describe(target, unknown)} Those rows are left out."
+
+
+def require_known_labels(target: Target, counts: Mapping[str, int], rows: str) -> None:
+    """Refuses `rows` if what is left of them without their unknown labels would mislead."""
+    indices, _ = _read(target, counts)
+    is_known, unknown = ~np.isnan(indices), _unknown(target, counts)
+    n_known = np.array(list(counts.values()), np.int64)[is_known].sum()
+    if unknown and (sum(unknown.values()) > n_known or len(set(indices[is_known])) < 2):
+        raise InputError(
+            f"{rows} cannot be used. {_describe(target, unknown)} Its classes are "
+            f"{_listed(target.classes)}. Spell the labels alike, or if one means no label, name it "
+            "with --null."
+        )
+
+
+def _read(target: Target, keys: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Each key's class, and whether it is a common marker of a gap."""
+    text = pa.array(list(keys), pa.string())
+    return target.read(text), is_missing(text).to_numpy(zero_copy_only=False)
+
+
+def _unknown(target: Target, counts: Mapping[str, int]) -> dict[str, int]:
+    indices, is_marker = _read(target, counts)
+    is_unknown = np.isnan(indices) & ~is_marker
+    return {key: n for (key, n), own in zip(counts.items(), is_unknown, strict=True) if own}
+
+
+def _describe(target: Target, unknown: Mapping[str, int]) -> str:
+    n_rows = sum(unknown.values())
+    return (
+        f'In {n_rows:,} row{"s" * (n_rows > 1)}, target "{target.name}" has a label that is none '
+        f"of the classes trained on: {_listed(unknown)}."
+    )
+
+
+def _listed(labels: Iterable[str]) -> str:
+    quoted = [f'"{label:.40}"' for label in labels]
+    return ", ".join(quoted[:5]) + ", …" * (len(quoted) > 5)
