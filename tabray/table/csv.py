@@ -312,7 +312,7 @@ def open_csv(
             "Name each one, or set --delimiter or --skip-rows."
         )
     names = options.names or tuple(
-        (cell or f"Unnamed: {index}") if has_header else f"column{index + 1}"
+        (cell or _unnamed(index, cells)) if has_header else f"column{index + 1}"
         for index, cell in enumerate(cells)
     )
     n_above = end if has_header else start
@@ -321,6 +321,12 @@ def open_csv(
     is_padded = rows != list(dialect.rows(lines, padded=False))
     n_above += n_skipped
     return CsvFile(file, encoding, dialect, names, header, n_above, is_empty, is_padded, options)
+
+
+def _unnamed(index: int, header: Sequence[str]) -> str:
+    """As pandas names it, since a file that pandas has read and saved holds its earlier names."""
+    names = (f"Unnamed: {index}" + f".{n}" * bool(n) for n in range(len(header)))
+    return next(name for name in names if name not in header)
 
 
 @contextmanager

@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError, suggestion
+from tabray.table.arrow_types import as_text
 from tabray.table.cells import Cells, is_missing, is_number, plain, plain_type
 from tabray.table.classes import find_truths, sorted_classes
-from tabray.table.content_kinds import content_column, guess_content
+from tabray.table.content_kinds import bytes_as_text, content_column, guess_content
 from tabray.table.csv import UNTYPED, CsvOptions
 from tabray.table.hints import find_hints
 from tabray.table.ids import id_keys
@@ -53,8 +54,9 @@ def infer_schema(
     for name in options.named:
         if name not in names:
             raise InputError(f'The table has no column "{name}".{suggestion(name, names)}')
+    known = {name: _known_cells(sample, name, surprises, options.image) for name in names}
+    sample = bytes_as_text(sample, options.image)
     usual = csv.decimal or _usual_decimal(sample)
-    known = {name: _known_cells(sample, name, surprises) for name in names}
     targets = tuple(
         replace(_target(sample.field(name), known[name], options, csv, usual), nulls=csv.null)
         for name in dict.fromkeys(options.target)
@@ -75,6 +77,11 @@ def infer_schema(
             continue
         column = _content(cells, name, options, csv, folders)
         if column is None and not is_single:
+            if kind := options.kinds.get(name):
+                raise InputError(
+                    f'--{kind} needs single values, but column "{name}" has the type {cells.type}. '
+                    "Convert it, or drop the flag."
+                )
             dropped[name] = f"its type, {cells.type}, is not supported"
             continue
         column = column or _column(cells, name, options, csv, usual)
@@ -89,7 +96,7 @@ def infer_schema(
 
 def time_column(cells: Cells, name: str, csv: CsvOptions) -> Column:
     """How to read the --time column: as times, or as numbers such as a day number."""
-    cells = plain(cells)
+    cells = as_text(cells) if plain_type(cells.type) == pa.binary() else plain(cells)
     column = None
     if is_supported(cells.type) and not pa.types.is_time(cells.type):
         column = _as_times(cells, name, csv) or _as_numbers(cells, name, csv, None)
@@ -125,9 +132,16 @@ def is_supported(dtype: pa.DataType) -> bool:
     return is_number(dtype) or pa.types.is_temporal(dtype) or dtype in others
 
 
-def _known_cells(sample: pa.Table, name: str, surprises: Mapping[str, pa.Array] | None) -> pa.Array:
+def _known_cells(
+    sample: pa.Table,
+    name: str,
+    surprises: Mapping[str, pa.Array] | None,
+    pictures: Sequence[str] = (),
+) -> pa.Array:
     cells = plain(sample[name])
-    return pa.concat_arrays([cells, surprises[name]]) if surprises and name in surprises else cells
+    if surprises and name in surprises:
+        cells = pa.concat_arrays([cells, surprises[name]])
+    return plain(bytes_as_text(pa.table({name: cells}), pictures)[name])
 
 
 def _with_reading(
@@ -279,6 +293,8 @@ def _target(
 def _guess_task(
     cells: pa.Array, name: str, n_classes: int, csv: CsvOptions, usual: str | None
 ) -> tuple[Task, str]:
+    if pa.types.is_duration(cells.type):
+        return "regression", "durations, in seconds"
     if n_classes <= 2:
         return "binary", "two values"
     column = _as_numbers(cells, name, csv, usual)

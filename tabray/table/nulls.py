@@ -8,10 +8,12 @@ import pyarrow.compute as pc
 from tabray.table.cells import Cells, is_number, plain, plain_type
 from tabray.table.ids import id_keys
 
+_WRITTEN = (pa.string(), pa.binary())
+
 
 def with_nulls(cells: Cells, markers: Sequence[str]) -> Cells:
     """Markers are matched by the id rule, so -999 stands for " -999" and -999.0 too."""
-    if not markers or not (is_number(dtype := plain_type(cells.type)) or dtype == pa.string()):
+    if not markers or not (is_number(dtype := plain_type(cells.type)) or dtype in _WRITTEN):
         return cells
     cells = plain(cells)
     marked = pc.is_in(id_keys(cells), id_keys(pa.array(markers, pa.string())), skip_nulls=True)

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -96,7 +97,17 @@ def _parse_written(text: pa.Array, decimal: str) -> Parsed:
         with suppress(pa.ArrowInvalid):
             floats(text[:50])  # Arrow is slow to fail on a long array
             return Parsed(floats(text))
-    return parse_text(text, lambda distinct: _parse_decorated(distinct, decimal))
+    return parse_text(text, lambda own: np.fmin(_parse_decorated(own, decimal), _durations(own)))
+
+
+def _durations(text: pa.Array) -> np.ndarray:
+    """Seconds, from text such as "2 days 03:00:00", as pandas writes a duration."""
+    seconds = np.full(len(text), np.nan)
+    is_duration = pc.match_substring_regex(text, r"^-?\d+ days( \+?\d\d:\d\d:\d\d(\.\d+)?)?$")
+    if len(written := text.filter(is_duration)):
+        lengths = pd.to_timedelta(written.to_pylist(), errors="coerce")
+        seconds[is_duration.to_numpy(zero_copy_only=False)] = lengths / pd.Timedelta(seconds=1)
+    return seconds
 
 
 def _parse_decorated(text: pa.Array, decimal: str) -> np.ndarray:

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from tabray.errors import InputError
 from tabray.table import lists
-from tabray.table.cells import Cells, Parsed, plain
+from tabray.table.arrow_types import as_text
+from tabray.table.cells import Cells, Parsed
 from tabray.table.classes import class_indices, respell_truths, sorted_classes
 from tabray.table.ids import id_hashes, typed_keys
 from tabray.table.nulls import with_nulls
@@ -168,7 +169,7 @@ def _parse_numbers(cells: Cells, name: str, decimal: str | None) -> Parsed:
 def _read_numbers(cells: Cells, name: str, decimal: str | None) -> np.ndarray:
     values, unreadable = _parse_numbers(cells, name, decimal)
     if unreadable is not None:  # booleans count as numbers, written or typed
-        digits = pc.replace_substring_regex(plain(cells), r"(?i)^\s*true\s*$", "1")
+        digits = pc.replace_substring_regex(as_text(cells), r"(?i)^\s*true\s*$", "1")
         digits = pc.replace_substring_regex(digits, r"(?i)^\s*false\s*$", "0")
         values, unreadable = _parse_numbers(digits, name, decimal)
     if unreadable is not None:

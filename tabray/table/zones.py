@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError
+from tabray.table.arrow_types import as_text
 from tabray.table.cells import Cells, floats, is_number, plain
 from tabray.table.times import is_time
 
@@ -81,9 +82,9 @@ def utc_offsets(cells: Cells, seconds: np.ndarray) -> np.ndarray:
         instants = _whole_seconds(seconds)
         wall = instants.tz_localize("UTC").tz_convert(zone).tz_localize(None)
         return np.where(np.isnan(seconds), np.nan, (wall - instants).total_seconds())
-    if not pa.types.is_string(cells.type):
+    if cells.type not in (pa.string(), pa.binary()):
         return np.full(len(cells), np.nan)
-    encoded = cells.dictionary_encode(null_encoding="encode")
+    encoded = as_text(cells).dictionary_encode(null_encoding="encode")
     parts = pc.extract_regex(encoded.dictionary, _ZONE)
     if parts.null_count == len(parts):
         return np.full(len(cells), np.nan)

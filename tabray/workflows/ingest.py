@@ -91,7 +91,8 @@ def ingest(job: Job, sources: Sources, engine: Engine, layout: Layout | None = N
 
     is_new, rare_keys = layout is None, _NO_KEYS
     if layout is None:
-        training, surprises = sample.filter(in_training), {}
+        training = sample.filter(in_training)
+        surprises: dict[str, pa.Array] = {}
         if share < 1 and not job.resumes_format_1:
             surprises, rare_keys = _surprising_cells(job, training, own, splitter, engine)
         layout = _infer(job, sources, training, surprises, group, engine)

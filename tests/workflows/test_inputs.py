@@ -142,7 +142,7 @@ def test_a_heavy_tailed_target_is_learned_in_its_own_units(tmp_path):
 def test_odd_names_work_and_formulas_stay_text(tmp_path):
     names = {"user": "a.b c/用户", "bought": "=1+1"}
     frame = tables.only(tables.shop(400), "bought").rename(columns=names).replace({"yes": "=2+2"})
-    sets = [*tables.QUICK, "columns.a.b c/用户.dim=3"]
+    sets = [*tables.QUICK, "training.epochs=12", "columns.a.b c/用户.dim=3"]
     assert tables.fit_frame(frame, tmp_path, "=1+1", sets=sets)["columns"]["a.b c/用户"]["dim"] == 3
     paths = [str(tmp_path / name) for name in ("run", "data", "out.csv")]
     predict(Prediction(*paths, engine="local"), tables.quiet)
