@@ -4,15 +4,14 @@ import re
 from urllib.parse import unquote
 
 _HIDDEN = "***"
-# One slash is what `pathlib` leaves of two.
-_AFTER_SCHEME = r"(?<=\w\w:/)/?+(?!/)"
-# A secret key may hold slashes, but digits and a slash after a host are its port.
-_PASSWORD = r"[^\s/@:]*:(?!\d{1,5}/)\S*@"
+_AFTER_BUCKET_SCHEME = r"(?:(?<=s3://)|(?<=gs://)|(?<=gcs://))"
 _USER_INFO = re.compile(
-    rf"(?<=s3://)[^\s/@:]*:\S*@|(?<=s3://)[^\s/@:]*:[^\s/]+\S*|{_AFTER_SCHEME}{_PASSWORD}"
-    # A lone name is a token here. On Azure it is a container, and on GCS it is `anonymous`.
-    r"|(?:(?<=s3://)|(?<=http://)|(?<=https://))[^\s/@]+@"
-    r"|(?:(?<=gs://)|(?<=gcs://))(?!anonymous@)[^\s/@]+@",
+    # No bucket's name has a colon, and a secret key may hold slashes.
+    rf"{_AFTER_BUCKET_SCHEME}[^\s/@:]*:(?:\S*@|[^\s/]\S*)"
+    # Elsewhere, digits and a slash are a port. One slash is what `pathlib` leaves of two.
+    r"|(?<=\w\w:/)/?+(?!/)[^\s/@:]*:(?!\d{1,5}/)\S*@"
+    # A lone name is a token. Not so on Azure, where it is a container, nor GCS's `anonymous`.
+    rf"|(?:{_AFTER_BUCKET_SCHEME}|(?<=http://)|(?<=https://))(?!anonymous@)[^\s/@]+@",
     re.IGNORECASE,
 )
 _OPTION = re.compile(

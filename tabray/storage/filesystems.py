@@ -9,7 +9,6 @@ from pyarrow import fs
 # Arrow's own wait is 3 s, and S3 says nothing while it copies an object.
 _S3_SECONDS = {"request_timeout": 120, "connect_timeout": 5}
 _GCS_RETRY_SECONDS = 30  # Arrow's own is a quarter of an hour, even for missing credentials
-_AZURE_SECRETS = {"account_key": "AZURE_STORAGE_KEY", "sas_token": "AZURE_STORAGE_SAS_TOKEN"}
 
 
 def open_filesystem(root: str, query: str) -> tuple[fs.FileSystem, str]:
@@ -19,17 +18,24 @@ def open_filesystem(root: str, query: str) -> tuple[fs.FileSystem, str]:
         query += f"{'&' if query else '?'}retry_limit_seconds={_GCS_RETRY_SECONDS}"
     if scheme.startswith("abfs") and "@" in root:  # or Arrow would drop the container
         root = root.replace(".blob.core.windows.net", ".dfs.core.windows.net")
-    filesystem, path = fs.FileSystem.from_uri(root + query)
+    filesystem, path = fs.FileSystem.from_uri(f"{root}/{query}")
     # No address can set these, so the file system is made again from its own arguments.
     if scheme == "s3" and not options.keys() & {"tls_ca_dir_path", "tls_verify_certificates"}:
         filesystem = fs.S3FileSystem(**_arguments(filesystem) | _S3_SECONDS)
-    elif scheme.startswith("abfs") and not options.keys() & {"credential_kind", "client_id"}:
-        for argument, variable in _AZURE_SECRETS.items():
-            if secret := os.environ.get(variable):
-                filesystem = _AzureWithSecret(**_arguments(filesystem) | {argument: secret})
-                filesystem.address = root, query
-                break
+    names_credentials = options.keys() & {"credential_kind", "client_id"}
+    if scheme.startswith("abfs") and not names_credentials and (secret := _azure_secret()):
+        filesystem = _AzureWithSecret(**_arguments(filesystem) | secret)
+        filesystem.address = root, query
     return filesystem, path.rstrip("/")
+
+
+def _azure_secret() -> dict[str, str]:
+    """From the variables of Azure's command line, which Arrow does not read."""
+    if key := os.environ.get("AZURE_STORAGE_KEY"):
+        return {"account_key": key}
+    if token := os.environ.get("AZURE_STORAGE_SAS_TOKEN"):
+        return {"sas_token": f"?{token.removeprefix('?')}"}  # Arrow appends it to a URL as it is
+    return {}
 
 
 class _AzureWithSecret(fs.AzureFileSystem):

@@ -60,7 +60,8 @@ def looks_like_pictures(cells: pa.Array, folders: Sequence[str]) -> bool:
 
 def _has_credentials(source: str) -> bool:
     """Such a picture is never opened. Taken for an id, it would be saved with the model."""
-    return source.startswith(("s3://", "gs://", "gcs://", "abfs")) and holds_credentials(source)
+    cell = as_written(source)
+    return cell.startswith(("s3://", "gs://", "gcs://", "abfs")) and holds_credentials(cell)
 
 
 def open_picture(source: str | bytes) -> Any:
