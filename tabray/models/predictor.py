@@ -15,7 +15,7 @@ from tabray.models.saved import Answer, Saved, members_of
 from tabray.models.unseen import UnseenValues
 from tabray.scoring.losses import log_probabilities, predicted_values
 from tabray.table.csv import CsvOptions
-from tabray.table.shards import as_arrow
+from tabray.table.frames import as_arrow, is_in_memory
 from tabray.table.source import Data, Table, open_table
 
 _FEW_ROWS = 256
@@ -42,6 +42,9 @@ class Predictor:
         self._saved, self._model, self._warn, self._csv = saved, model, warn, csv or CsvOptions()
         self._fields = saved.profile.fields.spelled(self._csv)
         self._needed = [*self.keep, *(column.name for column in self._fields.columns)]
+        self._singles = [
+            c.name for c in self._fields.columns if c.kind not in ("history", "vector")
+        ]
         for member in members_of(saved.mixtures(model)):
             saved.members.load(member)
         outputs = [name for answer in saved.answers for name in answer.output_names]
@@ -50,11 +53,13 @@ class Predictor:
             raise InputError(f'--keep "{clash}" has the name of a prediction. Rename or omit it.')
 
     def open(self, data: Data) -> Table:
-        return open_table(data, self._needed, only_required=True, csv=self._csv)
+        if is_in_memory(data):
+            data = as_arrow(data, self._needed, singles=self._singles)
+        return open_table(data, self._needed, only_required=True, keep=self.keep, csv=self._csv)
 
     def predict(self, data: Data) -> pa.Table:
         if isinstance(data, pd.DataFrame | Mapping | list):
-            data = as_arrow(data, self._needed)
+            data = as_arrow(data, self._needed, singles=self._singles)
             # Columns that need no matching skip what takes a fifth of one row's time.
             if len(data) < _FEW_ROWS and sorted(data.column_names) == sorted(set(self._needed)):
                 return pa.concat_tables(self._answers([(data, self._parse(data, ()))]))

@@ -12,6 +12,7 @@ import pyarrow.parquet
 
 from tabray.errors import InputError
 from tabray.storage import Location, move, partial_beside, reaching
+from tabray.table.arrow_types import Cells, as_text, plain
 
 _SPACES = r"[\s\p{Z}]*"  # which a spreadsheet may trim before it looks
 _FORMULA = rf"^([\t\r]|{_SPACES}[=+\-@])"
@@ -71,16 +72,13 @@ def _for_csv(batch: pa.Table) -> pa.Table:
     return pa.table(list(columns), names=batch.column_names)
 
 
-def _csv_cells(name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+def _csv_cells(name: str, cells: Cells) -> pa.Array:
     """Numbers, times and booleans as they are, and all else as the text that will be written."""
-    if pa.types.is_dictionary(cells.type):
-        return _csv_cells(name, cells.cast(cells.type.value_type))
-    if isinstance(cells.type, pa.BaseExtensionType):
-        return _csv_cells(name, cells.cast(cells.type.storage_type))
+    cells = plain(cells)
     if pa.types.is_primitive(cells.type) or pa.types.is_decimal(cells.type):
         return cells
     try:
-        return cells.cast(pa.string())
+        return as_text(cells)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise InputError(f'CSV cannot hold the column "{name}". Write Parquet instead.') from None
 

@@ -54,7 +54,7 @@ def test_other_types_are_written_as_they_are(tmp_path):
     assert (tmp_path / "a.csv").read_text().splitlines()[1] == "-1,-0.5,true,,1970-01-01"
 
 
-@pytest.mark.parametrize("cell", [b"\xff", [1], {"a": 1}])
+@pytest.mark.parametrize("cell", [[1], {"a": 1}])
 def test_what_csv_cannot_hold_is_refused(cell, tmp_path):
     with pytest.raises(InputError, match='CSV cannot hold the column "id"'):
         write_table(iter([pa.table({"id": [cell]})]), tmp_path / "a.csv")

@@ -1,0 +1,57 @@
+"""Each Arrow type copied by --keep, and rows that prediction must refuse."""
+
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+
+import tabray
+from tabray.cluster.serve import Predictions
+from tabray.table.arrow_types import plain
+from tabray.table.ids import id_keys
+from tabray.table.source import open_table
+from tabray.workflows.predict import Prediction, predict
+from tests import tables
+from tests.arrow_types import CASES
+
+STORED = Path(__file__).parents[1] / "stored" / "format-1"
+
+
+def kept(folder, names, out):
+    rows = pq.read_table(STORED / "rows.parquet")[:3]
+    for name in names:
+        rows = rows.append_column(name, CASES[name].cells[:3])
+    pq.write_table(rows, data := folder / "rows.parquet")
+    predict(Prediction(str(STORED / "run"), str(data), str(folder / out), keep=names), tables.quiet)
+    return folder / out
+
+
+def test_kept_columns_have_their_values_in_parquet(tmp_path):
+    names = tuple(name for name, case in CASES.items() if case.fits_parquet)
+    written = pq.read_table(kept(tmp_path, names, "out.parquet"))
+    for name in names:
+        assert plain(written[name]).to_pylist() == plain(CASES[name].cells[:3]).to_pylist(), name
+    assert all(written[name].type == CASES[name].cells.type for name in ("uuid", "months"))
+
+
+def test_kept_ids_are_the_same_ids_in_csv(tmp_path):
+    names = tuple(
+        n for n, case in CASES.items() if case.fits_parquet and case.kind == "categorical"
+    )
+    (written,) = open_table(kept(tmp_path, names, "out.csv"), names).pieces[0].read()
+    for name in names:
+        is_clock = pa.types.is_time(CASES[name].cells.type)  # written with its unit's digits
+        cells = pc.utf8_slice_codeunits(written[name], 0, 8) if is_clock else written[name]
+        assert id_keys(cells).equals(id_keys(CASES[name].meaning[:3])), name
+
+
+def test_a_list_among_ids_is_refused_in_python_and_by_the_server():
+    row = pq.read_table(STORED / "rows.parquet").to_pylist()[0]
+    rows = json.loads(json.dumps([row, row | {"user": ["u1"]}], default=str))
+    with pytest.raises(tabray.InputError, match=r'Row 2 has .* in column "user"'):
+        tabray.load(STORED / "run").predict(rows)
+    answer = Predictions(str(STORED / "run"), "best")._answer(json.dumps(rows).encode())
+    assert (answer.status_code, b"Give a single value" in answer.body) == (422, True)
