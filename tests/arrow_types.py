@@ -138,6 +138,9 @@ CASES = {
         _SEEN,
         "history",
     ),
+    "pixels": Case(
+        _wrapped(pa.fixed_shape_tensor(pa.uint8(), [2, 2]), [[1, 2, 3, 4]] * 3), None, None
+    ),
     "null": Case(pa.nulls(3), pa.nulls(3), None),
     "struct": Case(
         pa.array([{"a": "x"}, None, {"a": "y"}], pa.struct({"a": pa.string_view()})), None, None

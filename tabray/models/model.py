@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -60,11 +60,23 @@ class Model:
 def _as_frame(table: pa.Table) -> pd.DataFrame:
     """`to_pandas`, which for one row of numbers takes several times as long."""
     if not _PLAIN.issuperset(table.schema.types) or any(c.null_count for c in table.columns):
-        return table.to_pandas()
+        return pd.DataFrame(
+            dict(zip(table.column_names, map(_as_series, table.columns), strict=True))
+        )
     columns = [np.array(cells.to_numpy(), ndmin=2) for cells in table.columns]
     blocks = [(values, np.array([index])) for index, values in enumerate(columns)]
     names = _index(tuple(table.column_names)).view()
     return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(table)), names)
+
+
+def _as_series(cells: pa.ChunkedArray) -> pd.Series:
+    """In Arrow's own type where NumPy has none, or would round long ids with gaps to floats."""
+    with suppress(pa.ArrowNotImplementedError, ValueError, OverflowError):
+        series = cells.to_pandas()
+        is_float = pa.types.is_integer(cells.type) and cells.null_count
+        if not (is_float and series.abs().max() >= 2**53):
+            return series
+    return pd.Series(pd.arrays.ArrowExtensionArray(cells))
 
 
 _PLAIN = {pa.float64(), pa.int64(), pa.bool_()}

@@ -47,6 +47,8 @@ def plain_type(dtype: pa.DataType) -> pa.DataType:
     if isinstance(dtype, pa.BaseExtensionType):
         if dtype.extension_name in _WRITTEN_OUT:
             return pa.string()
+        if _is_grid(dtype):
+            return pa.list_(plain_type(dtype.storage_type))
         return pa.bool_() if isinstance(dtype, pa.Bool8Type) else plain_type(dtype.storage_type)
     if isinstance(dtype, pa.DictionaryType | pa.RunEndEncodedType):
         return plain_type(dtype.value_type)
@@ -125,6 +127,14 @@ def _is_ragged_tensor(dtype: pa.DataType) -> bool:
     )
 
 
+def _is_grid(dtype: pa.BaseExtensionType) -> bool:
+    """A tensor of several axes that is no vector when flattened, such as a picture's pixels."""
+    if len(getattr(dtype, "shape", ())) < 2:
+        return False
+    stored = dtype.storage_type
+    return not (is_list(stored) and pa.types.is_floating(stored.value_type))
+
+
 def _converted(cells: pa.Array, dtype: pa.DataType) -> pa.Array:
     own = cells.type
     if own == dtype:
@@ -178,6 +188,8 @@ def _from_extension(cells: pa.ExtensionArray, dtype: pa.DataType) -> pa.Array:
             for pair in ends
         ]
         return pa.array(written, dtype)
+    if _is_grid(cells.type):
+        return pa.ListArray.from_arrays(np.arange(len(cells) + 1), plain(cells.storage))
     return plain(cells.storage).cast(dtype)
 
 

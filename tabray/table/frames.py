@@ -136,7 +136,7 @@ def _of_rows(
         cells = [row[key] if key in row else _respelt(row, key, keys) for row in rows]
         lacking = [index for index, cell in enumerate(cells) if cell is _ABSENT]
         if len(lacking) == len(rows):  # all that the first row has, to suggest the one meant
-            return [(str(own), [None] * len(rows)) for own in rows[0]]
+            return [(str(own), [row.get(own) for row in rows]) for own in rows[0]]
         if lacking and _folded(key) not in may_lack:
             raise InputError(f'Row {lacking[0] + 1} has no "{key}". Give null for a missing value.')
         columns.append(
