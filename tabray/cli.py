@@ -1,16 +1,19 @@
 """The command line: arguments in, text out. Workflows are imported late, so `--help` is quick."""
 
-import errno
 import inspect
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from types import FrameType
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import tabray
 from tabray.errors import InputError
+from tabray.machine.shortages import is_out_of_disk, is_out_of_memory
 from tabray.report.progress import printable, stderr_progress
 
 if TYPE_CHECKING:
@@ -304,18 +307,42 @@ def _given(flags: dict[str, Any]) -> dict[str, Any]:
 
 def main() -> None:
     try:
-        app()
-    except InputError as error:
-        print(printable(str(error)), file=sys.stderr)
-        sys.exit(2)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        sys.exit("The disk is full. Make room, and give the same command again.")
+        with _stopping_as_on_ctrl_c():
+            app()
+    except KeyboardInterrupt:
+        sys.exit("Interrupted.")
     except SystemExit as stop:
         if stop.code != _INTERRUPTED:
             raise
         sys.exit("Interrupted.")
+    except Exception as error:
+        if is_out_of_memory(error):
+            sys.exit(_OUT_OF_MEMORY)
+        if is_out_of_disk(error):
+            sys.exit("The disk is full. Make room, and give the same command again.")
+        if not isinstance(error, InputError):
+            raise
+        print(printable(str(error)), file=sys.stderr)
+        sys.exit(2)
+
+
+@contextmanager
+def _stopping_as_on_ctrl_c() -> Iterator[None]:
+    """For `kill`, a scheduler's SIGTERM and a closed terminal, unless they are to be ignored."""
+
+    def stop(_: int, frame: FrameType | None) -> None:
+        on_ctrl_c = signal.getsignal(signal.SIGINT)  # a search has its own
+        (on_ctrl_c if callable(on_ctrl_c) else signal.default_int_handler)(signal.SIGINT, frame)
+
+    with ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.signal(number, stop))
+        yield
 
 
 _INTERRUPTED = 130  # what Typer turns Ctrl-C into
+_OUT_OF_MEMORY = (
+    "There is not enough memory. Allow the command more, or use fewer --threads, rows or columns. "
+    "In training, --set max_ids=N, categorical.dim=N and catboost.max_rows=N save memory too."
+)

@@ -1,20 +1,29 @@
+import resource
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
+from tabray import __version__
 from tabray.cli import main
+from tabray.models.predictor import Predictor
+from tabray.training.checkpoints import Checkpoints
+from tabray.training.learner import Learner
 from tabray.workflows import engines
 from tests import tables
+
+STORED = Path(__file__).parent / "stored" / "format-1"
 
 
 @pytest.fixture
 def tabray(tmp_path, monkeypatch, capfd):
     """Runs a command in a folder with shop.csv, and gives its status, stdout and stderr."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(engines, "ray_session", lambda: pytest.fail("Ray was started"))
+    monkeypatch.setattr(engines, "ray_session", lambda *_: pytest.fail("Ray was started"))
     tables.only(tables.shop(400), "bought").to_csv("shop.csv", index=False)
 
     def run(command):
@@ -68,6 +77,64 @@ def test_a_full_disk_is_no_traceback(tabray, monkeypatch):
     assert "The disk is full" in tabray("fit shop.csv --target bought --out run")[0]
 
 
+def test_no_room_for_a_checkpoint_is_no_traceback(tabray, monkeypatch):
+    save, before = Checkpoints.save, resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def save_on_a_small_disk(*arguments):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, before[1]))  # enough for embeddings
+        try:
+            save(*arguments)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    monkeypatch.setattr(Checkpoints, "save", save_on_a_small_disk)
+    assert "The disk is full" in tabray("fit shop.csv --target bought --out run")[0]
+
+
+def test_a_lack_of_memory_is_no_traceback(tabray, monkeypatch):
+    monkeypatch.setattr(Learner, "step", lambda *_: torch.empty(1 << 58))
+    assert "not enough memory" in tabray("fit shop.csv --target bought --out run")[0]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_terminated_prediction_leaves_no_file(tabray, tmp_path, monkeypatch, number):
+    stream = Predictor.stream
+
+    def stream_until_terminated(*arguments):
+        yield from stream(*arguments)
+        assert list((tmp_path / "new").iterdir())
+        signal.raise_signal(number)
+
+    monkeypatch.setattr(Predictor, "stream", stream_until_terminated)
+    before = signal.signal(number, signal.SIG_DFL)
+    try:
+        status, *_ = tabray(f"predict {STORED}/run {STORED}/rows.parquet --out new/scores.csv")
+    finally:
+        signal.signal(number, before)
+    assert (status, list((tmp_path / "new").iterdir())) == ("Interrupted.", [])
+
+
+def test_version(tabray):
+    assert tabray("--version")[:2] == (0, f"tabray {__version__}\n")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit shop.csv --target bought --out new",
+        "search shop.csv --target bought --out new",
+        f"update {STORED}/run {STORED}/rows.parquet --out new",
+        f"evaluate {STORED}/run {STORED}/rows.parquet",
+    ],
+    ids=lambda command: command.split()[0],
+)
+def test_device_cuda_without_a_gpu_is_refused_at_once(tabray, tmp_path, monkeypatch, command):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    status, _, err = tabray(f"{command} --threads 1 --device cuda")
+    assert (status, "--device cuda needs a GPU" in err) == (2, True)
+    assert not (tmp_path / "new").exists()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -87,6 +154,8 @@ def test_a_full_disk_is_no_traceback(tabray, monkeypatch):
         ("shop.csv --target bought --test ./shop.csv", "must not be trained on"),
         ("shop.csv --target bought --valid shop.csv --test *.csv", "both --valid and --test"),
         ("shop.csv --target bought --workers 100000", "workers must be between"),
+        ("shop.csv --target bought --threads 0", "threads must be between"),
+        ("shop.csv --target bought --device gpu", "'cpu' or 'cuda'"),
         ("shop.csv --target bought --trials-at-once 0", "trials_at_once must be between"),
         ("--resume shop.csv --target bought --trial-workers 0", "trial_workers must be between"),
         ("shop.csv --target bought --test-from 2024-02-01", "with --time"),

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import BrokenBarrierError
 
 from tabray.errors import InputError
+from tabray.machine.shortages import is_out_of_disk, is_out_of_memory
 
 
 @contextmanager
@@ -12,12 +14,35 @@ def plain_input_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        pending: list[BaseException | None] = [error]
-        while pending:
-            cause = pending.pop()
+        for cause in _origins(error):
             if type(cause) is InputError:
                 raise InputError(*cause.args) from None
-            if cause is not None:
-                pending += [cause.__cause__, getattr(cause, "cause", None)]
-                pending += getattr(cause, "worker_failures", {}).values()
         raise
+
+
+def is_worth_retrying(error: BaseException) -> bool:
+    """A process, a node or a connection was lost. Anything else would only happen again."""
+    return all(map(_is_loss, _origins(error)))
+
+
+def _is_loss(error: BaseException) -> bool:
+    from ray.exceptions import RayError
+    from ray.train.v2._internal.exceptions import RayTrainError
+    from torch.distributed import DistError
+
+    if isinstance(error, RayError | RayTrainError):  # such as a worker killed to free memory
+        return True
+    if is_out_of_disk(error) or is_out_of_memory(error):
+        return False
+    is_of_gloo = isinstance(error, RuntimeError) and "gloo" in str(error).lower()
+    return is_of_gloo or isinstance(error, OSError | EOFError | BrokenBarrierError | DistError)
+
+
+def _origins(error: BaseException) -> list[BaseException]:
+    """What is inside all the wrappers of Ray's tasks, Ray Data and Ray Train."""
+    inner = [getattr(error, name, None) for name in ("cause", "controller_failure", "_base_exc")]
+    inner += getattr(error, "worker_failures", {}).values()
+    if type(error).__module__.startswith("ray."):
+        inner.append(error.__cause__)
+    wrapped = [own for own in inner if isinstance(own, BaseException)]
+    return [origin for own in wrapped for origin in _origins(own)] or [error]

@@ -14,7 +14,7 @@ from tabray.cluster.resources import hardware_of, threads_of
 from tabray.machine.hardware import using
 from tabray.storage import Location
 from tabray.training.checkpoints import Checkpoints
-from tabray.training.history import Evaluation
+from tabray.training.history import Evaluation, scheduled
 from tabray.training.job import TrainingJob
 from tabray.training.loop import train
 from tabray.training.plan import Plan
@@ -76,7 +76,7 @@ class _OnWorkers:
             training, is_done = pool.submit(self._engine.train, job, self._places.share), False
             while not is_done:
                 is_done = bool(wait([training], _POLL_SECONDS).done)
-                history = checkpoints.history()
+                history = scheduled(checkpoints.history())
                 for count in range(n_reported + 1, len(history) + 1):
                     report(history[:count])
                     n_reported = count

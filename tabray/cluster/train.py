@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train import FailureConfig, RunConfig, ScalingConfig, UserCallback
 from ray.train.torch import TorchTrainer, get_device
 
+from tabray.cluster.errors import is_worth_retrying
 from tabray.cluster.mailbox import Mailbox
 from tabray.cluster.resources import hardware_of
 from tabray.cluster.session import storage_options
@@ -20,6 +21,15 @@ _RESTARTS, _RESTARTS_WITH_NODES = 3, 20
 class _Trainer(TorchTrainer):
     def _register_sigint_handler(self, controller: Any) -> None:
         """Ray's would turn Ctrl-C into a successful exit, and stay in place after training."""
+
+
+class _FailFast(UserCallback):
+    """Ray Train retries any error of a worker's, but none of a callback's."""
+
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        for error in worker_exceptions.values():
+            if not is_worth_retrying(error):
+                raise error
 
 
 def train_on_workers(
@@ -45,6 +55,7 @@ def train_on_workers(
         ),
         run_config=RunConfig(
             failure_config=FailureConfig(_RESTARTS_WITH_NODES if fewest else _RESTARTS),
+            callbacks=[_FailFast()],
             **storage_options(storage),
         ),
     ).fit()

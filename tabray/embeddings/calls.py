@@ -9,11 +9,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing import AuthenticationError
-from multiprocessing.connection import Client, Connection, Listener
+from multiprocessing.connection import Client, Connection, answer_challenge, deliver_challenge
 from threading import Thread
 from typing import Any
 
 _SECONDS_BETWEEN_CHECKS = 5.0
+_SECONDS_BETWEEN_COUNTS = 0.2
+_SECONDS_TO_ANSWER = 60.0
 
 
 @dataclass(frozen=True)
@@ -25,21 +27,47 @@ class Door:
 
 
 def serve(target: object, host: str, n_callers: int) -> Door:
-    """Answer each caller on a thread of its own, and stop listening once all have come."""
-    secret = os.urandom(32)
-    listener = Listener((host, 0), backlog=n_callers, authkey=secret)
-    door = Door(listener.address, secret)
+    """Answer each caller on a thread of its own, and stop listening once all have come.
 
-    def admit() -> None:
-        n_admitted = 0
+    The secret is asked for on that thread too, so a connection that stays silent holds up nobody.
+    """
+    listener, secret = socket.create_server((host, 0)), os.urandom(32)
+    listener.settimeout(_SECONDS_BETWEEN_COUNTS)
+    door, admitted = Door(listener.getsockname(), secret), list[Connection]()
+
+    def receive(connection: Connection) -> None:
+        with connection, suppress(AuthenticationError, EOFError, OSError):
+            deliver_challenge(_Impatient(connection), secret)  # type: ignore[arg-type]
+            answer_challenge(connection, secret)
+            admitted.append(connection)
+            _answer(target, connection)
+
+    def listen() -> None:
         with listener:
-            while n_admitted < n_callers:
-                with suppress(AuthenticationError, EOFError, OSError):
-                    Thread(target=_answer, args=(target, listener.accept()), daemon=True).start()
-                    n_admitted += 1
+            while len(admitted) < n_callers:
+                with suppress(OSError):
+                    accepted, _ = listener.accept()
+                    accepted.setblocking(True)
+                    connection = Connection(accepted.detach())
+                    Thread(target=receive, args=(connection,), daemon=True).start()
 
-    Thread(target=admit, daemon=True).start()
+    Thread(target=listen, daemon=True).start()
     return door
+
+
+@dataclass(frozen=True)
+class _Impatient:
+    """A stranger's connection, which is not kept open for ever."""
+
+    connection: Connection
+
+    def send_bytes(self, message: bytes) -> None:
+        self.connection.send_bytes(message)
+
+    def recv_bytes(self, most: int) -> bytes:
+        if not self.connection.poll(_SECONDS_TO_ANSWER):
+            raise TimeoutError
+        return self.connection.recv_bytes(most)
 
 
 class Caller:
@@ -63,14 +91,13 @@ class Caller:
 
 def _answer(target: object, connection: Connection) -> None:
     _send_at_once(connection)
-    with connection, suppress(EOFError, ConnectionError):
-        while True:
-            method, arguments = connection.recv()
-            try:
-                answer = getattr(target, method)(*arguments)
-            except Exception as error:
-                answer = error
-            connection.send(answer)
+    while True:
+        method, arguments = connection.recv()
+        try:
+            answer = getattr(target, method)(*arguments)
+        except Exception as error:
+            answer = error
+        connection.send(answer)
 
 
 def _send_at_once(connection: Connection) -> None:

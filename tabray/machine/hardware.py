@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from tabray.errors import InputError, require_range
 from tabray.machine.capacity import available_cpus, default_threads
@@ -21,6 +21,8 @@ class Hardware:
 
     def __post_init__(self) -> None:
         require_range(self, threads=(1, MOST_THREADS))
+        if self.device not in get_args(Device):
+            raise InputError(f"device is {self.device!r}, but must be 'auto', 'cpu' or 'cuda'.")
 
     def check_this_machine(self) -> None:
         import torch

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 
 from tabray.network.network import Network
 from tabray.storage import Location, fetched, find, move, remove_tree, writing
-from tabray.training.history import Evaluation, best_of
+from tabray.training.history import Evaluation, best_of, scheduled
 from tabray.training.learner import Learner
 from tabray.training.workers import Workers
 
@@ -75,6 +75,7 @@ class Checkpoints:
         return history
 
     def _remove_all_but(self, history: list[Evaluation]) -> None:
-        kept = {self.folder(history[-1]), self.folder(best_of(history))} if history else set()
+        bests = [best_of(own) for own in (history, scheduled(history)) if own]
+        kept = set(map(self.folder, [*history[-1:], *bests]))
         for folder in find(self.root, "step-*") - kept:
             remove_tree(folder)

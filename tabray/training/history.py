@@ -1,7 +1,7 @@
 """A run's validation losses, and when they say to stop."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,12 @@ class Evaluation:
     n_rows: int
     seconds: float  # spent training so far
     data_seconds: float = 0.0  # of those, fetching and encoding batches
+    # Made out of turn, as the run was stopped. It is forgotten when the run goes on.
+    is_interim: bool = field(default=False, repr=False)
+
+
+def scheduled(history: Sequence[Evaluation]) -> list[Evaluation]:
+    return [evaluation for evaluation in history if not evaluation.is_interim]
 
 
 def best_of(history: Sequence[Evaluation]) -> Evaluation:
@@ -19,11 +25,12 @@ def best_of(history: Sequence[Evaluation]) -> Evaluation:
 
 
 def is_finished(history: Sequence[Evaluation], patience: int) -> bool:
-    if not history:
+    if not (history := scheduled(history)):
         return False
     return history[-1].done == 1 or len(history) - history.index(best_of(history)) > patience
 
 
 def has_reached(history: Sequence[Evaluation], share: float) -> bool:
     """To the nearest evaluation."""
+    history = scheduled(history)
     return bool(history) and history[-1].done * (1 + 0.5 / len(history)) >= share

@@ -41,7 +41,7 @@ class TrainingJob:
     seed: int = 0
     plan: Plan = field(default_factory=Plan)
     checkpoints: Location | None = None
-    limit: Limit = Limit()  # the first evaluation after it is the last
+    limit: Limit = Limit()  # within seconds of it, the loop validates, saves and ends
     start: Location | None = None  # weights to fine-tune, laid out as a checkpoint's
     until: float = 1.0  # the share of the schedule to run
 

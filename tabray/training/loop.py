@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import torch
-
 from tabray.embeddings.local import LocalStore
 from tabray.embeddings.served import RowServer, ServedStore, Server, in_this_process
 from tabray.embeddings.sharded import ShardedStore
@@ -15,9 +13,10 @@ from tabray.features.encoder import Encoder
 from tabray.network.network import Network
 from tabray.training.batches import Batch, row_bytes, scoring_batches, training_batches
 from tabray.training.checkpoints import Checkpoints, load_network
-from tabray.training.history import Evaluation, has_reached, is_finished
+from tabray.training.history import Evaluation, has_reached, is_finished, scheduled
 from tabray.training.job import TrainingJob
 from tabray.training.learner import Learner
+from tabray.training.lookout import Lookout
 from tabray.training.order import Order
 from tabray.training.workers import Workers
 
@@ -47,21 +46,25 @@ def train(
     step, started = last.step, time.monotonic() - last.seconds
     feed = _Feed(training_batches(data.train, order, encoder, tallies, workers, step), store)
     n_evaluations = min(settings.evaluations, learner.n_steps)
-    while not is_finished(history, settings.patience) and not has_reached(history, job.until):
-        while step < learner.n_steps * (len(history) + 1) // n_evaluations:
+    lookout, is_stopped = Lookout(job.limit, workers), False
+    while not (
+        is_stopped or is_finished(history, settings.patience) or has_reached(history, job.until)
+    ):
+        due = learner.n_steps * (len(scheduled(history)) + 1) // n_evaluations
+        while step < due and not is_stopped:
             learner.step(*feed.next(), step)
             step += 1
+            is_stopped = lookout.stops_after_step()
         loss, n_rows = learner.evaluate(scoring_batches(data.valid, encoder, workers))
         if not math.isfinite(loss):
             break
         seconds = (time.monotonic() - started, last.data_seconds + feed.seconds)
-        history.append(Evaluation(step, step / learner.n_steps, loss, n_rows, *seconds))
+        latest = Evaluation(step, step / learner.n_steps, loss, n_rows, *seconds, step < due)
+        history = [*scheduled(history), latest]
         if checkpoints:
             checkpoints.save(learner, history, workers)
         report(history)
-        must_stop = torch.tensor(float(job.limit.is_reached()), device=workers.device)
-        if workers.sum(must_stop):  # clocks differ, and all must stop together
-            break
+        is_stopped = is_stopped or lookout.stops_after_validation()
     return history
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol, TypeVar
 
+from tabray.errors import InputError
+from tabray.machine.shortages import is_out_of_disk, is_out_of_memory
 from tabray.models.catboost_fit import CatBoostSettings, fit_catboost, save_fits
 from tabray.models.probe import Probe
 from tabray.storage import Location
@@ -57,11 +59,24 @@ def run_trial(order: Order, data: TrainingData, place: Place, report: Report) ->
     return place.call(lambda own: _catboost(order, settings, data, threads, own), report)
 
 
+def is_due_to_settings(error: Exception) -> bool:
+    """Whether trials with other settings may do without this error."""
+    from catboost import CatBoostError
+
+    is_refused = isinstance(error, InputError | CatBoostError)
+    return (is_refused or is_out_of_memory(error)) and not is_out_of_disk(error)
+
+
 def _network(
     order: Order, recipe: Recipe, data: TrainingData, place: Place, report: Report
 ) -> TrialResult:
     job = TrainingJob(data, recipe, order.seed, checkpoints=order.folder, limit=order.limit)
-    place.train(job, lambda history: report(int(100 * history[-1].done), best_of(history).loss))
+
+    def report_scheduled(history: Sequence[Evaluation]) -> None:
+        if not history[-1].is_interim:  # no other trial has a loss at that step to compare with
+            report(int(100 * history[-1].done), best_of(history).loss)
+
+    place.train(job, report_scheduled)
     checkpoints = Checkpoints(order.folder)
     if not (history := checkpoints.history()):
         return TrialResult(math.nan, is_whole=False)

@@ -11,10 +11,14 @@ from tests import tables
 
 
 @pytest.mark.parametrize(
-    ("name", "moment"), [("search", "Counting ids"), ("fit", "validation loss")]
+    ("name", "moment", "number"),
+    [
+        ("search", "Counting ids", signal.SIGTERM),
+        pytest.param("search", "Counting ids", signal.SIGINT, marks=pytest.mark.slow),
+        pytest.param("fit", "validation loss", signal.SIGINT, marks=pytest.mark.slow),
+    ],
 )
-@pytest.mark.slow
-def test_ctrl_c_stops_the_embedded_ray(tmp_path, name, moment):
+def test_ctrl_c_or_sigterm_stops_the_embedded_ray(tmp_path, name, moment, number):
     data = tables.write_shards(tables.only(tables.shop(), "bought"), tmp_path / "data")
     arguments = [name, data, "--target", "bought", "--out", tmp_path / "run", "--engine", "ray"]
     with subprocess.Popen(
@@ -26,7 +30,7 @@ def test_ctrl_c_stops_the_embedded_ray(tmp_path, name, moment):
             next(line for line in command.stderr if moment in line)
             started = psutil.Process(command.pid).children(recursive=True)
             assert "raylet" in [process.name() for process in started]
-            command.send_signal(signal.SIGINT)
+            command.send_signal(number)
             rest = command.communicate(timeout=120)[1]
         finally:
             command.kill()
@@ -34,6 +38,35 @@ def test_ctrl_c_stops_the_embedded_ray(tmp_path, name, moment):
     assert "Traceback" not in rest
     _, left = psutil.wait_procs(started, timeout=30)
     assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
+
+
+HOLDING_A_WORKER = """
+import os, time
+from tabray.cluster.session import ray_session
+from tabray.machine.hardware import Hardware, using
+
+with using(Hardware(threads=1)), ray_session():
+    import ray
+
+    worker = ray.get(ray.remote(lambda: os.getpid()).remote())
+    print("started", worker, ray.cluster_resources()["CPU"], flush=True)
+    time.sleep(600)
+"""
+
+
+def test_an_embedded_ray_has_the_threads_as_cpus_and_nothing_outlives_kill_9():
+    with subprocess.Popen(
+        [sys.executable, "-c", HOLDING_A_WORKER], stdout=subprocess.PIPE, text=True
+    ) as command:
+        try:
+            _, worker, cpus = next(line for line in command.stdout if "started" in line).split()
+            started = psutil.Process(command.pid).children(recursive=True)
+            psutil.Process(int(worker)).suspend()  # so that it cannot end by itself
+        finally:
+            command.kill()
+    _, left = psutil.wait_procs(started, timeout=10)
+    assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
+    assert cpus == "1.0"
 
 
 def test_a_hung_worker_ends_with_the_embedded_ray_and_other_children_do_not():

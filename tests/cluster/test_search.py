@@ -2,7 +2,6 @@ import json
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 
 import optuna
 import pandas as pd
@@ -126,11 +125,7 @@ def test_a_killed_search_resumes_and_ctrl_c_keeps_the_best_so_far(cluster, tmp_p
             started = psutil.Process(command.pid).children(recursive=True)
         finally:
             command.kill()
-    for process in started:
-        with suppress(psutil.Error):
-            if process.name().endswith("Agent"):  # Ray's own, which take over a minute to notice
-                process.kill()
-    _, left = psutil.wait_procs(started, timeout=60)
+    _, left = psutil.wait_procs(started, timeout=20)
     assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
     before = [trial for trial in trials_of(tmp_path, "network") if trial.state.is_finished()]
     assert len(before) >= 2

@@ -1,6 +1,8 @@
 import os
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import AuthenticationError
 
 import pytest
@@ -22,6 +24,14 @@ def test_a_server_admits_only_callers_who_know_its_secret():
     with pytest.raises(KeyError):
         caller("pop", "b").get()
     assert caller("pop", "a").get() == 1
+
+
+@pytest.mark.parametrize("sent", [b"", b"\0\0\0\x10half"])
+def test_a_silent_connection_keeps_no_caller_out(sent):
+    door = serve({"a": 1}, "127.0.0.1", n_callers=1)
+    with ThreadPoolExecutor(1) as pool, socket.create_connection(door.address) as silent:
+        silent.sendall(sent)
+        assert pool.submit(lambda: Caller(door)("pop", "a").get()).result(timeout=30) == 1
 
 
 def test_local(tmp_path):
