@@ -143,12 +143,12 @@ def _parquet_shard(file: File, wanted: Sequence[str]) -> Shard:
             sizes.append(0)
         runs[-1].append(index)
         sizes[-1] += group.num_rows
-    index = _range_index(schema, metadata.num_rows, wanted)
+    described = _range_index(schema, metadata.num_rows, wanted)
     durations = frozenset(field.name for field in schema if pa.types.is_duration(field.type))
     row_bytes = n_bytes // max(metadata.num_rows, 1)
     parts, start = [], 0
     for run, size in zip(runs, sizes, strict=True):
-        own = index and (index[0], index[1][start : start + size])
+        own = described and (described[0], described[1][start : start + size])
         parts.append((RowGroups(file, tuple(run), row_bytes, durations, own), size))
         start += size
     fits_float = frozenset(
@@ -158,7 +158,7 @@ def _parquet_shard(file: File, wanted: Sequence[str]) -> Shard:
         and column.logical_type.type in ("NONE", "INT")
         and all(_fits_float(group.column(index).statistics) for group in groups)
     )
-    fields = [*schema, *([pa.field(index[0], pa.int64())] if index else [])]
+    fields = [*schema, *([pa.field(described[0], pa.int64())] if described else [])]
     return Shard(
         file.name,
         pa.schema(fields),
