@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from tabray.errors import InputError, suggestion
 from tabray.table.common_types import cast, common_field
 from tabray.table.csv import CsvOptions
+from tabray.table.delta_shards import as_logged
 from tabray.table.files import find_files, reading
 from tabray.table.frames import InMemory, as_arrow, is_in_memory
 from tabray.table.shards import (
@@ -134,7 +135,7 @@ def open_table(
                 f"{name} is also given to --valid or --test, whose rows must not be trained on. "
                 "Give those other files, or drop them to have the table split."
             )
-        shards = list(file_shards(files, csv, required))
+        shards = list(as_logged(file_shards(files, csv, required), files))
         if not shards:
             raise InputError(f"{name} is empty: it has no header and no rows. Check the path.")
     else:
