@@ -8,8 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from tabray.errors import InputError
-from tabray.table.cells import is_missing
-from tabray.table.schema import Target
+from tabray.table.cells import Cells, is_missing
+from tabray.table.ids import id_keys
+from tabray.table.nulls import with_nulls
+from tabray.table.schema import MAX_CLASSES, Target
+
+
+def count_labels(target: Target, cells: Cells) -> Counter[str]:
+    """The rows of each id key. Past twice the most classes, the others change nothing."""
+    counts = id_keys(with_nulls(cells, target.nulls)).drop_null().value_counts()[: 2 * MAX_CLASSES]
+    return Counter({label["values"]: label["counts"] for label in counts.to_pylist()})
 
 
 def label_warnings(target: Target, counts: Mapping[str, int]) -> Iterator[str]:

@@ -17,16 +17,15 @@ from tabray.features.pretrained import contents
 from tabray.features.rows import Handle, Rows
 from tabray.table.cells import plain
 from tabray.table.hashing import uniform
-from tabray.table.ids import id_keys
 from tabray.table.kinds import find_weight, infer_schema, time_column
 from tabray.table.nulls import with_nulls
-from tabray.table.schema import MAX_CLASSES, Column, Target
+from tabray.table.schema import Column, Target
 from tabray.table.source import Piece
 from tabray.table.split import Part
 from tabray.table.surprises import find_surprises
 from tabray.table.zones import LOCAL, zone_warning
 from tabray.training.batches import row_bytes
-from tabray.workflows.classes import label_warnings, require_known_labels
+from tabray.workflows.classes import count_labels, label_warnings, require_known_labels
 from tabray.workflows.contents import Encoded, encode_distinct, with_models
 from tabray.workflows.engine import Engine
 from tabray.workflows.job import Job
@@ -39,7 +38,7 @@ _KEY = "\0key"  # no column of a user's can have this name
 _MAX_SURPRISES = 1000  # of a column in a batch
 _NO_KEYS = np.empty(0, np.uint64)
 _LABEL_COUNTS = pa.schema(
-    {"target": "string", "part": "int8", "values": "string", "counts": "int64"}
+    {"target": "string", "part": "int8", "label": "string", "n_rows": "int64"}
 )
 
 
@@ -263,22 +262,20 @@ def _count_labels(
         )
         if weight:
             parts = np.where(weight.read(batch[weight.column.name], is_needed=False) > 0, parts, -1)
-        found = []
-        for target in targets:
-            labels = id_keys(with_nulls(batch[target.name], target.nulls))
-            for part in Part:
-                own = labels.filter(parts == part).drop_null().value_counts()
-                # Past so many, the training rows are refused and the others are mostly unknown.
-                found += [
-                    {"target": target.name, "part": int(part), **label}
-                    for label in own[: 2 * MAX_CLASSES].to_pylist()
-                ]
+        found = [
+            {"target": target.name, "part": int(part), "label": label, "n_rows": n_rows}
+            for target in targets
+            for part in Part
+            for label, n_rows in count_labels(
+                target, plain(batch[target.name]).filter(parts == part)
+            ).items()
+        ]
         return pa.Table.from_pylist(found, _LABEL_COUNTS)
 
     if targets:
         columns = [*counts, *splitter.column_names, *([weight.column.name] if weight else [])]
         for row in _records(engine.read(_readers(job, origins, count, columns))):
-            counts[row["target"]][Part(row["part"])][row["values"]] += row["counts"]
+            counts[row["target"]][Part(row["part"])][row["label"]] += row["n_rows"]
     return counts
 
 
