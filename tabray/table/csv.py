@@ -12,13 +12,13 @@ from functools import partial
 from itertools import islice
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from tabray.errors import InputError
-from tabray.table.dialect import MAX_ROW_BYTES, Dialect, Row, sniff
+from tabray.table.csv_options import CsvOptions as CsvOptions
+from tabray.table.dialect import DELIMITERS, MAX_ROW_BYTES, Dialect, Row, sniff
 from tabray.table.files import File, check_width
 from tabray.table.nulls import with_nulls
 from tabray.table.numbers import parse_numbers, possible_marks
@@ -28,66 +28,8 @@ from tabray.table.quotes import may_have_escapes, swallowed_rows
 UNTYPED = {b"tabray": b"untyped"}
 
 _HEAD_LINES = 200
-_DELIMITERS = ",;\t|"
 _PADDED_BATCH_ROWS = 10_000
 _TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum)\s*:?\s*", re.I)
-
-
-@dataclass(frozen=True)
-class CsvOptions:
-    delimiter: str | None = None
-    skip_rows: int | None = None  # lines above the header
-    header: bool | None = None  # None: there is one, unless `names` are given
-    names: tuple[str, ...] = ()
-    decimal: str | None = None
-    date_format: str | None = None
-    encoding: str | None = None
-    quote: str | None = None  # a character, or "none"
-    escape: str | None = None
-    null: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if self.delimiter in ("\\t", "tab"):
-            object.__setattr__(self, "delimiter", "\t")
-        elif self.delimiter is not None and len(self.delimiter.strip()) == 1:
-            object.__setattr__(self, "delimiter", self.delimiter.strip())
-        if (mark := self.delimiter) is not None and (
-            len(mark) != 1 or not mark.isascii() or mark in '"\r\n'
-        ):
-            raise InputError(f'--delimiter is "{mark}". Give one ASCII character, or "tab".')
-        for flag, mark in (("--quote", self.quote), ("--escape", self.escape)):
-            if mark not in (None, "", "none") and not re.fullmatch(r"[!-~]", mark or ""):
-                raise InputError(f'{flag} is "{mark}". Give one ASCII character, or "none".')
-            if mark and mark in (self.delimiter or _DELIMITERS):
-                raise InputError(f'{flag} is "{mark}", which separates cells. Give another.')
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f'--decimal is "{self.decimal}". Use "." or ",".')
-        if (self.skip_rows or 0) < 0:
-            raise InputError(f"--skip-rows is {self.skip_rows}. Give a number of lines, from 0.")
-        try:
-            "x".encode(self.encoding or "utf-8")
-        except LookupError:
-            raise InputError(
-                f'--encoding "{self.encoding}" is unknown. Try cp1252, latin-1 or utf-16.'
-            ) from None
-        if self.date_format is not None:
-            try:
-                for one in set(self.date_format.split("|")) - {"%s"}:
-                    pd.to_datetime(["x"], format=one, errors="coerce")
-                    one.index("%")
-            except Exception:  # pandas raises ValueError or re.error
-                raise InputError(
-                    f'--date-format "{self.date_format}" is not a strptime format, like %d/%m/%Y.'
-                ) from None
-
-    def laid_over(self, found: Dialect) -> Dialect:
-        """--quote and --escape win over what was found."""
-        marks = {"quote": self.quote, "escape": self.escape}
-        quote, escape = (
-            getattr(found, key) if mark is None else None if mark in ("", "none") else mark
-            for key, mark in marks.items()
-        )
-        return Dialect(found.delimiter, quote, None if escape == quote else escape)
 
 
 @dataclass(frozen=True)
@@ -271,7 +213,7 @@ def open_csv(
     n_skipped = options.skip_rows or 0
     with _open_text(file, encoding) as text:
         lines = list(islice(text, n_skipped, n_skipped + _HEAD_LINES))
-    for delimiter in options.delimiter or _DELIMITERS:  # before the sniffer, which would be slow
+    for delimiter in options.delimiter or DELIMITERS:  # before the sniffer, which would be slow
         for row in Dialect(delimiter).rows(lines[:1]):
             check_width(file.name, len(row.cells))
     folded = {name.strip().casefold() for name in wanted}
@@ -287,7 +229,7 @@ def open_csv(
     if not options.delimiter and not best_match(dialect):
         # Titles and decimal commas can mislead the sniffer; the header settles it.
         dialect = max(
-            [dialect, *(replace(dialect, delimiter=d) for d in _DELIMITERS)], key=best_match
+            [dialect, *(replace(dialect, delimiter=d) for d in DELIMITERS)], key=best_match
         )
     rows = list(dialect.rows(lines))
     if not rows:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 MAX_ROW_BYTES = 4 << 20
+DELIMITERS = ",;\t|"
 
 
 class Row(NamedTuple):

@@ -112,6 +112,10 @@ def _durations(text: pa.Array) -> np.ndarray:
 
 def _parse_decorated(text: pa.Array, decimal: str) -> np.ndarray:
     """Read numbers with thousands separators, currency signs or percent signs."""
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        # Full-width digits and marks. Elsewhere NFKC would make 102 of 10².
+        is_wide = pc.match_substring_regex(text, r"^[ -~\x{ff01}-\x{ff5e}\x{ffe0}-\x{ffe6}]+$")
+        text = pc.if_else(is_wide, pc.utf8_normalize(text, "NFKC"), text)
     scale = np.where(pc.ends_with(text, "%").to_numpy(zero_copy_only=False), 100.0, 1.0)
     for pattern, replacement in _REWRITES:
         text = pc.replace_substring_regex(text, pattern, replacement)

@@ -44,7 +44,10 @@ def _surprise(cells: pa.Array, n_few: int, is_guessed: bool, csv: CsvOptions) ->
         return None
     if marks := possible_marks(cells):
         mark = csv.decimal if csv.decimal and csv.decimal in marks else marks[0]
-        return partial(_is_unreadable, [partial(parse_numbers, decimal=mark)])
+        is_unreadable = partial(_is_unreadable, [partial(parse_numbers, decimal=mark)])
+        if _is_code(cells).any():
+            return is_unreadable
+        return lambda others: is_unreadable(others) | _is_code(others)
 
     def readers(*formats: str | None) -> list[_Reader]:
         tried = [partial(parse_times, date_format=one) for one in formats]
@@ -64,6 +67,12 @@ def _is_filled(cells: pa.Array) -> np.ndarray:
     if lists.is_list(cells.type):
         return lists.lengths(cells) > 0
     return cells.is_valid().to_numpy(zero_copy_only=False)
+
+
+def _is_code(cells: pa.Array) -> np.ndarray:
+    """Digits that would be another id once read as a number, such as 01234."""
+    is_code = pc.match_substring_regex(cells, r"^\s*(0\d+|\d+[eE]\d+|\d{17,})\s*$")
+    return is_code.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def _is_new(known: pa.Array, cells: pa.Array) -> np.ndarray:

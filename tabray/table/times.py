@@ -113,7 +113,7 @@ def find_date_format(cells: Cells, name: str) -> str | None:
 def _seconds(instants: np.ndarray) -> np.ndarray:
     # Through one unit, so that an instant gives the same float however it was stored.
     exact = (instants.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
-    tick = np.timedelta64(1, np.datetime_data(instants.dtype)[0]) / np.timedelta64(1, "s")
+    tick = np.ones((), instants.dtype.str.replace("M", "m")) / np.timedelta64(1, "s")
     rough = instants.view(np.int64) * tick
     return np.where(np.abs(rough - exact) > 1, rough, exact)  # NumPy wraps the far ones around
 

@@ -1,17 +1,70 @@
 """Checks all of a target's labels against its classes, so that no row is left out unnoticed."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from shlex import quote
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from tabray.errors import InputError
-from tabray.table.cells import Cells, is_missing
+from tabray.errors import InputError, naming
+from tabray.table.cells import Cells, is_missing, plain
 from tabray.table.ids import id_keys
 from tabray.table.nulls import with_nulls
-from tabray.table.schema import MAX_CLASSES, Target
+from tabray.table.schema import MAX_CLASSES, Target, Weight
+from tabray.table.split import Part
+from tabray.workflows.scan import Origin, Scan
+from tabray.workflows.sources import Sources
+from tabray.workflows.splitter import Splitter
+
+LabelCounts: TypeAlias = dict[str, dict[Part, Counter[str]]]  # rows, by target, part and id key
+_COUNTS = pa.schema({"target": "string", "part": "int8", "label": "string", "n_rows": "int64"})
+
+
+def count_all_labels(
+    targets: Sequence[Target], weight: Weight | None, scan: Scan, splitter: Splitter
+) -> LabelCounts:
+    """Of the targets that have classes. A sample could miss a rare one."""
+    targets = [target for target in targets if target.task != "regression"]
+    counts: LabelCounts = {target.name: {part: Counter() for part in Part} for target in targets}
+
+    def count(batch: pa.Table, keys: np.ndarray, origin: Origin) -> pa.Table:
+        parts = splitter.parts(batch, keys)
+        if origin.part is not None:
+            parts[:] = origin.part
+        if weight:
+            parts[weight.read(batch[weight.column.name], is_needed=False) == 0] = -1
+        found = []
+        for target in targets:
+            for part in Part:
+                own = count_labels(target, plain(batch[target.name]).filter(parts == part))
+                found += [(target.name, int(part), *label) for label in own.items()]
+        return pa.Table.from_struct_array(pa.array(found, pa.struct(_COUNTS)))
+
+    columns = [*counts, *splitter.column_names, *([weight.column.name] if weight else [])]
+    for row in scan.records(count, columns) if targets else ():
+        counts[row["target"]][Part(row["part"])][row["label"]] += row["n_rows"]
+    return counts
+
+
+def with_all_classes(targets: Sequence[Target], counts: LabelCounts) -> tuple[Target, ...]:
+    training = {name: dict(by_part[Part.TRAIN].most_common()) for name, by_part in counts.items()}
+    return tuple(target.with_classes(training.get(target.name, ())) for target in targets)
+
+
+def check_labels(
+    targets: Sequence[Target], counts: LabelCounts, apart: Sequence[Part], sources: Sources
+) -> list[str]:
+    """Returns warnings. The parts that are `apart` may have been labelled in another way."""
+    warnings: list[str] = []
+    for target in targets:
+        if by_part := counts.get(target.name):
+            for part in apart:
+                with naming(sources.held_out.get(part, sources.data).name):
+                    require_known_labels(target, by_part[part], f"The {part.noun} rows")
+            warnings += label_warnings(target, sum(by_part.values(), Counter()))
+    return warnings
 
 
 def count_labels(target: Target, cells: Cells) -> Counter[str]:

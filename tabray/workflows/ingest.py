@@ -1,16 +1,15 @@
 """From files to parsed blocks. A sample decides the split and the kinds; then all rows are read."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tabray.errors import InputError, naming
+from tabray.errors import naming
 from tabray.features.block import Block
 from tabray.features.fields import Fields
 from tabray.features.pretrained import contents
@@ -18,17 +17,17 @@ from tabray.features.rows import Handle, Rows
 from tabray.table.cells import plain
 from tabray.table.hashing import uniform
 from tabray.table.kinds import find_weight, infer_schema, time_column
-from tabray.table.nulls import with_nulls
 from tabray.table.schema import Column, Target
 from tabray.table.source import Piece
 from tabray.table.split import Part
 from tabray.table.surprises import find_surprises
 from tabray.table.zones import LOCAL, zone_warning
 from tabray.training.batches import row_bytes
-from tabray.workflows.classes import count_labels, label_warnings, require_known_labels
+from tabray.workflows.classes import check_labels, count_all_labels, with_all_classes
 from tabray.workflows.contents import Encoded, encode_distinct, with_models
 from tabray.workflows.engine import Engine
 from tabray.workflows.job import Job
+from tabray.workflows.scan import Origin, Scan
 from tabray.workflows.sources import Sources
 from tabray.workflows.splitter import Splitter
 
@@ -37,9 +36,6 @@ _SAMPLE_CELLS, _SAMPLE_BYTES = 20_000_000, 1 << 29
 _KEY = "\0key"  # no column of a user's can have this name
 _MAX_SURPRISES = 1000  # of a column in a batch
 _NO_KEYS = np.empty(0, np.uint64)
-_LABEL_COUNTS = pa.schema(
-    {"target": "string", "part": "int8", "label": "string", "n_rows": "int64"}
-)
 
 
 @dataclass(frozen=True)
@@ -59,23 +55,14 @@ class Ingested:
     sample: Block  # of labelled training rows
 
 
-@dataclass(frozen=True)
-class _Origin:
-    """A piece of a table, and its place in the whole."""
-
-    piece: Piece
-    first_key: int
-    part: Part | None  # None if the split decides
-
-
 def ingest(job: Job, sources: Sources, engine: Engine, layout: Layout | None = None) -> Ingested:
     """`layout` is an earlier run's, if there is one to follow."""
     engine.say(f"Reading {sources.data.name}")
-    origins, n_rows = _number_rows(sources, engine)
-    own = [origin for origin in origins if origin.part is None]
+    scan = Scan.of(sources, job.csv.null, engine)
+    n_rows = scan.n_rows
     share = min(SAMPLE_ROWS, _SAMPLE_CELLS / len(sources.data.schema)) / n_rows
     share = min(share, 2 * _SAMPLE_BYTES / max(1, sources.data.n_bytes))
-    sample = engine.read(_readers(job, own, partial(_sample, job.run.seed, share))).collect()
+    sample = scan.of_data.read(partial(_sample, job.run.seed, share)).collect()
     keys, sample = sample[_KEY].to_numpy(), sample.drop_columns(_KEY)
     sample = sample.cast(sources.data.schema)  # gives back the fields' metadata
 
@@ -93,18 +80,23 @@ def ingest(job: Job, sources: Sources, engine: Engine, layout: Layout | None = N
         training = sample.filter(in_training)
         surprises: dict[str, pa.Array] = {}
         if share < 1 and not job.resumes_format_1:
-            surprises, rare_keys = _surprising_cells(job, training, own, splitter, engine)
+            surprises, rare_keys = _surprising_cells(job, training, scan.of_data, splitter)
         layout = _infer(job, sources, training, surprises, group, engine)
-    counts = _count_labels(job, layout, origins, splitter, engine)
-    layout = _with_labels(job, sources, layout, counts, is_new)
-    warnings = (*layout.warnings, *_zone_warnings(layout, sample, sources, engine))
-    layout = replace(layout, warnings=warnings)
-    for warning in warnings:
+    counts = count_all_labels(layout.targets, layout.fields.weight, scan, splitter)
+    if is_new:
+        with naming(sources.data.name):
+            layout = replace(layout, targets=with_all_classes(layout.targets, counts))
+    # Rows drawn at random from the training rows' table may have a rare class, but no other words.
+    apart = list(Part) if job.table.time or not is_new else list(sources.held_out)
+    warnings = check_labels(layout.targets, counts, apart, sources)
+    warnings += _zone_warnings(layout, sample, sources, engine)
+    layout = replace(layout, warnings=(*layout.warnings, *warnings))
+    for warning in layout.warnings:
         engine.say(f"Warning: {warning}")
 
-    pieces = [origin.piece for origin in origins]
+    pieces = [origin.piece for origin in scan.origins]
     encoded = {c: encode_distinct(c, pieces, engine) for c in layout.fields.columns if c.model}
-    rows = engine.read(_readers(job, origins, partial(_parse, layout, encoded, splitter)))
+    rows = scan.read(partial(_parse, layout, encoded, splitter))
 
     share = min(share, _SAMPLE_BYTES / (n_rows * row_bytes(rows)))
     return Ingested(
@@ -173,44 +165,7 @@ def _zone_warnings(
         yield from dict.fromkeys(filter(None, found))
 
 
-def _number_rows(sources: Sources, engine: Engine) -> tuple[list[_Origin], int]:
-    """Every piece with its first row's key, and the number of rows in DATA."""
-    tables = [(None, sources.data), *sources.held_out.items()]
-    pieces = [(part, piece) for part, table in tables for piece in table.pieces]
-    counted = iter(engine.run([piece.count for _, piece in pieces if piece.n_rows is None]))
-    origins, n_rows, n_own = [], 0, 0
-    for part, piece in pieces:
-        origins.append(_Origin(piece, n_rows, part))
-        n_rows += next(counted).get() if piece.n_rows is None else piece.n_rows
-        n_own = n_rows if part is None else n_own
-    if not n_own:
-        raise InputError(f"{sources.data.name} has no rows. Check the path.")
-    return origins, n_own
-
-
-def _readers(
-    job: Job,
-    origins: Sequence[_Origin],
-    transform: Callable[[pa.Table, np.ndarray, _Origin], pa.Table],
-    columns: Sequence[str] | None = None,
-) -> list[Callable[[], Iterator[pa.Table]]]:
-    nulls = job.csv.null  # the job itself may hold a whole table, and readers are sent around
-
-    def read(origin: _Origin) -> Iterator[pa.Table]:
-        first = origin.first_key
-        for batch in origin.piece.read(columns):
-            keys = np.arange(first, first + len(batch), dtype=np.uint64)
-            first += len(batch)
-            if nulls:  # as a CSV file's reader does
-                cells = [with_nulls(own, nulls) for own in batch.columns]
-                batch = pa.table(cells, batch.column_names)
-            with naming(origin.piece.name):
-                yield transform(batch, keys, origin)
-
-    return [partial(read, origin) for origin in origins]
-
-
-def _sample(seed: int, share: float, batch: pa.Table, keys: np.ndarray, _: _Origin) -> pa.Table:
+def _sample(seed: int, share: float, batch: pa.Table, keys: np.ndarray, _: Origin) -> pa.Table:
     return batch.append_column(_KEY, pa.array(keys)).filter(_is_sampled(keys, seed, share))
 
 
@@ -219,13 +174,13 @@ def _is_sampled(keys: np.ndarray, seed: int, share: float) -> np.ndarray:
 
 
 def _surprising_cells(
-    job: Job, sample: pa.Table, origins: Sequence[_Origin], splitter: Splitter, engine: Engine
+    job: Job, sample: pa.Table, scan: Scan, splitter: Splitter
 ) -> tuple[dict[str, pa.Array], np.ndarray]:
     """The training cells that are unlike the sample's, by column, and the keys of their rows."""
     if not (surprises := find_surprises(sample, job.table, job.csv)):
         return {}, _NO_KEYS
 
-    def look(batch: pa.Table, keys: np.ndarray, _: _Origin) -> pa.Table:
+    def look(batch: pa.Table, keys: np.ndarray, _: Origin) -> pa.Table:
         in_training, found = splitter.parts(batch, keys) == Part.TRAIN, []
         for name, is_surprising in surprises.items():
             cells = plain(batch[name])
@@ -237,7 +192,7 @@ def _surprising_cells(
 
     columns = [*surprises, *splitter.column_names]
     batches = defaultdict(list)
-    for row in _records(engine.read(_readers(job, origins, look, columns))):
+    for row in scan.records(look, columns):
         name = row["column"]
         schema = pa.schema({"cells": plain(sample[name][:0]).type, "keys": pa.uint64()})
         batches[name].append(pa.ipc.read_record_batch(row["rows"], schema))
@@ -246,78 +201,13 @@ def _surprising_cells(
     return {name: plain(table["cells"]) for name, table in tables.items()}, keys
 
 
-def _count_labels(
-    job: Job, layout: Layout, origins: Sequence[_Origin], splitter: Splitter, engine: Engine
-) -> dict[str, dict[Part, Counter[str]]]:
-    """The rows of each label, by target and part. A sample could miss a rare one."""
-    weight = layout.fields.weight
-    targets = [target for target in layout.targets if target.task != "regression"]
-    counts: dict[str, dict[Part, Counter[str]]] = {
-        target.name: {part: Counter() for part in Part} for target in targets
-    }
-
-    def count(batch: pa.Table, keys: np.ndarray, origin: _Origin) -> pa.Table:
-        parts = (
-            splitter.parts(batch, keys) if origin.part is None else np.full(len(keys), origin.part)
-        )
-        if weight:
-            parts = np.where(weight.read(batch[weight.column.name], is_needed=False) > 0, parts, -1)
-        found = [
-            {"target": target.name, "part": int(part), "label": label, "n_rows": n_rows}
-            for target in targets
-            for part in Part
-            for label, n_rows in count_labels(
-                target, plain(batch[target.name]).filter(parts == part)
-            ).items()
-        ]
-        return pa.Table.from_pylist(found, _LABEL_COUNTS)
-
-    if targets:
-        columns = [*counts, *splitter.column_names, *([weight.column.name] if weight else [])]
-        for row in _records(engine.read(_readers(job, origins, count, columns))):
-            counts[row["target"]][Part(row["part"])][row["label"]] += row["n_rows"]
-    return counts
-
-
-def _records(rows: Rows) -> Iterator[dict[str, Any]]:
-    return (record for table in rows.tables for record in table.get().to_pylist())
-
-
-def _with_labels(
-    job: Job,
-    sources: Sources,
-    layout: Layout,
-    counts: Mapping[str, Mapping[Part, Counter[str]]],
-    is_new: bool,
-) -> Layout:
-    """With the classes of all training rows, if it `is_new`, and warnings about the others."""
-    targets, warnings = [], list(layout.warnings)
-    for target in layout.targets:
-        if by_part := counts.get(target.name):
-            if is_new:
-                with naming(sources.data.name):
-                    target = target.with_classes(dict(by_part[Part.TRAIN].most_common()))
-            for part, own in by_part.items():
-                # Rows drawn at random from one table may lack a rare class, but not its spelling.
-                if (
-                    part in sources.held_out
-                    or job.table.time
-                    or (part == Part.TRAIN and not is_new)
-                ):
-                    with naming(sources.held_out.get(part, sources.data).name):
-                        require_known_labels(target, own, f"The {part.noun} rows")
-            warnings += label_warnings(target, sum(by_part.values(), Counter()))
-        targets.append(target)
-    return replace(layout, targets=tuple(targets), warnings=tuple(warnings))
-
-
 def _parse(
     layout: Layout,
     encoded: Mapping[Column, Handle[Encoded]],
     splitter: Splitter,
     batch: pa.Table,
     keys: np.ndarray,
-    origin: _Origin,
+    origin: Origin,
 ) -> pa.Table:
     parts, buckets = splitter.parts_and_buckets(batch, keys)
     if origin.part is not None:

@@ -18,6 +18,7 @@ from tabray.table.numbers import find_decimal, parse_numbers
         ("(12.5)", ".", -12.5),
         ("12.5-", ".", -12.5),
         ("\N{MINUS SIGN}3", ".", -3),
+        ("\N{FULLWIDTH DIGIT ONE}\N{FULLWIDTH FULL STOP}\N{FULLWIDTH DIGIT FIVE}", ".", 1.5),
         ("12.5%", ".", 0.125),
         ("1e300", ".", 1e30),
         ("-inf", ",", -1e30),
@@ -39,7 +40,7 @@ def test_typed_extremes_are_clipped():
     np.testing.assert_array_equal(values, [1e30, -1e30, np.nan, np.nan])
 
 
-@pytest.mark.parametrize("cell", ["1,5", "0,125", "12 kg", "1.2.3", "0x10", "$"])
+@pytest.mark.parametrize("cell", ["1,5", "0,125", "12 kg", "1.2.3", "0x10", "$", "10²"])
 def test_other_text_is_reported(cell):
     assert parse_numbers(pa.array(["1", cell])).unreadable == cell
 

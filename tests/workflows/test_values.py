@@ -240,6 +240,7 @@ def test_no_sample_decides_what_rare_cells_contradict(monkeypatch, seed):
             "flag": is_rare.astype(int),
             "seen": [["a", "b"] if rare else None for rare in is_rare],
             "code": np.where(is_rare, "x1", rng.integers(50, size=n).astype(str)),
+            "area": np.where(is_rare, "01234", rng.integers(1200, 1250, n).astype(str)),
             "day": np.where(is_rare, "25/01/2024", rng.choice(["01/02/2024", "03/04/2024"], n)),
             "empty": None,
             "same": 1.5,
@@ -253,6 +254,7 @@ def test_no_sample_decides_what_rare_cells_contradict(monkeypatch, seed):
         "note": "categorical",
         "seen": "history",
         "code": "categorical",
+        "area": "categorical",
         "day": "time",
     }
     assert findings.profile.labels[0].task == "regression"

@@ -1,0 +1,78 @@
+"""A pass over a job's tables, in which each row has its key."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from tabray.errors import InputError, naming
+from tabray.features.rows import Rows
+from tabray.table.nulls import with_nulls
+from tabray.table.source import Piece
+from tabray.table.split import Part
+from tabray.workflows.engine import Engine
+from tabray.workflows.sources import Sources
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A piece of a table, and its place in the whole."""
+
+    piece: Piece
+    first_key: int
+    part: Part | None  # None if the split decides
+
+
+Transform: TypeAlias = Callable[[pa.Table, np.ndarray, Origin], pa.Table]  # of a batch and its keys
+
+
+@dataclass(frozen=True)
+class Scan:
+    origins: tuple[Origin, ...]
+    n_rows: int  # in DATA
+    nulls: tuple[str, ...]
+    engine: Engine
+
+    @classmethod
+    def of(cls, sources: Sources, nulls: tuple[str, ...], engine: Engine) -> "Scan":
+        tables = [(None, sources.data), *sources.held_out.items()]
+        pieces = [(part, piece) for part, table in tables for piece in table.pieces]
+        counted = iter(engine.run([piece.count for _, piece in pieces if piece.n_rows is None]))
+        origins, n_rows, n_own = [], 0, 0
+        for part, piece in pieces:
+            origins.append(Origin(piece, n_rows, part))
+            n_rows += next(counted).get() if piece.n_rows is None else piece.n_rows
+            n_own = n_rows if part is None else n_own
+        if not n_own:
+            raise InputError(f"{sources.data.name} has no rows. Check the path.")
+        return cls(tuple(origins), n_own, nulls, engine)
+
+    @property
+    def of_data(self) -> "Scan":
+        """Without --valid and --test."""
+        return replace(self, origins=tuple(own for own in self.origins if own.part is None))
+
+    def read(self, transform: Transform, columns: Sequence[str] | None = None) -> Rows:
+        readers = [partial(_read, own, transform, columns, self.nulls) for own in self.origins]
+        return self.engine.read(readers)
+
+    def records(self, transform: Transform, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+        """For a transform that sums a batch up in a few rows."""
+        for table in self.read(transform, columns).tables:
+            yield from table.get().to_pylist()
+
+
+def _read(
+    origin: Origin, transform: Transform, columns: Sequence[str] | None, nulls: tuple[str, ...]
+) -> Iterator[pa.Table]:
+    first = origin.first_key
+    for batch in origin.piece.read(columns):
+        keys = np.arange(first, first + len(batch), dtype=np.uint64)
+        first += len(batch)
+        if nulls:  # as a CSV file's reader does
+            batch = pa.table([with_nulls(own, nulls) for own in batch.columns], batch.column_names)
+        with naming(origin.piece.name):
+            yield transform(batch, keys, origin)
