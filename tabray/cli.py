@@ -15,6 +15,7 @@ import tabray
 from tabray.errors import InputError
 from tabray.machine.shortages import is_out_of_disk, is_out_of_memory
 from tabray.report.progress import printable, stderr_progress
+from tabray.storage import refuse_credentials
 
 if TYPE_CHECKING:
     from tabray.workflows.job import Job
@@ -27,7 +28,7 @@ app = typer.Typer(
 )
 
 _DATA_HELP = "A Parquet or CSV file, a folder, a glob or a URI."
-_RUN_HELP = "The folder or s3:// address of a finished run."
+_RUN_HELP = "The folder or cloud address of a finished run."
 # Flags that several commands share, by panel: name -> (type, placeholder, help).
 _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
     "Table": {
@@ -68,7 +69,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "device": (str, "DEVICE", "auto (a GPU if there is one), cpu or cuda."),
     },
     "Training": {
-        "out": (str, "RUN", "A new folder or s3:// address for the run."),
+        "out": (str, "RUN", "A new folder or cloud address for the run."),
         "workers": (
             int,
             "N",
@@ -97,7 +98,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "trial_workers": (int, "N", "Workers for each trial. 1 by default."),
     },
     "Prediction": {
-        "out": (str, "FILE", "A new .csv or .parquet file, which may be on S3."),
+        "out": (str, "FILE", "A new .csv or .parquet file, which may be on S3, GCS or Azure."),
         "model": (str, "MODEL", "best, network, catboost or blend. best by default."),
         "keep": (list[str], "COL", "Copy this column. Repeats."),
         "threshold": (float, "P", "Of two classes, predict the second from this probability on."),
@@ -250,12 +251,18 @@ def embeddings(
     column: Annotated[str, typer.Option(metavar="COL", help="A column of ids.")],
     out: Annotated[str, typer.Option(metavar="FILE", help="A new .csv or .parquet file.")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
+    escape_formulas: Annotated[
+        bool, typer.Option(help=_FLAGS["Prediction"]["escape_formulas"][2], show_default=False)
+    ] = True,
 ) -> None:
     """Write each id of a column as `key`, with its `vector`."""
     from tabray.workflows.export import export_embeddings
 
     with stderr_progress() as say:
-        say(f"Wrote {export_embeddings(run, column, out, overwrite):,} vectors to {out}")
+        n_ids = export_embeddings(
+            run, column, out, overwrite, escape_formulas, lambda text: say(f"Warning: {text}")
+        )
+        say(f"Wrote {n_ids:,} vectors to {out}")
 
 
 @app.command()
@@ -307,6 +314,8 @@ def _given(flags: dict[str, Any]) -> dict[str, Any]:
 
 def main() -> None:
     try:
+        for argument in sys.argv[1:]:  # Typer would repeat one that is out of place
+            refuse_credentials(argument)
         with _stopping_as_on_ctrl_c():
             app()
     except KeyboardInterrupt:

@@ -4,9 +4,14 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from tabray.credentials import redacted
+
 
 class InputError(ValueError):
     """A mistake in a path, table or setting. The message says what, where and what to do."""
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(redacted(str(message)))  # it may quote any setting or cell
 
 
 @contextmanager

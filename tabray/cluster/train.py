@@ -55,7 +55,7 @@ def train_on_workers(
         ),
         run_config=RunConfig(
             failure_config=FailureConfig(_RESTARTS_WITH_NODES if fewest else _RESTARTS),
-            callbacks=[_FailFast()],
+            callbacks=[_FailFast()],  # type: ignore[list-item]
             **storage_options(storage),
         ),
     ).fit()

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from tabray.errors import InputError, naming, require_range, suggestion
 from tabray.machine.hardware import MOST_THREADS, Device, Hardware
 from tabray.models.catboost_fit import CatBoostSettings
-from tabray.storage import Location, locate
+from tabray.storage import Location, locate, refuse_credentials
 from tabray.table.csv import CsvOptions
 from tabray.table.options import KINDS, TableOptions
 from tabray.table.source import Data
@@ -133,6 +133,8 @@ def make_job(
         _absorb({key.strip(): value.strip()}, options, choices)
 
     paths, table, csv, run = _groups(options | dict.fromkeys(in_memory))
+    for model in filter(None, (table.text_model, table.image_model)):
+        refuse_credentials(model)  # it is saved even if no column needs it
     for part in ("valid", "test"):
         if getattr(table, f"{part}_from") and (getattr(paths, part) or part in in_memory):
             raise InputError(f"--{part} and --{part}-from both say which rows those are. Keep one.")
