@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import tabray
-from tabray.errors import InputError
+from tabray.errors import InputError, plain_interrupts
 from tabray.machine.shortages import is_out_of_disk, is_out_of_memory
 from tabray.report.progress import printable, stderr_progress
 from tabray.storage import refuse_credentials
@@ -316,7 +316,7 @@ def main() -> None:
     try:
         for argument in sys.argv[1:]:  # Typer would repeat one that is out of place
             refuse_credentials(argument)
-        with _stopping_as_on_ctrl_c():
+        with _stopping_as_on_ctrl_c(), plain_interrupts():
             app()
     except KeyboardInterrupt:
         sys.exit("Interrupted.")

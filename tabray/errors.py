@@ -23,6 +23,20 @@ def naming(source: object) -> Iterator[None]:
         raise InputError(f"{source}: {error}") from error
 
 
+@contextmanager
+def plain_interrupts() -> Iterator[None]:
+    """A library may turn a Ctrl-C into an error of its own, as CatBoost does in a callback."""
+    try:
+        yield
+    except Exception as error:
+        earlier = error.__context__
+        while earlier is not None:
+            if isinstance(earlier, KeyboardInterrupt):
+                raise KeyboardInterrupt from None
+            earlier = earlier.__context__
+        raise
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence offering the known name nearest to `name`, or nothing if none is near."""
     by_folded = {candidate.casefold(): candidate for candidate in known}

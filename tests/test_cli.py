@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from catboost import CatBoost
 
 from tabray import __version__
 from tabray.cli import main
@@ -112,6 +113,18 @@ def test_a_terminated_prediction_leaves_no_file(tabray, tmp_path, monkeypatch, n
     finally:
         signal.signal(number, before)
     assert (status, list((tmp_path / "new").iterdir())) == ("Interrupted.", [])
+
+
+def test_ctrl_c_inside_catboost_is_no_traceback(tabray, monkeypatch):
+    class PressCtrlC:
+        def after_iteration(self, info):
+            signal.raise_signal(signal.SIGINT)
+
+    fit = CatBoost.fit
+    monkeypatch.setattr(
+        CatBoost, "fit", lambda *own, **named: fit(*own, **named | {"callbacks": [PressCtrlC()]})
+    )
+    assert tabray("fit shop.csv --target bought --out run")[0] == "Interrupted."
 
 
 def test_version(tabray):

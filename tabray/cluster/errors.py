@@ -39,10 +39,12 @@ def _is_loss(error: BaseException) -> bool:
 
 
 def _origins(error: BaseException) -> list[BaseException]:
-    """What is inside all the wrappers of Ray's tasks, Ray Data and Ray Train."""
+    """What is inside all the wrappers of Ray's tasks, Ray Data, Ray Train and CatBoost."""
     inner = [getattr(error, name, None) for name in ("cause", "controller_failure", "_base_exc")]
     inner += getattr(error, "worker_failures", {}).values()
     if type(error).__module__.startswith("ray."):
         inner.append(error.__cause__)
+    elif type(error).__name__ == "CatBoostError":  # around a callback's error
+        inner.append(error.__context__)
     wrapped = [own for own in inner if isinstance(own, BaseException)]
     return [origin for own in wrapped for origin in _origins(own)] or [error]

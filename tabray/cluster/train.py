@@ -19,8 +19,19 @@ _RESTARTS, _RESTARTS_WITH_NODES = 3, 20
 
 
 class _Trainer(TorchTrainer):
+    _controller: Any = None
+
+    def fit(self) -> Any:
+        try:
+            return super().fit()
+        except KeyboardInterrupt:
+            if self._controller:  # or its workers would go on, in a Ray that outlasts the call
+                self._controller.abort.remote()
+            raise
+
     def _register_sigint_handler(self, controller: Any) -> None:
         """Ray's would turn Ctrl-C into a successful exit, and stay in place after training."""
+        self._controller = controller
 
 
 class _FailFast(UserCallback):

@@ -63,7 +63,9 @@ def is_due_to_settings(error: Exception) -> bool:
     """Whether trials with other settings may do without this error."""
     from catboost import CatBoostError
 
-    is_refused = isinstance(error, InputError | CatBoostError)
+    # With a context, CatBoost only passes on what went wrong in a callback.
+    is_catboosts = isinstance(error, CatBoostError) and error.__context__ is None
+    is_refused = is_catboosts or isinstance(error, InputError)
     return (is_refused or is_out_of_memory(error)) and not is_out_of_disk(error)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tabray.cluster.resources import Resources
 from tabray.cluster.session import is_in_cluster, output_to, ray_session
+from tabray.errors import plain_interrupts
 from tabray.machine.capacity import total_memory
 from tabray.machine.hardware import using
 from tabray.storage import copy_file, writing
@@ -41,7 +42,7 @@ def open_engine(
     fits = sources.n_bytes * _MEMORY_PER_TABLE_BYTE < total_memory()
     is_small_job = not job.run.needs_processes and not is_in_cluster() and fits
     if job.run.engine == "local" or (job.run.engine == "auto" and is_small_job):
-        with using(job.run.hardware):
+        with using(job.run.hardware), plain_interrupts():
             yield LocalEngine(say)
     else:
         with open_ray_engine(job, folder, say) as engine:

@@ -2,10 +2,14 @@
 
 import errno
 import os
+import signal
+import time
 from dataclasses import replace
 
 import pytest
 
+from tabray.cluster.engine import RayEngine
+from tabray.cluster.mailbox import open_mailbox
 from tabray.cluster.places import Places
 from tabray.cluster.tune import run_trials
 from tabray.machine.shortages import is_out_of_disk, is_out_of_memory
@@ -90,3 +94,25 @@ def test_a_full_disk_on_a_worker_is_not_retried(engine, shop_job, tmp_path):
         engine.train(job)
     assert is_out_of_disk(raised.value)
     assert (tmp_path / "attempts").read_text() == "one\n"
+
+
+@pytest.mark.slow
+def test_ctrl_c_frees_the_workers_of_a_ray_that_stays(cluster, shop_job, tmp_path):
+    import ray
+
+    endless = {("training", "epochs"): 1000, ("training", "evaluations"): 500}
+    endless[("training", "patience")] = 500
+    job = replace(shop_job, recipe=shop_job.recipe.with_choices(endless), checkpoints=tmp_path)
+    lines = []
+
+    def press_ctrl_c(line):
+        if not lines:
+            os.kill(os.getpid(), signal.SIGINT)
+        lines.append(line)
+
+    with open_mailbox(press_ctrl_c) as mailbox, pytest.raises(KeyboardInterrupt) as kept:
+        RayEngine(mailbox, tmp_path / "train").train(job)
+    patience = time.monotonic() + 30
+    while ray.available_resources().get("CPU") != ray.cluster_resources()["CPU"]:
+        assert time.monotonic() < patience, kept
+        time.sleep(0.2)
