@@ -38,6 +38,7 @@ class Predictor:
         if threshold is not None:
             _check_threshold(threshold, saved)
         self._threshold = threshold
+        self._warned: set[str] = set()
         self.keep = tuple(dict.fromkeys(keep))
         self._saved, self._model, self._warn, self._csv = saved, model, warn, csv or CsvOptions()
         self._fields = saved.profile.fields.spelled(self._csv)
@@ -81,7 +82,12 @@ class Predictor:
 
     def _parse(self, batch: pa.Table, folders: Sequence[str]) -> Block:
         vectors = pretrained.encode_columns(self._fields.columns, batch, folders, self._warn)
-        return self._fields.parse(batch, (), vectors)
+        return self._fields.parse(batch, (), vectors, self._warn_once)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self._warn(message)
 
     def _answers(self, batches: Iterable[tuple[pa.Table, Block]]) -> Iterator[pa.Table]:
         unseen = UnseenValues(self._saved.members)
