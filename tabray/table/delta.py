@@ -1,9 +1,7 @@
 """A Delta table's log, read by the `deltalake` library: which files count, and how."""
 
 import json
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -27,7 +25,7 @@ _READER_FEATURES = {
     "variantType",
 }
 _PHYSICAL_NAME = b"delta.columnMapping.physicalName"
-_N_DOWNLOADS = 8
+_N_COPIES_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -49,10 +47,13 @@ def read_log(folder: Location) -> list[LoggedFile]:
             f"{folder} is a Delta table: only its {DELTA_LOG} says which files count. That needs "
             "tabray's `delta` extra. Install it with `pip install deltalake`."
         ) from error
-    with _log_on_disk(folder) as local:
+    with TemporaryDirectory(prefix="tabray-") as scratch:
+        local = Path(scratch)
         try:
+            # `deltalake` gets a copy, since it has ways of its own with addresses and credentials.
+            _copy_log(folder / DELTA_LOG, local / DELTA_LOG)
             return _files(DeltaTable(local), folder, local)
-        except (DeltaError, OSError, pa.ArrowException) as error:
+        except (DeltaError, OSError, pa.ArrowException, json.JSONDecodeError) as error:
             reason = str(error).replace(str(local), str(folder)).strip().partition("\n")[0]
             raise InputError(
                 f"{folder / DELTA_LOG} cannot be read: {reason.rstrip('.'):.300}. "
@@ -76,7 +77,11 @@ def _files(table: Any, folder: Location, local: Path) -> list[LoggedFile]:
     for name in partitioned_by:
         own = {f"partition.{physical[name]}", f"partition.{name}"} & set(actions.column_names)
         values[name] = actions[own.pop()].cast(pa.string()).to_pylist()
-    deleted = _deleted_rows(table, folder, local) if "deletionVectors" in features else {}
+    counts = actions["deletion_vector.cardinality"] if "deletionVectors" in features else None
+    n_deleted = sum(counts.drop_null().to_pylist()) if counts else 0
+    deleted = _deleted_rows(table, folder, local) if n_deleted else {}
+    if sum(len(deleted.get(PurePosixPath(path), ())) for path in paths) != n_deleted:
+        raise _unsupported(folder, "deletion vectors that do not match its files")
     return [
         LoggedFile(
             path,
@@ -106,9 +111,8 @@ def _physical_names(table: Any, folder: Location) -> dict[str, str]:
 
 
 def _deleted_rows(table: Any, folder: Location, local: Path) -> dict[PurePosixPath, np.ndarray]:
-    if local != folder:
-        names = (name for name in entries(folder, recursive=True) if "deletion_vector_" in name)
-        _download([name for name in names if name.endswith(".bin")], folder, local)
+    names = (name for name in entries(folder, recursive=True) if "deletion_vector_" in name)
+    _copy([name for name in names if name.endswith(".bin")], folder, local)
     deleted = {}
     for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
         for address, is_kept in zip(batch["filepath"], batch["selection_vector"], strict=True):
@@ -118,29 +122,21 @@ def _deleted_rows(table: Any, folder: Location, local: Path) -> dict[PurePosixPa
     return deleted
 
 
-@contextmanager
-def _log_on_disk(folder: Location) -> Iterator[Path]:
-    """A copy of a remote log, since `deltalake` would look for credentials in ways of its own."""
-    if isinstance(folder, Path):
-        yield folder
-        return
-    log = folder / DELTA_LOG
+def _copy_log(log: Location, target: Path) -> None:
     names = [name for name, own in entries(log, recursive=True).items() if own.is_file]
     if "_last_checkpoint" in names:  # which sums up all earlier versions
         first = json.loads((log / "_last_checkpoint").read_bytes())["version"]
         names = [name for name in names if not name[:20].isdigit() or int(name[:20]) >= first]
-    with TemporaryDirectory(prefix="tabray-") as scratch:
-        _download(names, log, Path(scratch) / DELTA_LOG)
-        yield Path(scratch)
+    _copy(names, log, target)
 
 
-def _download(names: list[str], source: Location, target: Path) -> None:
-    def download(name: str) -> None:
+def _copy(names: list[str], source: Location, target: Path) -> None:
+    def copy(name: str) -> None:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         copy_file(source / name, target / name)
 
-    with ThreadPoolExecutor(_N_DOWNLOADS) as pool:  # an object's name may lead out of `target`
-        list(pool.map(download, (name for name in names if ".." not in name.split("/"))))
+    with ThreadPoolExecutor(_N_COPIES_AT_ONCE) as pool:  # an object's name may lead out of `target`
+        list(pool.map(copy, (name for name in names if ".." not in name.split("/"))))
 
 
 def _unsupported(folder: Location, what: str) -> InputError:

@@ -22,6 +22,7 @@ from tabray.table.delta import DELTA_LOG, LoggedFile, read_log
 _TABLE_NAME = re.compile(r"\.(parquet|parq|pq|csv|tsv|psv|tab)(\.(gz|bz2|zst|lz4|zip))?$", re.I)
 _NOT_TABLE_NAME = re.compile(r"\.(xlsx?|ods|jsonl?|ndjson|feather|arrow|orc|pkl|md|ya?ml)$", re.I)
 _HUDI_LOG, _ICEBERG_LOG = ".hoodie", "metadata"
+_ICEBERG_VERSION = re.compile(r"v?\d+(-[\da-f-]+)?(\.gz)?\.metadata\.json")
 MAX_COLUMNS = 10_000
 
 
@@ -157,7 +158,7 @@ def _is_delta_table(folder: Location, names: Collection[str]) -> bool:
     if DELTA_LOG in names:
         return True
     is_iceberg = _ICEBERG_LOG in names and (folder / _ICEBERG_LOG).is_dir()
-    is_iceberg = is_iceberg and any(".metadata.json" in n for n in entries(folder / _ICEBERG_LOG))
+    is_iceberg = is_iceberg and any(map(_ICEBERG_VERSION.match, entries(folder / _ICEBERG_LOG)))
     if is_iceberg or _HUDI_LOG in names:
         raise InputError(
             f"{folder} is {'an Iceberg' if is_iceberg else 'a Hudi'} table, whose files also hold "
@@ -170,12 +171,10 @@ def _is_delta_table(folder: Location, names: Collection[str]) -> bool:
 def _delta_table_above(folder: Location) -> Location | None:
     above: Location
     for above in folder.parents:
-        names = []
-        for name in (DELTA_LOG, _HUDI_LOG, _ICEBERG_LOG):
-            with suppress(OSError):  # a key may open one folder and nothing above it
-                names += [name] * (above / name).is_dir()
-        if _is_delta_table(above, names):
-            return above
+        with suppress(OSError):  # a key may open one folder and nothing above it
+            logs = (DELTA_LOG, _HUDI_LOG, _ICEBERG_LOG)
+            if _is_delta_table(above, [name for name in logs if (above / name).is_dir()]):
+                return above
     return None
 
 

@@ -60,6 +60,11 @@ def test_partition_values_come_from_the_log(tmp_path):
     assert rows(tmp_path) == columns | {"day": ["2024-03-01"] * 4}
 
 
+@pytest.mark.parametrize("name", ["a%41", "a#b", "a?b", "é[1]"])
+def test_the_folder_may_have_any_name(table, name):
+    assert rows(table.rename(table.with_name(name)))["x"] == [11, 12, 13]
+
+
 def test_a_missing_file_is_an_error(table):
     for file in table.glob("day=1/*"):
         file.unlink()
@@ -98,7 +103,11 @@ def test_what_cannot_be_read_rightly_is_refused(tmp_path):
 @pytest.mark.parametrize("pattern", ["t", "t/data", "t/data/*.parquet", "*", "."])
 @pytest.mark.parametrize(
     ("log", "name"),
-    [("metadata/v1.metadata.json", "an Iceberg"), (".hoodie/hoodie.properties", "a Hudi")],
+    [
+        ("metadata/v1.metadata.json", "an Iceberg"),
+        ("metadata/00001-9c12d441-03fe.gz.metadata.json", "an Iceberg"),
+        (".hoodie/hoodie.properties", "a Hudi"),
+    ],
 )
 def test_iceberg_and_hudi_are_refused_by_name(tmp_path, log, name, pattern):
     for file in (log, "data/a.parquet"):
@@ -110,6 +119,6 @@ def test_iceberg_and_hudi_are_refused_by_name(tmp_path, log, name, pattern):
 
 def test_any_other_folder_may_be_called_metadata(tmp_path):
     (tmp_path / "metadata").mkdir()
-    (tmp_path / "metadata" / "notes.json").write_text("{}")
+    (tmp_path / "metadata" / "shop.metadata.json").write_text("{}")
     pq.write_table(pa.table({"x": [1]}), tmp_path / "a.parquet")
     assert rows(tmp_path) == {"x": [1]}

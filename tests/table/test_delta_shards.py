@@ -1,5 +1,8 @@
 """Delta tables whose files differ from the table."""
 
+import struct
+import zlib
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -19,6 +22,15 @@ VECTOR = {
     "sizeInBytes": 44,
     "cardinality": 6,
 }
+IN_A_FILE = VECTOR | {"storageType": "u", "pathOrInlineDv": "ab^-aqEH.-t@S}K{vb[*k^", "offset": 1}
+
+
+def write_vector(folder):
+    """A version, a length, a magic number with one Roaring bitmap, and a checksum."""
+    bitmap = struct.pack("<IQIIIHHI6H", 1681511377, 1, 0, 12346, 1, 0, 5, 16, *sorted(DELETED))
+    (folder / "ab").mkdir()
+    file = folder / "ab" / "deletion_vector_d2c639aa-8816-431a-aaf6-d3fe2512ff61.bin"
+    file.write_bytes(struct.pack(">BI44sI", 1, 44, bitmap, zlib.crc32(bitmap)))
 
 
 def test_a_column_that_was_added_is_null_in_older_files(tmp_path):
@@ -37,8 +49,10 @@ def test_mapped_columns_have_the_tables_names(tmp_path):
     assert rows(tmp_path) == columns
 
 
-@pytest.mark.parametrize("is_remote", [False, True])
-def test_rows_in_a_deletion_vector_are_left_out(tmp_path, monkeypatch, is_remote):
+@pytest.mark.parametrize(
+    ("vector", "is_remote"), [(VECTOR, False), (IN_A_FILE, False), (IN_A_FILE, True)]
+)
+def test_rows_in_a_deletion_vector_are_left_out(tmp_path, monkeypatch, vector, is_remote):
     monkeypatch.setattr(shards, "PART_ROWS", 10)
     monkeypatch.setattr(shards, "BATCH_ROWS", 3)
     whole = pa.table({"x": range(40)})
@@ -50,7 +64,8 @@ def test_rows_in_a_deletion_vector_are_left_out(tmp_path, monkeypatch, is_remote
     (tmp_path / "t").rename(folder := tmp_path / "a t")
     pq.write_table(whole, file := folder / "a b.parquet", row_group_size=5)
     known = {"size": file.stat().st_size, "stats": '{"numRecords": 40}'}
-    commit(folder, added("a%20b.parquet", deletionVector=VECTOR, **known))
+    commit(folder, added("a%20b.parquet", deletionVector=vector, **known))
+    write_vector(folder)
     with s3_server(tmp_path / "cache"):
         for own in folder.rglob("*.*") if is_remote else ():
             copy_file(own, locate(BUCKET) / "deleted" / str(own.relative_to(folder)))
