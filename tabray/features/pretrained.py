@@ -50,7 +50,7 @@ def encode(column: Column, values: pa.Array) -> np.ndarray:
     distinct = values.dictionary_encode()
     vectors = np.full((len(distinct.dictionary) + 1, column.d), np.nan, np.float32)
     if sources := distinct.dictionary.to_pylist():
-        model, d = _load(column.kind, column.model)
+        model, d = _load(column.kind, column.model or "")
         if d != column.d:
             raise InputError(
                 f'The model {column.model} gives vectors of {d} numbers, but "{column.name}" was '
