@@ -86,5 +86,7 @@ def test_any_saved_model_gives_its_test_score_after_a_move(tmp_path_factory, ids
     sets = [*SMALL, f"categorical.encoder={encoder}"]
     run = tabray.fit(frame[40:], target="y", out=folder / "run", set=sets, quiet=True, **options)
     moved = tabray.load((folder / "run" / "model").rename(folder / "moved"))
-    error = np.sqrt(np.square(moved.predict(frame[:40])["y"] - frame["y"][:40]).mean())
+    error = np.sqrt(
+        np.square(moved.predict(frame[:40], model="network")["y"] - frame["y"][:40]).mean()
+    )
     assert error == pytest.approx(run.result["targets"]["y"]["test"]["network"], rel=1e-4)

@@ -1,14 +1,13 @@
 """The engine that runs a workflow on Ray."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pyarrow as pa
 import ray
-from ray.exceptions import WorkerCrashedError
 
 from tabray.cluster import data
 from tabray.cluster.data import Reader, Stored
@@ -90,19 +89,13 @@ class RayEngine:
         hardware = self._hardware(cpus or self._cpus)
         return self._finished([start(self.mailbox, _call_using, hardware, own) for own in tasks])
 
-    def run_on_a_node(self, task: Callable[[int, bool], T], n_bytes: int) -> T:
+    def run_on_a_node(self, task: Callable[[int], T], n_bytes: int) -> T:
         """A node is started for it only if none that is up has the memory."""
         running = Resources.of_nodes(list(working_nodes().values()))
         nodes = running if max(running.memory, default=0) >= n_bytes else self.resources
-        asked = nodes.node_for(n_bytes, ray.available_resources().get("GPU", 0) >= 1)
-        cpus = asked["num_cpus"]
+        asked = nodes.node_for(n_bytes)
         with plain_input_errors():
-            if asked["num_gpus"]:
-                with suppress(WorkerCrashedError):  # how CatBoost runs out of GPU memory
-                    on_gpu = _call.options(**asked, max_retries=0)
-                    return ray.get(on_gpu.remote(self.mailbox, task, cpus, True))
-            on_cpus = _call.options(**asked | {"num_gpus": 0})
-            return ray.get(on_cpus.remote(self.mailbox, task, cpus, False))
+            return ray.get(_call.options(**asked).remote(self.mailbox, task, asked["num_cpus"]))
 
     def train(self, job: TrainingJob, share: dict[str, float] | None = None) -> None:
         """With a `share`, others train beside it, and its number of workers is fixed."""

@@ -107,14 +107,12 @@ class Resources:
             cpus = min(cpus, *(_rounded_down((own - self.task_cpus) / n) for own, n in nodes if n))
         return {"CPU": cpus, "GPU": _part(per_gpu)} if sum(self.gpus) else {"CPU": cpus}
 
-    def node_for(self, n_bytes: int, has_free_gpu: bool) -> dict[str, float]:
-        """All CPUs of one node, chosen by its memory, then its GPU, then its size."""
+    def node_for(self, n_bytes: int) -> dict[str, float]:
+        """The allowed CPUs of one node, chosen by its memory, then for having no GPU, then size."""
         nodes = zip(self.cpus, self.gpus, self.memory, strict=True)
-        cpus, gpus, memory = max(
-            nodes, key=lambda node: (min(node[2], n_bytes), bool(node[1]) == has_free_gpu, node[0])
-        )
-        on_gpu = int(has_free_gpu and gpus > 0)
-        return {"num_cpus": cpus, "num_gpus": on_gpu, "memory": min(memory, n_bytes)}
+        cpus, _, memory = max(nodes, key=lambda node: (min(node[2], n_bytes), not node[1], node[0]))
+        cpus = min(cpus, current_hardware().threads or cpus)
+        return {"num_cpus": cpus, "memory": min(memory, n_bytes)}
 
     def memory_for(self, n_workers: int, gpu_bytes: int | None) -> Memory:
         """Without GPUs, the workers that can land on one node share its memory."""

@@ -7,9 +7,11 @@ import numpy as np
 
 from tabray.features.bags import Bag, word_pairs
 from tabray.features.block import Block
+from tabray.features.class_counts import ClassCounts
 from tabray.features.encodings import Encodings
 from tabray.features.fields import pack
 from tabray.features.ids import IdEncoder, hashed_rows
+from tabray.features.keys import has_class
 from tabray.features.labels import evidence
 from tabray.features.numbers import NumberEncoder
 from tabray.features.profile import Profile
@@ -38,6 +40,7 @@ class InputShape:
     widened: list[tuple[str, int]]  # each widened number's layer and bin count
     d_dense: int
     d_combinations: int  # the last of the dense inputs
+    counted: list[int]  # the target of each id's class counts, which are the first of them
 
 
 class Encoder:
@@ -65,6 +68,16 @@ class Encoder:
             if settings.statistic != "none"
         }
         self._for_new_rows = NewRowStatistics(self._statistics, totals)
+        self._class_counts = {
+            position: ClassCounts(
+                key,
+                Prior.of(profile.labels, 0),
+                profile.labels[key[1].position].n_outputs,
+                totals[position],
+            )
+            for position, key in enumerate(own.key for own in profile.keys)
+            if has_class(key) and encodings.ids[key[0].name].statistic not in ("none", "count")
+        }
 
     @property
     def shape(self) -> InputShape:
@@ -81,12 +94,18 @@ class Encoder:
         columns = NewRowStatistics(of_combinations, self._totals)(no_rows.places.T)
         d_combinations = sum(part.shape[1] for part in columns)
         d_dense = self.transform(no_rows).dense.shape[1]
-        return InputShape(self._lookups, self._bags, widened, d_dense, d_combinations)
+        counted = [encoder.target for encoder in self._class_counts.values()]
+        return InputShape(self._lookups, self._bags, widened, d_dense, d_combinations, counted)
 
     def transform(self, block: Block) -> Inputs:
         """For rows that are not trained on, placed by `place_new_rows`."""
         values = block.places.T
-        return self._assemble(block, list(values), self._for_new_rows(values), None)
+        counts = [encoder.for_new_rows(block) for encoder in self._class_counts.values()]
+        return self._assemble(block, list(values), counts, self._for_new_rows(values), None)
+
+    def unseen_row(self, name: str) -> int:
+        """The row of the fused table that this column's rare and unseen ids share."""
+        return self._first_rows[name][0] + UNSEEN_ROW
 
     def id_rows(self, name: str, hashes: np.ndarray) -> list[np.ndarray]:
         """The rows of the fused table that ids of this column decide, each shaped as `hashes`."""
@@ -104,6 +123,7 @@ class Encoder:
             position: encoder.draw(tallies[position], is_timed, np.random.default_rng(seed))
             for position, encoder in self._statistics.items()
         }
+        by_fold = [(e, e.by_fold(tallies[at], is_timed)) for at, e in self._class_counts.items()]
         sets_aside = any(e.settings.statistic == "holdout" for e in self._statistics.values())
 
         def transform(block: Block) -> Inputs:
@@ -119,7 +139,8 @@ class Encoder:
                         tally.totals, tally.values[cells[position]], own, block.key, seed + position
                     )
             values = [tallies[index].values[cells[index]] for index in range(len(self._ids))]
-            inputs = self._assemble(block, values, statistics, seed)
+            counts = [encoder.for_training_rows(block, seen) for encoder, seen in by_fold]
+            inputs = self._assemble(block, values, counts, statistics, seed)
             if sets_aside:
                 inputs.targets[block.bucket < N_HOLDOUT_BUCKETS] = np.nan
             return inputs
@@ -127,7 +148,12 @@ class Encoder:
         return transform
 
     def _assemble(
-        self, block: Block, values: list[np.ndarray], statistics: list[np.ndarray], seed: int | None
+        self,
+        block: Block,
+        values: list[np.ndarray],
+        counts: list[np.ndarray],
+        statistics: list[np.ndarray],
+        seed: int | None,
     ) -> Inputs:
         lookups: dict[int, list[np.ndarray]] = {width: [] for width in self._lookups}
         dense, filled = [], []
@@ -163,13 +189,16 @@ class Encoder:
             if number.distribution.n_missing:
                 dense.append(np.isnan(raw))
         n_rows = len(block)
+        packed = pack(dense + statistics, n_rows, "f4")
         labelled = zip(self._profile.labels, block.targets.T, strict=False)
         return Inputs(
             ids=[pack(rows, n_rows, "i8") for rows in lookups.values()],
             filled=pack(filled, n_rows, "f4"),
             widened=pack(widened, n_rows, "f4"),
-            dense=pack(dense + statistics, n_rows, "f4"),
-            targets=pack([label.in_model_units(own) for label, own in labelled], n_rows, "f4"),
+            dense=np.hstack([*counts, packed]) if counts else packed,
+            targets=pack(
+                [label.in_model_units(label.clipped(own)) for label, own in labelled], n_rows, "f4"
+            ),
             weights=block.weights.copy(),  # torch wants it writable
         )
 

@@ -9,15 +9,19 @@ import numpy as np
 from tabray.features.block import Block
 from tabray.features.fields import hash_numbers
 from tabray.table.hashing import mix
+from tabray.table.split import N_BUCKETS
+
+# A class takes the ten bits above a tally's buckets, so that an id's classes sort together.
+_CLASS_UNIT, _CLASS_BITS = np.uint64(N_BUCKETS), np.uint64(1024 * N_BUCKETS - 1)
 
 
 @dataclass(frozen=True)
 class Factor:
-    """An id, a number's exact value, or the bin between `borders` that a number falls in."""
+    """An id, a number's exact value, the bin between `borders` that it falls in, or a class."""
 
     name: str
-    source: Literal["id", "value", "bin"]
-    position: int  # among the block's hashes for an id, else among its numbers
+    source: Literal["id", "value", "bin", "class"]
+    position: int  # among the block's hashes for an id, its targets for a class, else its numbers
     borders: tuple[float, ...] = ()
 
 
@@ -28,6 +32,8 @@ class KeyHasher:
     """Hashes many keys in a few array operations."""
 
     def __init__(self, keys: Sequence[Key]) -> None:
+        self._targets = {row: key[1].position for row, key in enumerate(keys) if has_class(key)}
+        keys = [key[:1] if has_class(key) else key for key in keys]
         factors = dict.fromkeys(factor for key in keys for factor in key)
         ids = [factor for factor in factors if factor.source == "id"]
         numbers = [factor for factor in factors if factor.source != "id"]
@@ -50,7 +56,24 @@ class KeyHasher:
         hashes = factors[self._firsts]
         for keys, factor in self._later:
             hashes[keys] = mix(hashes[keys]) ^ factors[factor]
+        for row, target in self._targets.items() if block.targets.shape[1] else ():
+            classes = np.nan_to_num(block.targets[:, target]).astype(np.uint64)
+            hashes[row] = class_range(hashes[row])[0] + classes * _CLASS_UNIT
         return hashes
+
+
+def has_class(key: Key) -> bool:
+    """Whether it is an id and the row's own class: see `class_counts`."""
+    return key[-1].source == "class"
+
+
+def class_range(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest hash that each id has with any class."""
+    return ids & ~_CLASS_BITS, ids | _CLASS_BITS
+
+
+def classes_of(hashes: np.ndarray) -> np.ndarray:
+    return (hashes & _CLASS_BITS) // _CLASS_UNIT
 
 
 def each_key(keys: Sequence[Key], block: Block) -> Iterator[np.ndarray]:

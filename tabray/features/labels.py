@@ -12,6 +12,7 @@ from tabray.table.schema import Target
 MAX_STATISTIC_CLASSES = 8
 MAX_LOG_RATIO = 30.0  # of a prediction to the mean, under a log link
 _MAX_DEVIATIONS = 6.0  # one wild amount should not own a value's statistic
+_MAX_SCALE, _MAX_DISTANCE = 4.0, 1000.0  # under `mae`: in typical distances, and in scales
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,13 @@ class Label:
     def standardise(self, values: np.ndarray) -> np.ndarray:
         return (values - self.mean) / self.scale
 
+    def clipped(self, values: np.ndarray) -> np.ndarray:
+        """For fitting and choosing. Under `mae` only a wild value's side matters, and its size
+        would round every other row's error away.
+        """
+        reach = _MAX_DISTANCE * self.scale
+        return values.clip(self.mean - reach, self.mean + reach) if self.loss == "mae" else values
+
     def in_model_units(self, values: np.ndarray) -> np.ndarray:
         return values / self.mean if self.has_log_link else self.standardise(values)
 
@@ -68,6 +76,12 @@ def typical_value(values: np.ndarray, weights: np.ndarray | None) -> float:
     if weights is None:
         return float(np.median(values[known]))
     return float(np.quantile(values[known], 0.5, weights=weights[known], method="inverted_cdf"))
+
+
+def typical_distance(values: np.ndarray, origin: float) -> float:
+    """The median distance from `origin`, of the values that lie elsewhere."""
+    distances = np.abs(values - origin)
+    return float(np.median(apart)) if len(apart := distances[distances > 0]) else np.inf
 
 
 def count_labels(
@@ -83,12 +97,16 @@ def count_labels(
     return np.bincount(values.astype(np.int64), weights, len(target.classes))
 
 
-def label_from_counts(target: Target, counts: np.ndarray, origin: float) -> Label:
+def label_from_counts(
+    target: Target, counts: np.ndarray, origin: float, spread: float = np.inf
+) -> Label:
+    """`spread` is the `typical_distance`."""
     if target.task != "regression":
         return Label(target.name, target.task, tuple((counts / counts.sum()).tolist()))
     shift, square, distance = (counts[1:] / counts[0]).tolist()
     if target.loss == "mae":
-        return Label(target.name, target.task, (), origin, distance or 1.0, target.loss)
+        scale = min(distance, _MAX_SCALE * spread)
+        return Label(target.name, target.task, (), origin, scale or 1.0, target.loss)
     deviation = float(np.sqrt(max(square - shift**2, 0.0)))
     return Label(target.name, target.task, (), origin + shift, deviation or 1.0, target.loss)
 

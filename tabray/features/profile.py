@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tabray.features.fields import Fields
-from tabray.features.keys import Key, KeyHasher
+from tabray.features.keys import Key, KeyHasher, has_class
 from tabray.features.labels import Label
 from tabray.features.numbers import Distribution
 from tabray.features.tally import Tally, frequencies
@@ -42,7 +42,8 @@ class Profile:
     fields: Fields
     labels: tuple[Label, ...]
     distributions: tuple[Distribution, ...]  # one for each of `fields.numbers`
-    keys: tuple[KeyProfile, ...]  # one for each of `fields.ids`, then the combinations, best first
+    # One for each of `fields.ids`, then the combinations, best first, then those of class counts.
+    keys: tuple[KeyProfile, ...]
     spaces: dict[str, VectorSpace] = field(default_factory=dict)  # by vector field
     items: dict[str, str] = field(default_factory=dict)  # the id column that a history lists
     n_updates: int = 0  # `n_rows` are those of the latest
@@ -65,4 +66,4 @@ class Profile:
 
     @property
     def combinations(self) -> tuple[KeyProfile, ...]:
-        return self.keys[len(self.fields.ids) :]
+        return tuple(key for key in self.keys[len(self.fields.ids) :] if not has_class(key.key))

@@ -40,7 +40,7 @@ class Totals:
     recent: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
 
     def find(self, hashes: np.ndarray) -> np.ndarray:
-        return _find(self.hashes, hashes & ~_BUCKET_BITS)
+        return find_values(self.hashes, hashes)
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,11 @@ class Tally:
 
     def find(self, hashes: np.ndarray, buckets: np.ndarray) -> np.ndarray:
         return _find(self.cells.codes, _codes(hashes, buckets))
+
+
+def find_values(known: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """Each hash's index among some of a `Totals.hashes`, or -1."""
+    return _find(known, hashes & ~_BUCKET_BITS)
 
 
 def find_each(totals: Sequence[Totals], hashes: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from tabray.features.block import Block
 from tabray.features.labels import Label
 from tabray.features.profile import Profile
+from tabray.machine.hardware import current_threads
 from tabray.scoring.losses import loss_from_mean
 from tabray.table.ids import NULL_HASH
 
@@ -47,20 +48,21 @@ def as_pool(
         weight=weights,
         cat_features=list(range(len(ids))),
         text_features=list(range(len(ids), len(ids) + len(texts))),
+        thread_count=current_threads(),
     )
 
 
-def labelled_pool(block: Block, profile: Profile, index: int) -> Any:
-    """The rows that have the target with that index."""
+def labelled_pool(block: Block, profile: Profile, index: int) -> tuple[Block, Any]:
+    """The rows that have the target with that index, and their pool."""
     label, block = profile.labels[index], block[~np.isnan(block.targets[:, index])]
-    targets, weights = label.in_model_units(block.targets[:, index]), block.weight
+    targets, weights = label.in_model_units(label.clipped(block.targets[:, index])), block.weight
     # A sample or an update may lack a class, which CatBoost refuses. It gets a weightless row.
     if len(absent := np.setdiff1d(np.arange(len(label.shares)), targets)):
         weights = np.ones(len(targets)) if weights is None else weights
         weights = np.append(weights, np.full(len(absent), 1e-9))
         block = Block.concatenate([block, block[np.zeros(len(absent), int)]])
         targets = np.append(targets, absent)
-    return as_pool(block, profile, targets, weights)
+    return block, as_pool(block, profile, targets, weights)
 
 
 def loss_function(label: Label) -> str:

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from tabray.errors import InputError
 from tabray.storage import Location
 
-FORMAT = 1
+FORMAT = 2  # it only adds to format 1
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError)
 
 T = TypeVar("T")
@@ -25,9 +25,10 @@ def write_document(path: Location, document: Any) -> None:
 def read_document(path: Location, kind: type[T]) -> T:
     with reading(path):
         content = json.loads(path.read_bytes())
-        if content["format"] != FORMAT:
+        if content["format"] not in range(1, FORMAT + 1):
             raise InputError(
-                f"{path} has format {content['format']}, but tabray reads {FORMAT}. Upgrade it."
+                f"{path} has format {content['format']}, but tabray reads up to {FORMAT}. "
+                "Upgrade it."
             )
         return TypeAdapter(kind).validate_python(content)
 

@@ -1,6 +1,6 @@
 """A saved network, made ready to learn from new rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +8,11 @@ import numpy as np
 
 from tabray.embeddings.files import SavedMatrix, shard_path, write_shard
 from tabray.embeddings.mapped import MappedRows
+from tabray.embeddings.store import TableShape
 from tabray.features.profile import Profile
 from tabray.features.statistics import StatisticSettings
 from tabray.features.tally import UNSEEN_ROW
+from tabray.models.embedding_step import Moves
 from tabray.storage import Location, copy_file
 from tabray.training.checkpoints import NETWORK_FILE
 from tabray.training.defaults import default_recipe
@@ -55,6 +57,26 @@ def write_grown(
     for index, shape in enumerate(recipe.tables(new)):
         chunks = _grown_rows(saved.of_width(shape.d), recipe, old, new)
         write_shard(shard_path(folder, f"embeddings-{index}", 0, 1), shape, chunks)
+
+
+def write_moved(
+    source: Location, folder: Location, tables: Sequence[TableShape], moves: Sequence[Moves]
+) -> None:
+    """The weights in `source`, with those changes to their embeddings."""
+    folder.mkdir(parents=True, exist_ok=True)
+    copy_file(source / NETWORK_FILE, folder / NETWORK_FILE)
+    saved = MappedRows(source, tables)
+    for index, (shape, own) in enumerate(zip(tables, moves, strict=True)):
+        chunks = _moved_rows(saved.of_width(shape.d), shape.n_rows, own)
+        write_shard(shard_path(folder, f"embeddings-{index}", 0, 1), shape, chunks)
+
+
+def _moved_rows(matrix: SavedMatrix, n_rows: int, moves: Moves) -> Iterator[np.ndarray]:
+    for start in range(0, n_rows, _CHUNK_ROWS):
+        chunk = matrix.take(np.arange(start, min(n_rows, start + _CHUNK_ROWS)))
+        own = slice(*moves.rows.searchsorted([start, start + len(chunk)]))
+        chunk[moves.rows[own] - start] += moves.changes[own]
+        yield chunk
 
 
 def _grown_rows(

@@ -1,5 +1,6 @@
 """The models in a folder, each loaded when it is first asked for."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import cast
 
@@ -9,6 +10,7 @@ from tabray.features.block import Block
 from tabray.features.profile import Profile
 from tabray.features.tally import Totals
 from tabray.models.catboost_model import CatBoostModel
+from tabray.models.checksums import verify
 from tabray.models.documents import read_document
 from tabray.models.network_model import NetworkModel, load_totals
 from tabray.storage import Location
@@ -17,21 +19,26 @@ PROFILE_FILE = "profile.json"
 
 
 class Members:
-    def __init__(self, folder: Location) -> None:
-        self.profile = read_document(folder / PROFILE_FILE, Profile)
-        self._folder = folder
+    def __init__(self, folder: Location, checksums: Mapping[str, int] | None = None) -> None:
+        self._folder, self._checksums = folder, checksums or {}
+        self.profile = read_document(self.verified(PROFILE_FILE), Profile)
         self._loaded: dict[str, NetworkModel | CatBoostModel] = {}
+
+    def verified(self, name: str) -> Location:
+        """A file or folder of the model, once it is known to be whole."""
+        verify(self._folder, self._checksums, name)
+        return self._folder / name
 
     def load(self, name: str) -> NetworkModel | CatBoostModel:
         if name not in self._loaded:
             load = NetworkModel.load if name == "network" else CatBoostModel
-            self._loaded[name] = load(self._folder / name, self.profile)
+            self._loaded[name] = load(self.verified(name), self.profile)
         return self._loaded[name]
 
     @cached_property
     def id_totals(self) -> list[Totals]:
         """What training saw of each id, whichever model predicts."""
-        return load_totals(self._folder / NetworkModel.FOLDER, range(len(self.profile.ids)))
+        return load_totals(self.verified(NetworkModel.FOLDER), range(len(self.profile.ids)))
 
     def network(self) -> NetworkModel:
         return cast(NetworkModel, self.load(NetworkModel.FOLDER))

@@ -16,7 +16,7 @@ from tabray.features.profile import Profile
 from tabray.features.tally import Totals
 from tabray.models.documents import read_document, reading, write_document
 from tabray.network.network import Network, mix
-from tabray.storage import Location, fetched, remove_tree, share_file, writing
+from tabray.storage import Location, fetched, share_file, writing
 from tabray.training.batches import SCORING_ROWS, Batch
 from tabray.training.checkpoints import NETWORK_FILE, load_network
 from tabray.training.job import TrainingData
@@ -42,14 +42,13 @@ def save_network(
         share_file(file, folder / file.name)
 
 
-def replace_network(
-    folder: Location, recipe: Recipe, data: TrainingData, checkpoint: Location
+def save_refitted_network(
+    scored: Location, folder: Location, recipe: Recipe, data: TrainingData, checkpoint: Location
 ) -> None:
     """The weighting of the members stays, since only held-out rows can choose it."""
-    file = folder / NETWORK_FILE
-    weighting = {"member_weights": load_file(fetched(file))["member_weights"].clone()}
-    remove_tree(folder)
+    weighting = {"member_weights": load_file(fetched(scored / NETWORK_FILE))["member_weights"]}
     save_network(folder, recipe, data, checkpoint)
+    file = folder / NETWORK_FILE
     arrays = {
         name: own.numpy().copy() for name, own in (load_file(fetched(file)) | weighting).items()
     }
@@ -81,10 +80,10 @@ class NetworkModel:
         self.profile, self.recipe, self.totals = profile, recipe, totals
         self.rows = MappedRows(weights, recipe.tables(profile))
         self.encoder = Encoder(profile, recipe.encodings, totals)
-        self._network = Network(self.encoder.shape, profile.labels, recipe.network, seed=0).eval()
+        self.network = Network(self.encoder.shape, profile.labels, recipe.network, seed=0).eval()
         with reading(weights / NETWORK_FILE):
-            load_network(self._network, weights)
-        self._network.trunk.first.freeze()
+            load_network(self.network, weights)
+        self.network.trunk.first.freeze()
 
     @classmethod
     def load(cls, folder: Location, profile: Profile) -> "NetworkModel":
@@ -110,6 +109,6 @@ class NetworkModel:
     @torch.inference_mode()
     def forward(self, batches: Iterable[tuple[Batch, Sequence[Tensor]]]) -> list[np.ndarray]:
         """The scores of batches that come with their embeddings."""
-        parts = [self._network(rows, b.filled, b.widened, b.dense) for b, rows in batches]
+        parts = [self.network(rows, b.filled, b.widened, b.dense) for b, rows in batches]
         by_target = (torch.cat(scores, dim=1) for scores in zip(*parts, strict=True))
-        return [mixed.numpy() for mixed in map(mix, self._network.member_weights, by_target)]
+        return [mixed.numpy() for mixed in map(mix, self.network.member_weights, by_target)]

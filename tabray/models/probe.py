@@ -10,6 +10,7 @@ from torch import Tensor
 from tabray.features.block import Block
 from tabray.models.network_model import NetworkModel
 from tabray.scoring.losses import loss
+from tabray.storage import Location
 from tabray.training.batches import Batch
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import best_of
@@ -26,8 +27,13 @@ SizeCosts = dict[str, dict[int, float]]
 class Probe:
     """Spoils one column at a time, and scores a sample of the validation rows again."""
 
-    def __init__(self, data: TrainingData, recipe: Recipe, checkpoints: Checkpoints) -> None:
-        best = checkpoints.folder(best_of(checkpoints.history()))
+    def __init__(self, data: TrainingData, recipe: Recipe, weights: Checkpoints | Location) -> None:
+        """Of several checkpoints, the best is probed."""
+        best = (
+            weights.folder(best_of(weights.history()))
+            if isinstance(weights, Checkpoints)
+            else weights
+        )
         totals = recipe.encodings.totals(data.profile, [tally.get() for tally in data.tallies])
         self.model = NetworkModel(best, data.profile, recipe, totals)
         self._profile, self._valid = data.profile, data.valid

@@ -1,19 +1,19 @@
 """A saved model's folder: how each target is predicted, and from which models."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from tabray.errors import InputError
 from tabray.features.block import Block
-from tabray.models.documents import read_document
+from tabray.models.checksums import checksums_of
+from tabray.models.documents import read_document, write_document
 from tabray.models.members import Members
 from tabray.scoring.mixture import Mixture
-from tabray.storage import locate, reaching
+from tabray.storage import Location, locate, reaching
 from tabray.table.csv import CsvOptions
 from tabray.table.schema import Target
 
@@ -27,6 +27,8 @@ class Answer:
     target: Target
     mixtures: dict[str, Mixture]  # by the name that `--model` takes
     shipped: str
+    # By side: how its training was cut short, which any later verdict must own up to as well.
+    held_back: dict[str, list[str]] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         # A member's name is a folder's, and must not lead out of the model.
@@ -48,12 +50,20 @@ class Answer:
 class Manifest:
     answers: tuple[Answer, ...]
     is_refitted: bool = False
+    mostly_new: tuple[str, ...] = ()  # id columns whose held-out rows seldom had a known value
+    checksums: dict[str, int] = field(default_factory=dict)  # of the model's other files
+
+
+def write_manifest(folder: Location, manifest: Manifest) -> None:
+    """Last of all, since the model loads once it is there."""
+    (folder / MODEL_FILE).unlink(missing_ok=True)
+    write_document(folder / MODEL_FILE, replace(manifest, checksums=checksums_of(folder)))
 
 
 class Saved:
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Location) -> None:
         """`path` is a run, or the `model` folder of one."""
-        run = locate(path)
+        run = locate(str(path))
         with reaching(run, "Check the address, and that you may read it."):
             self.folder = run / "model" if (run / "model").is_dir() else run
             is_there = (self.folder / MODEL_FILE).exists()
@@ -62,9 +72,9 @@ class Saved:
                 f"{path} holds no model: {self.folder / MODEL_FILE} is missing. "
                 "Give the --out folder of a finished run."
             )
-        manifest = read_document(self.folder / MODEL_FILE, Manifest)
+        self.manifest = manifest = read_document(self.folder / MODEL_FILE, Manifest)
         self.answers, self.is_refitted = manifest.answers, manifest.is_refitted
-        self.members = Members(self.folder)
+        self.members = Members(self.folder, manifest.checksums)
         self.profile = self.members.profile
 
     @property
@@ -88,7 +98,7 @@ class Saved:
         mixtures = self.mixtures(model)
         raw = {member: self.members.scores(member, block) for member in members_of(mixtures)}
         return [
-            mixture.apply({member: scores[index] for member, scores in raw.items()})
+            mixture.apply({member: scores[index] for member, scores in raw.items()}, len(block))
             for index, mixture in enumerate(mixtures)
         ]
 

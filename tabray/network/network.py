@@ -1,5 +1,6 @@
 """The dense model: embeddings, their dot products and numbers, through a trunk, to the heads."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from tabray.errors import require_range
 from tabray.features.encoder import InputShape
 from tabray.features.labels import Label
+from tabray.network.class_scores import ClassScores
 from tabray.network.interactions import Interactions
 from tabray.network.number_layers import NumberLayers
 from tabray.network.pooling import Pooling
@@ -49,7 +51,13 @@ class Network(nn.Module):
         self.interactions = Interactions(sizes) if interacts else None
         d_embedded = sum(d * len(table) for d, table in tables.items())
         d_embedded += len(self.interactions.pairs) if self.interactions else 0
-        d_in = d_embedded + len(shape.widened) * settings.number_dim + shape.d_dense
+        n_counted = Counter(shape.counted)
+        self.class_scores = nn.ModuleDict(
+            {str(target): ClassScores(labels[target], n) for target, n in n_counted.items()}
+        )
+        self._dense_widths = [n * self.n_outputs[target] for target, n in n_counted.items()]
+        self._dense_widths.append(shape.d_dense - sum(self._dense_widths))
+        d_in = d_embedded + len(shape.widened) * settings.number_dim + self._dense_widths[-1]
         optional = [slice(0, d_embedded), slice(d_in - shape.d_combinations, d_in)]
         masks = member_masks(settings.members, max(1, d_in), optional if settings.views else [])
         self.register_buffer("weightings", weightings(masks), persistent=False)
@@ -77,8 +85,12 @@ class Network(nn.Module):
         inputs = [rows.flatten(1) for rows in embeddings]
         if self.interactions:
             inputs.append(self.interactions(embeddings))
-        scores = self.trunk([*inputs, *self.number_layers(widened), dense], draws)
-        return list((scores.float() + self.constant).split(self.n_outputs, dim=2))
+        *counts, dense = dense.split(self._dense_widths, dim=1)
+        joined = self.trunk([*inputs, *self.number_layers(widened), dense], draws)
+        scores = list((joined.float() + self.constant).split(self.n_outputs, dim=2))
+        for (target, layer), own in zip(self.class_scores.items(), counts, strict=True):
+            scores[int(target)] = scores[int(target)] + layer(own)
+        return scores
 
 
 def mix(weights: Tensor, scores: Tensor) -> Tensor:

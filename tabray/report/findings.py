@@ -17,6 +17,7 @@ class Findings:
     n_unlabelled: tuple[int, ...]  # by target
     dropped: dict[str, str]
     leaks: dict[str, list[str]] = field(default_factory=dict)  # warnings, by target
+    warnings: tuple[str, ...] = ()  # about how cells were read
 
     @classmethod
     def of(

@@ -19,11 +19,21 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
+class Change:
+    """The shipped model's loss on some of an update's test rows."""
+
+    n_rows: int
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
 class Before:
     """The run that was updated, on the new test rows."""
 
     test: dict[str, float]
     shipped: str
+    by_ids: dict[str, Change]  # the rows whose ids were all `known`, and those with a `new` one
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,9 @@ class TargetResult:
     valid: dict[str, float]  # cross-fitted where the validation rows fitted a mixture
     metrics: dict[str, dict[str, float]]  # by model, on the test rows
     difference: Difference | None  # None without a baseline, as is the verdict
-    verdict: Verdict | None
+    verdict: Verdict | None  # a tie unless it is conclusive
+    conclusive: bool
+    caveats: tuple[str, ...]  # why it is not, and what to do
     shipped: str
     notes: tuple[str, ...] = ()
     before: Before | None = None
@@ -42,12 +54,12 @@ class TargetResult:
 
 def result_document(
     findings: Findings,
-    profile: Profile,
     recipe: Recipe,
     importances: Mapping[str, float],
     targets: dict[str, TargetResult],
     cpu_seconds: dict[str, float],
 ) -> dict[str, Any]:
+    profile = findings.profile
     combinations = profile.combinations[: recipe.encodings.combinations.count]
     return {
         "format": FORMAT,

@@ -31,7 +31,15 @@ def describe_result(result: Document, path: Location) -> str:
 
 
 def headline(target: Document) -> str:
-    return _HEADLINES[target["verdict"]]
+    is_unfair = target["verdict"] and not target["conclusive"]
+    return "there is no verdict yet" if is_unfair else _HEADLINES[target["verdict"]]
+
+
+def remarks(target: Document) -> list[str]:
+    """Why there is no verdict, then the other notes."""
+    return list(
+        dict.fromkeys([*(target["caveats"] if target["verdict"] else ()), *target["notes"]])
+    )
 
 
 def relative_difference(target: Document) -> list[float]:
@@ -44,8 +52,9 @@ def comparison(target: Document) -> str:
     if target["verdict"] is None:
         return ""
     mean, low, high = relative_difference(target)
+    opening = "The" if target["conclusive"] else "So far, the"
     return (
-        f"The network's {target['metric']} is {mean:+.1f}% against CatBoost's "
+        f"{opening} network's {target['metric']} is {mean:+.1f}% against CatBoost's "
         f"(95% interval {low:+.1f}% to {high:+.1f}%)."
     )
 
@@ -61,7 +70,13 @@ def cost(result: Document) -> str:
 
 
 def model_names(target: Document) -> dict[str, str]:
-    return NAMES | _AFTER_TUNING if "catboost_default" in target["test"] else NAMES
+    if "catboost_default" not in target["test"]:
+        return NAMES
+    return NAMES | _AFTER_TUNING | ({} if _is_tuned(target) else {"catboost": "default CatBoost"})
+
+
+def _is_tuned(target: Document) -> bool:
+    return target["test"].get("catboost_default") != target["test"].get("catboost")
 
 
 def score_table(target: Document) -> tuple[list[str], dict[str, list[str]]]:
@@ -71,6 +86,7 @@ def score_table(target: Document) -> tuple[list[str], dict[str, list[str]]]:
     figures = {
         model: [f"{loss:#.5g}", *(f"{target['metrics'][model][key]:#.4g}" for key in shown)]
         for model, loss in target["test"].items()
+        if model != "catboost_default" or _is_tuned(target)
     }
     return [f"test {target['metric']}", *(_SIDE_METRICS[key] for key in shown)], figures
 
@@ -84,4 +100,4 @@ def describe_target(name: str, target: Document) -> str:
     verdict = f"{name}: {headline(target)}. {comparison(target)}".rstrip()
     if (mean := target["metrics"]["network"].get("actual_mean")) is not None:
         rows.append(["actual", *[""] * (len(headings) - 1), f"{mean:#.4g}", ""])
-    return "\n".join([verdict, *target["notes"], tabulate(rows)])
+    return "\n".join([verdict, *remarks(target), tabulate(rows)])

@@ -2,12 +2,18 @@
 
 from collections.abc import Sequence
 
-from tabray.tuning.records import Record, Side
+from tabray.tuning.records import DEFAULTS, Record, Side
 
 
 def counted(trials: Sequence[Record], side: Side) -> list[Record]:
     """One side's trials that came to an end."""
     return [t for t in trials if t.side == side and t.state not in ("lost", "running")]
+
+
+def was_searched(trials: Sequence[Record], side: str) -> bool:
+    """Whether any settings but the defaults ran for long enough to be judged."""
+    judged = ("finished", "pruned")
+    return any(t.side == side and t.role != DEFAULTS and t.state in judged for t in trials)
 
 
 def can_win(trial: Record) -> bool:

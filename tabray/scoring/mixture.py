@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tabray.features.labels import Label
-from tabray.scoring.losses import loss, row_losses, row_slopes
+from tabray.scoring.losses import row_losses, row_slopes
 
 _N_FOLDS = 4
 _PRIOR_ROWS = 20.0  # how firmly few validation rows are held to "equal weights, no shift"
@@ -21,14 +21,22 @@ class Mixture:
     def unchanged(cls, model: str, label: Label) -> "Mixture":
         return cls({model: 1.0}, (0.0,) * label.n_outputs)
 
+    @classmethod
+    def constant(cls, label: Label) -> "Mixture":
+        return cls({}, tuple(label.constant.tolist()))
+
     def uncalibrated(self, label: Label) -> "Mixture":
         """The models in the same proportions, with no scale or shift."""
+        if not self.weights:
+            return self
         total, n_models = sum(self.weights.values()), len(self.weights)
         shares = {model: w / total if total else 1 / n_models for model, w in self.weights.items()}
         return Mixture(shares, (0.0,) * label.n_outputs)
 
-    def apply(self, scores: Mapping[str, np.ndarray]) -> np.ndarray:
-        return np.array(self.shift) + sum(w * scores[model] for model, w in self.weights.items())
+    def apply(self, scores: Mapping[str, np.ndarray], n_rows: int = 1) -> np.ndarray:
+        """Only a constant needs `n_rows`."""
+        weighted = (weight * scores[model] for model, weight in self.weights.items())
+        return sum(weighted, np.tile(self.shift, (1 if self.weights else n_rows, 1)))
 
 
 def fit_mixture(
@@ -69,14 +77,14 @@ def fit_mixture(
     return Mixture(dict(zip(scores, best.tolist(), strict=False)), tuple(shift.tolist()))
 
 
-def cross_fitted_loss(
+def cross_fitted_scores(
     label: Label,
     scores: Mapping[str, np.ndarray],
     targets: np.ndarray,
     row_weights: np.ndarray | None = None,
     groups: np.ndarray | None = None,
-) -> float:
-    """The mixture's loss on rows that did not fit it: on those that did, a blend cannot lose."""
+) -> np.ndarray:
+    """Each row's by a mixture that other rows fitted: on its own rows, a blend cannot lose."""
     units = np.arange(len(targets)) if groups is None else np.unique_inverse(groups).inverse_indices
     mixed = np.empty((len(targets), label.n_outputs))
     for fold in np.unique(folds := units % _N_FOLDS):
@@ -85,4 +93,4 @@ def cross_fitted_loss(
         about = (None if own is None else own[~held] for own in (row_weights, groups))
         mixture = fit_mixture(label, others, targets[~held], *about)
         mixed[held] = mixture.apply({model: values[held] for model, values in scores.items()})
-    return loss(label, mixed, targets, row_weights)
+    return mixed

@@ -9,6 +9,7 @@ from tabray.features.labels import Label
 from tabray.scoring.losses import loss_from_mean, row_losses
 
 Verdict = Literal["network", "catboost", "tie"]
+_MOST_TIME_BLOCKS = 12  # few and long, so that a spell of several days falls within one
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,23 @@ def paired_difference(
     """The rows of a group count as one draw."""
     from scipy.special import stdtrit
 
+    mean, error, n_draws = mean_difference(label, network, catboost, targets, weights, groups)
+    margin = float(stdtrit(max(1, n_draws - 1), 0.975) * error)
+    return Difference(mean, mean - margin, mean + margin)
+
+
+def mean_difference(
+    label: Label,
+    one: np.ndarray,
+    other: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray | None,
+    groups: np.ndarray | None,
+) -> tuple[float, float, int]:
+    """One's loss minus the other's, its standard error by the jackknife, and the draws."""
     weights = np.ones(len(targets)) if weights is None else weights.astype(np.float64)
     shares = weights / weights.sum()
-    ours, theirs = (row_losses(label, scores, targets) for scores in (network, catboost))
+    ours, theirs = (row_losses(label, scores, targets) for scores in (one, other))
     our_loss, their_loss = (loss_from_mean(label, shares @ losses) for losses in (ours, theirs))
     differences = (ours - theirs) * loss_from_mean(label, 1.0)
     if label.metric == "rmse":
@@ -46,9 +61,20 @@ def paired_difference(
     mean = our_loss - their_loss
     errors = shares * (differences - mean)
     if groups is not None:
-        errors = np.bincount(np.unique_inverse(groups).inverse_indices, errors)
-    # One draw has no spread: its own size stands in, which always gives a tie.
-    n_draws = len(errors)
-    spread = np.sqrt(errors @ errors * n_draws / (n_draws - 1)) if n_draws > 1 else abs(mean)
-    margin = float(stdtrit(max(1, n_draws - 1), 0.975) * spread)
-    return Difference(mean, mean - margin, mean + margin)
+        draws = np.unique_inverse(groups).inverse_indices
+        errors, shares = np.bincount(draws, errors), np.bincount(draws, shares)
+    if (n_draws := len(errors)) == 1:  # its own size stands in, which never shows a difference
+        return mean, abs(mean), 1
+    errors /= np.maximum(1 - shares, 1e-12)  # how far the mean moves without each draw
+    return mean, float(np.sqrt(errors @ errors * (n_draws - 1) / n_draws)), n_draws
+
+
+def time_blocks(times: np.ndarray) -> np.ndarray:
+    """Each row's run of consecutive times. The runs hold about as many rows each."""
+    _, instants, counts = np.unique(
+        np.nan_to_num(times, nan=-np.inf), return_inverse=True, return_counts=True
+    )
+    if len(counts) <= _MOST_TIME_BLOCKS:
+        return instants
+    middles = (counts.cumsum() - counts / 2) / len(times)
+    return (middles * _MOST_TIME_BLOCKS).astype(np.int64)[instants]

@@ -25,6 +25,9 @@ class Part(IntEnum):
         return ("training", "validation", "test")[self]
 
 
+_HELD_OUT = ((Part.TEST, TEST_SHARE, MAX_TEST_ROWS), (Part.VALID, VALID_SHARE, MAX_VALID_ROWS))
+
+
 @dataclass(frozen=True)
 class Split:
     """Cuts rows by position: their time if the table is split by time, else a hash of their key.
@@ -50,10 +53,7 @@ class Split:
         """Place the borders that are not `given` on a uniform sample of a table of `n_rows`."""
         positions = np.sort(_positions(keys, times, seed))
         borders = [np.inf]
-        for part, share, most in (
-            (Part.TEST, TEST_SHARE, MAX_TEST_ROWS),
-            (Part.VALID, VALID_SHARE, MAX_VALID_ROWS),
-        ):
+        for part, share, most in _HELD_OUT:
             border = borders[-1]
             if part in given:
                 border = given[part]
@@ -80,6 +80,22 @@ class Split:
             return (draw(keys, self.seed, "bucket") % np.uint64(N_BUCKETS)).astype("u1")
         positions = _positions(keys, times, self.seed)
         return np.searchsorted(self.bucket_borders, positions, "right").astype("u1")
+
+
+def stratified_parts(
+    keys: np.ndarray, strata: np.ndarray, seed: int, n_rows: int, held_out: Collection[Part]
+) -> np.ndarray:
+    """Each stratum is cut as the whole table is, but leaves no part empty that it can fill."""
+    order = np.lexsort((_positions(keys, None, seed), strata))
+    parts = np.full(len(keys), Part.TRAIN, np.int8)
+    for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+        n_left = len(rows)
+        for part, share, most in _HELD_OUT:
+            if part in held_out and len(rows) > len(held_out):
+                n_held = max(1, round(len(rows) * min(share, most / n_rows)))
+                parts[rows[n_left - n_held : n_left]] = part
+                n_left -= n_held
+    return parts
 
 
 def groups_or_keys(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:

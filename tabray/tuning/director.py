@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from tabray.storage import Location, find, remove_tree
 from tabray.training.job import Limit
 from tabray.tuning.ledger import Ledger
-from tabray.tuning.records import Record, State
-from tabray.tuning.side import DEFAULTS, WIDEST, Allowance, SideSearch
+from tabray.tuning.records import DEFAULTS, WIDEST, Record, State
+from tabray.tuning.side import Allowance, SideSearch
 from tabray.tuning.standings import N_FINALISTS
 from tabray.tuning.trial import Order, TrialResult
 
@@ -140,11 +140,11 @@ class Director:
     def _order(self, side: SideSearch, trial: Record, is_repeat: bool, allowed: Allowance) -> Order:
         name = f"{side.name}-{'repeat-' * is_repeat}{trial.number:04}"
         seconds = allowed.wall
-        # With no deadline CatBoost's defaults run to their end, so that the verdict has them.
-        if side.name == "catboost" and (trial.role != DEFAULTS or math.isfinite(seconds)):
-            seconds = min(seconds, _LONGEST_CATBOOST * allowed.total)
-        elif side.name == "network" and trial.role == DEFAULTS and self._schedule.n_places == 1:
+        # The verdict needs both sides' defaults to finish, so they may take all the time there is.
+        if trial.role == DEFAULTS and self._schedule.n_places == 1 and side.name == "network":
             seconds = min(seconds, allowed.total)  # or CatBoost's turn might never come
+        elif trial.role != DEFAULTS and side.name == "catboost":
+            seconds = min(seconds, _LONGEST_CATBOOST * allowed.total)
         return Order(
             name,
             side.candidates.settings(trial.parameters, trial.sizes),

@@ -6,6 +6,7 @@ from typing import Any, Literal
 Side = Literal["network", "catboost"]
 # `cut` ran out of time, and still has a model. `lost` was running when the search was killed.
 State = Literal["running", "finished", "cut", "pruned", "failed", "lost"]
+DEFAULTS, WIDEST = "defaults", "widest sizes"  # two of the roles
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,12 @@ from optuna.storages import BaseStorage
 
 from tabray.tuning.candidates import CatBoosts, Networks
 from tabray.tuning.ledger import Ledger
-from tabray.tuning.records import Record, Side
+from tabray.tuning.records import DEFAULTS, WIDEST, Record, Side
 from tabray.tuning.sampler import Knowledge, StructuredSampler
 from tabray.tuning.space import Space
 from tabray.tuning.standings import Standings
 from tabray.tuning.suggestions import Parameters
 
-DEFAULTS, WIDEST = "defaults", "widest sizes"
 _FIRST_RUNG = {"network": 25, "catboost": 100}  # see `trial.Report`
 _REPEATS_SHARE = 0.25  # the most of a side's time
 _REPEAT_PLANS = ((3, 2), (3, 1), (2, 1))  # finalists and further seeds, the dearest first

@@ -8,17 +8,23 @@ from typing import Any
 from tabray.errors import InputError
 from tabray.features.block import Block
 from tabray.features.rows import Rows
-from tabray.models.catboost_fit import catboost_bytes, fit_catboost, refit_catboost
+from tabray.models.catboost_fit import (
+    CatBoostSettings,
+    catboost_bytes,
+    default_choices,
+    fit_catboost,
+    refit_catboost,
+)
 from tabray.models.catboost_model import CatBoostModel
 from tabray.models.documents import read_document, write_document
 from tabray.models.members import PROFILE_FILE
-from tabray.models.network_model import NetworkModel, replace_network
+from tabray.models.network_model import NetworkModel, save_refitted_network
 from tabray.models.probe import Probe
-from tabray.models.saved import MODEL_FILE, Manifest
+from tabray.models.saved import Manifest, Saved, write_manifest
 from tabray.models.vocabulary import VOCABULARY_FILE
 from tabray.report.findings import describe_table
 from tabray.report.progress import catboost_reporter
-from tabray.storage import Location, move
+from tabray.storage import Location, move, remove_tree
 from tabray.table.source import Piece
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.defaults import default_recipe
@@ -26,7 +32,7 @@ from tabray.training.history import best_of, has_reached
 from tabray.training.job import Limit, TrainingData
 from tabray.training.plan import size
 from tabray.training.recipe import Recipe
-from tabray.tuning.choices import check_against_kind
+from tabray.tuning.choices import check_against_kind, section_of
 from tabray.tuning.sizes import (
     Cut,
     Front,
@@ -40,10 +46,20 @@ from tabray.workflows.encode import encode
 from tabray.workflows.engine import Engine, run_one
 from tabray.workflows.finish import finish
 from tabray.workflows.job import Job
+from tabray.workflows.judge import Judged, judge
 from tabray.workflows.meter import CpuMeter
-from tabray.workflows.outcome import Outcome, TrainedCatBoost, TrainedNetwork
-from tabray.workflows.refit import all_rows, encode_again, refitted, with_watched_rows
+from tabray.workflows.outcome import DEFAULT_CATBOOST, Outcome, TrainedCatBoost, TrainedNetwork
+from tabray.workflows.refit import (
+    REFIT_NOTE,
+    WORSE_REFIT_NOTE,
+    all_rows,
+    encode_again,
+    has_gone_wrong,
+    refitted,
+    with_watched_rows,
+)
 from tabray.workflows.run_folder import RunFolder
+from tabray.workflows.scores import score_held_out
 from tabray.workflows.sources import Sources
 from tabray.workflows.survey import Survey, survey
 from tabray.workflows.trainer import Trainer, digest
@@ -66,11 +82,18 @@ class Contest:
         self._trainer = Trainer(job, folder, engine, self._meter, self._start)
         with self._meter.charging("network"):  # reading is shared, but the network bears all of it
             self._survey, self.recipe, self.data = self._prepare(sources, combinations)
-            self._save_vocabulary(self.data, sources.data.pieces)
+            self._save_vocabulary(folder.model, self.data, sources.data.pieces)
 
     @property
     def cpu_seconds(self) -> dict[str, float]:
         return self._meter.seconds
+
+    @property
+    def catboost(self) -> CatBoostSettings:
+        job = self._job
+        if job.resumes_format_1:
+            return job.catboost
+        return section_of(CatBoostSettings, {**default_choices(self.data.profile), **job.choices})
 
     @property
     def fingerprint(self) -> str:
@@ -112,10 +135,10 @@ class Contest:
         return self._trainer.train("network", self.fingerprint, self.data, recipe, limit or Limit())
 
     def save_network(self, recipe: Recipe, checkpoints: Checkpoints) -> TrainedNetwork:
-        return self._trainer.save(self.data, recipe, checkpoints)
+        return self._trainer.save(self.data, recipe, checkpoints, self._folder.model)
 
     def train_catboost(self) -> TrainedCatBoost:
-        engine, settings = self._engine, self._job.catboost
+        engine, settings = self._engine, self.catboost
         engine.say("Training CatBoost")
         folder, seed = self._folder.model / CatBoostModel.FOLDER, self._job.run.seed
         report = catboost_reporter(engine.say)
@@ -125,46 +148,76 @@ class Contest:
         return TrainedCatBoost(settings, fits)
 
     def finish(self, outcome: Outcome) -> dict[str, Any]:
-        profile = self.data.profile
-        result = finish(self._job, self._survey, profile, outcome, self._folder, self._engine)
-        if self._job.run.refit:
-            self._refit(outcome)
-        return result
+        """Chooses what to ship, gives the verdict, refits if asked to, and writes the results."""
+        self._engine.say("Scoring the validation and test rows")
+        write_document(self._folder.model / PROFILE_FILE, self.data.profile)
+        outcome, judged, manifest = self._judge(outcome)
+        run_one(self._engine, partial(write_manifest, self._folder.model, manifest))
+        if self._job.run.refit and outcome.update != "rejected":
+            outcome = self._refit(outcome, manifest)
+        findings = replace(self._survey.findings, profile=self.data.profile)
+        return finish(
+            self._job, self.catboost, findings, outcome, judged, self._folder, self._engine
+        )
 
     def forgo_refit(self) -> None:
         self._job = replace(self._job, run=replace(self._job.run, refit=False))
 
-    def _refit(self, outcome: Outcome) -> None:
+    def _judge(self, outcome: Outcome) -> tuple[Outcome, list[Judged], Manifest]:
+        model, engine, targets = self._folder.model, self._engine, self._survey.findings.targets
+        members = [NetworkModel.FOLDER, *[CatBoostModel.FOLDER] * bool(outcome.catboost)]
+        members += [DEFAULT_CATBOOST] * bool(outcome.default_catboost)
+        held_out = score_held_out(model, members, self._survey.rows, engine)
+        held_back = list(map(outcome.held_back, range(len(targets))))
+        judged = judge(model, held_out, targets, held_back, engine)
+        remove_tree(model / DEFAULT_CATBOOST)
+        answers = tuple(one.answer for one in judged)
+        return outcome, judged, Manifest(answers, mostly_new=tuple(sorted(judged[0].mostly_new)))
+
+    def _refit(self, outcome: Outcome, manifest: Manifest) -> Outcome:
         """Both models again, for as many passes and trees as the validation rows chose."""
-        engine, model, seed = self._engine, self._folder.model, self._job.run.seed
+        engine, scored, model = self._engine, self._folder.model, self._folder.work / "refit"
         engine.say("Training again on all rows, so the validation loss below is flattered")
-        rows, sample = all_rows(self._survey, seed, engine)
+        rows, sample = all_rows(self._survey, self._job.run.seed, engine)
         data = with_watched_rows(self._encode_again(rows, sample), self.data.valid, engine)
+        self._save_vocabulary(model, data, [p for own in self._sources.tables for p in own.pieces])
+        write_document(model / PROFILE_FILE, data.profile)
+        weights, recipe = self._refit_network(outcome, data), outcome.network.recipe
+        before, after = (own / NetworkModel.FOLDER for own in (scored, model))
+        run_one(engine, partial(save_refitted_network, before, after, recipe, data, weights))
+        if outcome.catboost:
+            engine.say("Training CatBoost again")
+            self._refit_catboost(model / CatBoostModel.FOLDER, outcome.catboost, data)
+        run_one(engine, partial(write_manifest, model, refitted(manifest, data.profile)))
+
+        if has_gone_wrong(Saved(model), Saved(scored), self._survey.rows, engine):
+            return replace(outcome, notes=(*outcome.notes, WORSE_REFIT_NOTE))
+        remove_tree(scored)
+        move(model, scored)
+        return replace(outcome, is_refitted=True, notes=(*outcome.notes, REFIT_NOTE))
+
+    def _refit_network(self, outcome: Outcome, data: TrainingData) -> Location:
         recipe, until = outcome.network.recipe, best_of(outcome.network.history).done
         patient = recipe.with_choices({("training", "patience"): recipe.training.evaluations})
         checkpoints = self._trainer.train("refit", self.fingerprint, data, patient, Limit(), until)
         if not has_reached(history := checkpoints.history(), until):
             raise InputError("The refit diverged. Lower training.learning_rate, or drop --refit.")
+        return checkpoints.folder(history[-1])
 
-        manifest = read_document(model / MODEL_FILE, Manifest)
-        (model / MODEL_FILE).unlink()  # so that nothing loads until all is replaced
-        write_document(model / PROFILE_FILE, data.profile)
-        last = checkpoints.folder(history[-1])
-        run_one(engine, partial(replace_network, model / NetworkModel.FOLDER, recipe, data, last))
-        self._save_vocabulary(data, [piece for own in self._sources.tables for piece in own.pieces])
-        if trees := outcome.catboost:
-            engine.say("Training CatBoost again")
-            folder = model / CatBoostModel.FOLDER
-            refit = partial(refit_catboost, folder, data, trees.settings, trees.fits, seed)
-            engine.run_on_a_node(refit, catboost_bytes(data, trees.settings))
-        write_document(model / MODEL_FILE, refitted(manifest, data.profile))
+    def _refit_catboost(self, folder: Location, trees: TrainedCatBoost, data: TrainingData) -> None:
+        refit = partial(
+            refit_catboost, folder, data, trees.settings, trees.fits, self._job.run.seed
+        )
+        self._engine.run_on_a_node(refit, catboost_bytes(data, trees.settings))
 
     def _encode_again(self, rows: Rows, sample: Block) -> TrainingData:
         return encode_again(self.data.profile, rows, sample, self._job.run.max_ids, self._engine)
 
-    def _save_vocabulary(self, data: TrainingData, pieces: Sequence[Piece]) -> None:
+    def _save_vocabulary(
+        self, model: Location, data: TrainingData, pieces: Sequence[Piece]
+    ) -> None:
         earlier = self._earlier and self._earlier / VOCABULARY_FILE
-        save_vocabulary(self._folder.model / VOCABULARY_FILE, data, pieces, earlier, self._engine)
+        save_vocabulary(model / VOCABULARY_FILE, data, pieces, earlier, self._engine)
 
     def _prepare(self, sources: Sources, combinations: int) -> tuple[Survey, Recipe, TrainingData]:
         job, engine = self._job, self._engine
@@ -180,7 +233,13 @@ class Contest:
         )
         self._trainer.plan(self._widest(recipe), profile)  # refuses a model too large early
         count = max(recipe.encodings.combinations.count, combinations)
-        return surveyed, recipe, encode(surveyed, count, job.run.max_ids, engine)
+        return (
+            surveyed,
+            recipe,
+            encode(
+                surveyed, count, job.run.max_ids, engine, counts_classes=not job.resumes_format_1
+            ),
+        )
 
     def _widest(self, recipe: Recipe) -> Recipe:
         sizes = dict.fromkeys(learned_columns(recipe), self._job.sizes.widest)

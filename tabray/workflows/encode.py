@@ -6,6 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from tabray.features.block import Block
+from tabray.features.class_counts import class_keys
 from tabray.features.combinations import choose_combinations
 from tabray.features.encoder import place_new_rows, place_training_rows
 from tabray.features.profile import Profile
@@ -18,12 +19,15 @@ from tabray.workflows.survey import Survey
 from tabray.workflows.tallies import gather_tallies
 
 
-def encode(surveyed: Survey, n_combinations: int, max_ids: int, engine: Engine) -> TrainingData:
+def encode(
+    surveyed: Survey, n_combinations: int, max_ids: int, engine: Engine, counts_classes: bool = True
+) -> TrainingData:
     profile = surveyed.findings.profile
     engine.say("Choosing combinations of columns")
     choose = partial(choose_combinations, surveyed.sample, profile, n_combinations)
     keys = run_one(engine, choose)
-    gathered = gather_tallies(surveyed.rows, keys, profile.labels, max_ids, engine)
+    of_classes = class_keys(profile) if counts_classes else []
+    gathered = gather_tallies(surveyed.rows, keys + of_classes, profile.labels, max_ids, engine)
     profile = replace(profile, keys=(*profile.keys, *(key for key, _ in gathered)))
     tallies = (*surveyed.tallies, *(handle for _, handle in gathered))
     engine.say(f"Encoding, with {len(keys)} combinations")

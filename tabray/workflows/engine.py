@@ -49,8 +49,8 @@ class Engine(Protocol):
 
     def run(self, tasks: Sequence[Callable[[], T]]) -> Sequence[Handle[T]]: ...
 
-    def run_on_a_node(self, task: Callable[[int, bool], T], n_bytes: int) -> T:
-        """On one with that much memory. `task` is told its CPUs, and whether it has a GPU."""
+    def run_on_a_node(self, task: Callable[[int], T], n_bytes: int) -> T:
+        """On one with that much memory. `task` is told its CPUs."""
 
     def memory(self, n_workers: int) -> Memory:
         """What there is for the embeddings of so many workers."""
@@ -98,8 +98,8 @@ class LocalEngine:
     def run(self, tasks: Sequence[Callable[[], T]]) -> Sequence[Handle[T]]:
         return [Held(task()) for task in tasks]
 
-    def run_on_a_node(self, task: Callable[[int, bool], T], n_bytes: int) -> T:
-        return task(current_threads(), gpu_memory() is not None)
+    def run_on_a_node(self, task: Callable[[int], T], n_bytes: int) -> T:
+        return task(current_threads())
 
     def memory(self, n_workers: int) -> Memory:
         return Resources.of_this_machine().allowed().memory_for(n_workers, gpu_memory())

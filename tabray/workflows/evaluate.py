@@ -1,5 +1,6 @@
 """`tabray evaluate`: a run's models on labelled rows, scored as its test rows were."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -13,7 +14,9 @@ from tabray.models.saved import Saved
 from tabray.models.unseen import UnseenValues
 from tabray.report.result import TargetResult
 from tabray.table.csv import CsvOptions
+from tabray.table.schema import Target
 from tabray.table.source import Table, open_table
+from tabray.workflows.classes import count_labels, label_warnings, require_known_labels
 from tabray.workflows.scores import Scored, score_block
 
 
@@ -64,14 +67,21 @@ def _score(
     saved: Saved, table: Table, fields: Fields, csv: CsvOptions, warn: Callable[[str], None]
 ) -> Block:
     targets, unseen, blocks = saved.targets(csv), UnseenValues(saved.members), []
+    labels: dict[Target, Counter[str]] = {t: Counter() for t in targets if t.classes}
+    doubts: list[str] = []
     for piece in table.pieces:
         for batch in piece.read():
             with naming(piece.name):
                 vectors = encode_columns(fields.columns, batch, piece.folders, warn)
-                block = fields.parse(batch, targets, vectors)
+                block = fields.parse(batch, targets, vectors, doubts.append)
+            for target, counts in labels.items():
+                counts.update(count_labels(target, batch[target.name]))
             unseen.count(block)
             blocks.append(score_block(saved.members, saved.member_names, block))
-    for message in unseen.warnings():
+    for target, counts in labels.items():
+        require_known_labels(target, counts, table.name)
+        doubts += label_warnings(target, counts)
+    for message in (*dict.fromkeys(doubts), *unseen.warnings()):
         warn(message)
     if not blocks:
         raise InputError(f"{table.name} has no rows. Check the path.")

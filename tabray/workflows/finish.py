@@ -1,63 +1,58 @@
-"""Judges the trained models, and writes the results into the work folder."""
+"""Writes a judged run's results into the work folder."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tabray.features.profile import Profile
-from tabray.models.catboost_fit import CatBoostFit
-from tabray.models.catboost_model import CatBoostModel
-from tabray.models.documents import write_document
-from tabray.models.members import PROFILE_FILE
-from tabray.models.network_model import NetworkModel
-from tabray.models.saved import MODEL_FILE, Manifest
+import tabray
+from tabray.models.catboost_fit import CatBoostSettings
+from tabray.models.members import Members
 from tabray.report.embedding_map import EmbeddingMap, map_largest_embedding
-from tabray.report.page import MAX_DETAILED_TARGETS, Evidence, render_page
+from tabray.report.findings import Findings
+from tabray.report.page import Evidence, render_page
 from tabray.report.result import TargetResult, result_document, search_entries
-from tabray.storage import Location, remove_tree
+from tabray.report.summary import NAMES
+from tabray.report.trials import was_searched
+from tabray.storage import Location
 from tabray.workflows.engine import Engine, run_one
 from tabray.workflows.job import Job, write_job
-from tabray.workflows.judge import Judged, judge
-from tabray.workflows.outcome import DEFAULT_CATBOOST, Outcome
-from tabray.workflows.refit import REFIT_NOTE
+from tabray.workflows.judge import Judged
+from tabray.workflows.next_steps import next_step
+from tabray.workflows.outcome import Outcome
 from tabray.workflows.run_folder import REPORT_FILE, RESULT_FILE, SETTINGS_FILE, RunFolder
-from tabray.workflows.survey import Survey
 
-_HELD_BACK = {CatBoostModel.FOLDER: "CatBoost", DEFAULT_CATBOOST: "The default CatBoost"}
+_AFTER_AN_UPDATE = "For a verdict, train afresh with `tabray fit` and higher caps."
 
 
 def finish(
-    job: Job, survey: Survey, profile: Profile, outcome: Outcome, folder: RunFolder, engine: Engine
+    job: Job,
+    untuned: CatBoostSettings,
+    findings: Findings,
+    outcome: Outcome,
+    judged: Sequence[Judged],
+    folder: RunFolder,
+    engine: Engine,
 ) -> dict[str, Any]:
-    """`profile` is the survey's, with the combinations."""
-    engine.say("Scoring the validation and test rows")
-    findings, network, fits = survey.findings, outcome.network, _catboost_fits(outcome)
-    write_document(folder.model / PROFILE_FILE, profile)
-    members = [NetworkModel.FOLDER, *fits]
-    judged = judge(
-        folder.model, members, survey.rows, findings.targets, profile, engine, MAX_DETAILED_TARGETS
-    )
-    if outcome.default_catboost:
-        remove_tree(folder.model / DEFAULT_CATBOOST)
-    write_document(folder.model / MODEL_FILE, Manifest(tuple(one.answer for one in judged)))
-
-    def remarks(one: Judged) -> list[str]:
-        return findings.leaks.get(one.answer.target.name, []) + [REFIT_NOTE] * job.run.refit
-
+    """`findings` have the profile of the rows that were trained on, with its combinations."""
+    network = outcome.network
     targets = {
-        one.answer.target.name: _annotated(one.result, outcome, index, remarks(one))
+        one.answer.target.name: _annotated(one, index, job, findings, outcome)
         for index, one in enumerate(judged)
     }
     result = result_document(
-        findings, profile, network.recipe, network.importances, targets, outcome.cpu_seconds
+        findings, network.recipe, network.importances, targets, outcome.cpu_seconds
     )
-    result["refit"] = job.run.refit
+    devices = {"network": engine.device, "catboost": "cpu" if outcome.catboost else None}
+    result |= {"version": tabray.__version__, "devices": devices, "refit": outcome.is_refitted}
     tuned = outcome.catboost.settings if outcome.catboost else None
     if outcome.trials:
         result |= search_entries(outcome.trials, tuned)
-    write_job(folder.work / SETTINGS_FILE, job, network.recipe, tuned or job.catboost)
+    if outcome.update:
+        result["update"] = outcome.update
+    write_job(folder.work / SETTINGS_FILE, job, network.recipe, tuned or untuned)
     text = json.dumps(result, indent=2, allow_nan=False) + "\n"
     (folder.work / RESULT_FILE).write_bytes(text.encode())
     result = json.loads(text)
@@ -69,9 +64,9 @@ def finish(
         findings=findings,
         history=network.history,
         epochs=network.recipe.training.epochs,
-        fits=fits,
+        fits=outcome.fits,
         diagnoses={one.answer.target.name: one.diagnosis for one in judged if one.diagnosis},
-        embedding=run_one(engine, partial(_map_embedding, folder.model, profile)),
+        embedding=run_one(engine, partial(_map_embedding, folder.model)),
         trials=outcome.trials,
         winners=outcome.winners,
         front=outcome.front,
@@ -81,26 +76,36 @@ def finish(
     return result
 
 
-def _catboost_fits(outcome: Outcome) -> dict[str, list[CatBoostFit]]:
-    trained = {DEFAULT_CATBOOST: outcome.default_catboost, CatBoostModel.FOLDER: outcome.catboost}
-    return {model: own.fits for model, own in trained.items() if own}
-
-
 def _annotated(
-    result: TargetResult, outcome: Outcome, index: int, remarks: list[str]
+    judged: Judged, index: int, job: Job, findings: Findings, outcome: Outcome
 ) -> TargetResult:
-    held_back = [
-        f"{_HELD_BACK[model]} was held back: {limit}."
-        for model, fits in reversed(_catboost_fits(outcome).items())
-        for limit in fits[index].limits
+    result, caveats = judged.result, judged.result.caveats
+    held_back = [reason for own in judged.answer.held_back.values() for reason in own]
+    if set(held_back) & set(caveats):
+        caps = {cap for fits in outcome.fits.values() for cap in fits[index].caps}
+        command = next_step(job, bool(outcome.trials), caps, findings.profile.n_rows)
+        caveats += (_AFTER_AN_UPDATE if outcome.update else f"For a verdict, run: {command}",)
+    unsearched = [NAMES[side] for side in outcome.winners if not was_searched(outcome.trials, side)]
+    notes = [
+        *(result.notes if outcome.update else ()),
+        *held_back,
+        *([_nothing_searched(unsearched)] if unsearched else ()),
+        *(() if outcome.update else result.notes),
+        *outcome.network.notes,
+        *findings.warnings,
+        *findings.leaks.get(judged.answer.target.name, []),
+        *outcome.notes,
     ]
-    notes = (*held_back, *outcome.network.notes, *remarks)
-    if before := outcome.before[index] if outcome.before else None:
-        old, new = before.test[before.shipped], result.test[result.shipped]
-        change = f"{old:#.5g} before the update, and {new:#.5g} after it"
-        notes = (f"On the new test rows, the shipped model's {result.metric} is {change}.", *notes)
-    return replace(result, notes=notes, before=before)
+    return replace(result, notes=tuple(notes), caveats=caveats)
 
 
-def _map_embedding(folder: Location, profile: Profile) -> EmbeddingMap | None:
-    return map_largest_embedding(NetworkModel.load(folder / NetworkModel.FOLDER, profile))
+def _nothing_searched(sides: Sequence[str]) -> str:
+    which = "" if len(sides) > 1 else f" for {'the ' * (sides[0] == 'network')}{sides[0]}"
+    return (
+        f"Nothing was searched{which}: only the defaults ran. To search, give the command again "
+        "with --resume, and a larger --budget or more --trials."
+    )
+
+
+def _map_embedding(folder: Location) -> EmbeddingMap | None:
+    return map_largest_embedding(Members(folder).network())

@@ -11,16 +11,19 @@ from tabray.features.labels import Label
 from tabray.features.numbers import Distribution
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
-from tabray.models.saved import Answer, Manifest
+from tabray.models.saved import Answer, Manifest, Saved
 from tabray.table.split import Part, Split
 from tabray.training.job import TrainingData
 from tabray.workflows.encode import place_rows
 from tabray.workflows.engine import Engine
 from tabray.workflows.ingest import sample_training_rows
+from tabray.workflows.judge import for_each_target
+from tabray.workflows.scores import score_held_out
 from tabray.workflows.survey import Survey
 from tabray.workflows.tallies import gather_tallies
 
 REFIT_NOTE = "The saved models were then trained again on all rows. These scores are from before."
+WORSE_REFIT_NOTE = "Training again on all rows gave a worse model, so the one scored here is saved."
 
 
 def all_rows(survey: Survey, seed: int, engine: Engine) -> tuple[Rows, Block]:
@@ -78,7 +81,19 @@ def refitted(manifest: Manifest, profile: Profile) -> Manifest:
     answers = manifest.answers
     if profile.time:
         answers = tuple(map(uncalibrated, answers, profile.labels))
-    return Manifest(answers, is_refitted=True)
+    return replace(manifest, answers=answers, is_refitted=True)
+
+
+def has_gone_wrong(refit: Saved, scored: Saved, rows: Rows, engine: Engine) -> bool:
+    """Whether it loses to the scored model, for any target, on the very rows that it added."""
+    ours, theirs = (score_held_out(s.folder, s.member_names, rows, engine) for s in (refit, scored))
+    mixtures = refit.mixtures("best")
+
+    def loses(index: int) -> bool:
+        after, before = (own.scored(index, part=None) for own in (ours, theirs))
+        return after.gate.passes(before.apply(mixtures[index]), after.apply(mixtures[index]))
+
+    return any(for_each_target(loses, ours, engine))
 
 
 def _as_training_rows(table: pa.Table) -> pa.Table:

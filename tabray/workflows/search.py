@@ -21,6 +21,7 @@ from tabray.workflows.contest import Contest
 from tabray.workflows.engines import check_workers, open_ray_engine
 from tabray.workflows.job import Job
 from tabray.workflows.outcome import Outcome
+from tabray.workflows.resuming import as_it_was_begun
 from tabray.workflows.run_folder import claim
 from tabray.workflows.sides import candidates_of, open_sides
 from tabray.workflows.sources import open_sources
@@ -48,6 +49,7 @@ def search(job: Job, say: Callable[[str], None]) -> dict[str, Any]:
         from tabray.cluster.places import Places
         from tabray.cluster.tune import run_trials
 
+        job = as_it_was_begun(job, folder.trials, "*.journal", say)
         contest = Contest(job, sources, folder, engine, space.most_combinations(job.choices))
         front = contest.learn_sizes(
             Limit(time.time() + (deadline - time.time()) / 3), folder.trials

@@ -27,7 +27,7 @@ def candidates_of(
     job: Job, space: Space, contest: Contest, room: int
 ) -> tuple[Networks, CatBoosts]:
     recipe, profile = contest.recipe, contest.data.profile
-    settings = spelled_out(recipe, job.catboost)
+    settings = spelled_out(recipe, contest.catboost)
     dimensions = space.dimensions(profile, job.choices, settings, job.sizes.widest)
     for path, dimension in dimensions.items():
         if isinstance(dimension, tuple) and "semantic" in dimension:
@@ -40,7 +40,7 @@ def candidates_of(
     pinned = {p: settings[p] for p in job.choices if p[0] == "columns" and p in settings}
     fidelity = min(1.0, space.strategy.trial_rows / (recipe.training.epochs * profile.n_rows))
     networks = Networks(of_network, recipe, pinned, profile, job.sizes, room, fidelity)
-    return networks, CatBoosts(of_catboost, job.catboost)
+    return networks, CatBoosts(of_catboost, contest.catboost)
 
 
 def open_sides(
@@ -67,7 +67,7 @@ def open_sides(
         networks.recipe,
         networks.fidelity,
         job.sizes,
-        job.catboost,
+        contest.catboost,
         searched,
         space.strategy.bytes_price,
     )

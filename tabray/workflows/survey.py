@@ -10,7 +10,7 @@ from tabray.features.bags import find_items
 from tabray.features.block import Block
 from tabray.features.census import Census
 from tabray.features.keys import Factor
-from tabray.features.labels import label_from_counts, typical_value
+from tabray.features.labels import label_from_counts, typical_distance, typical_value
 from tabray.features.leaks import find_leaks
 from tabray.features.numbers import Distribution
 from tabray.features.profile import KeyProfile, Profile
@@ -25,6 +25,7 @@ from tabray.workflows.engine import Engine, run_one
 from tabray.workflows.ingest import Ingested, ingest
 from tabray.workflows.job import Job
 from tabray.workflows.sources import Sources
+from tabray.workflows.stratify import stratify
 from tabray.workflows.tallies import gather_tallies
 
 
@@ -38,10 +39,14 @@ class Survey:
 
 
 def survey(job: Job, sources: Sources, engine: Engine) -> Survey:
-    table = ingest(job, sources, engine)
+    table = stratify(ingest(job, sources, engine), job, sources, engine)
     targets, fields = table.layout.targets, table.layout.fields
     census, origins = take_census(table, sources, engine)
-    labels = tuple(map(label_from_counts, targets, census.labels, origins))
+    spreads = [
+        np.inf if job.resumes_format_1 else typical_distance(values, origin)
+        for values, origin in zip(table.sample.targets.T, origins, strict=True)
+    ]
+    labels = tuple(map(label_from_counts, targets, census.labels, origins, spreads))
 
     engine.say(f"Counting ids in {census.rows[Part.TRAIN]:,} training rows")
     keys = [(Factor(field.name, "id", position),) for position, field in enumerate(fields.ids)]
@@ -93,7 +98,8 @@ def survey(job: Job, sources: Sources, engine: Engine) -> Survey:
             f'Some groups of "{fields.group.name}" in --valid or --test are in the training rows '
             "too, so the scores are not those of new groups."
         )
-    findings = replace(Findings.of(profile, targets, census, dropped), leaks=leaks)
+    findings = Findings.of(profile, targets, census, dropped)
+    findings = replace(findings, leaks=leaks, warnings=table.layout.warnings)
     rows = table.rows
     if kept != fields:
         rows = engine.map(rows, lambda blocks: narrow(Block.from_arrow(blocks)).to_arrow())

@@ -65,19 +65,22 @@ class Trainer:
             raise InputError("Training diverged at once. Lower training.learning_rate.")
         return checkpoints
 
-    def save(self, data: TrainingData, recipe: Recipe, checkpoints: Checkpoints) -> TrainedNetwork:
+    def save(
+        self, data: TrainingData, recipe: Recipe, checkpoints: Checkpoints, model: Location
+    ) -> TrainedNetwork:
+        """Into the folder `model`."""
         engine, history = self._engine, checkpoints.history()
-        folder = self._folder.model / NetworkModel.FOLDER
+        folder = model / NetworkModel.FOLDER
         best = checkpoints.folder(best_of(history))
         with self._meter.charging("network"):
             importances = run_one(engine, lambda: Probe(data, recipe, checkpoints).importances())
             run_one(engine, partial(save_network, folder, recipe, data, best))
-        notes = []
+        limits, notes = [], []
         if not is_finished(history, recipe.training.patience):
-            notes.append(f"The network was stopped {history[-1].done:.0%} of the way through.")
+            limits.append(f"The network was stopped {history[-1].done:.0%} of the way through.")
         if self._resumed:
             notes.append(f"The network resumed at {self._resumed:.0%}; CPU time counts from there.")
-        return TrainedNetwork(recipe, history, importances, tuple(notes))
+        return TrainedNetwork(recipe, history, importances, tuple(limits), tuple(notes))
 
 
 def digest(*values: object) -> str:

@@ -5,21 +5,28 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tabray.errors import InputError
 from tabray.features import tally
 from tabray.features.block import Block
-from tabray.features.profile import Profile
 from tabray.features.rows import Rows
 from tabray.models.catboost_fit import copy_stages
-from tabray.models.catboost_model import CatBoostModel
-from tabray.models.growth import fine_tuning_recipe, write_grown
-from tabray.models.network_model import NetworkModel, load_recipe, load_totals
-from tabray.models.saved import Saved
+from tabray.models.catboost_model import CatBoostModel, restrict_stage
+from tabray.models.checksums import model_files
+from tabray.models.documents import write_document
+from tabray.models.embedding_step import Gradients, embedding_gradients
+from tabray.models.growth import fine_tuning_recipe, write_grown, write_moved
+from tabray.models.members import PROFILE_FILE
+from tabray.models.network_model import NetworkModel, load_recipe, load_totals, save_network
+from tabray.models.probe import Probe
+from tabray.models.saved import Manifest, Saved
+from tabray.models.vocabulary import VOCABULARY_FILE
 from tabray.report.findings import Findings, describe_table
-from tabray.report.result import Before
-from tabray.storage import remove_tree
+from tabray.storage import Location, copy_file, move, remove_tree
 from tabray.table.options import TableOptions
 from tabray.table.split import Part
+from tabray.training.batches import SCORING_ROWS
 from tabray.training.job import TrainingData
 from tabray.training.recipe import Recipe
 from tabray.workflows.contest import Contest
@@ -28,15 +35,30 @@ from tabray.workflows.engine import Engine, run_one
 from tabray.workflows.engines import check_workers, open_engine
 from tabray.workflows.ingest import Layout, ingest
 from tabray.workflows.job import Job, make_job
-from tabray.workflows.outcome import Outcome
+from tabray.workflows.judge import Judged, by_size, for_each_target, give_verdict
+from tabray.workflows.outcome import Outcome, TrainedCatBoost
+from tabray.workflows.resuming import as_it_was_begun
 from tabray.workflows.run_folder import SETTINGS_FILE, RunFolder, claim
-from tabray.workflows.scores import Scored, score_held_out
+from tabray.workflows.scores import HeldOut, score_held_out
 from tabray.workflows.sources import Sources, open_sources
+from tabray.workflows.stratify import stratify
 from tabray.workflows.survey import Survey, take_census
 from tabray.workflows.tallies import gather_tallies
 from tabray.workflows.trainer import digest
+from tabray.workflows.update_gate import StageRows, UpdateGate
 
 _SETTABLE = ("training", "catboost")
+_NOTES = {
+    "rejected": (
+        "The update did worse on the validation rows, so the old model is saved as it was. Check "
+        "the new rows, or train afresh with `tabray fit`."
+    ),
+    "ids": (
+        "Each id has learned from its new rows. Fine-tuning the whole network is left out: it "
+        "showed no gain beyond noise on the validation rows of known ids."
+    ),
+    "fine-tuned": "The whole network was fine-tuned.",
+}
 
 
 def update(
@@ -47,14 +69,16 @@ def update(
     sources = open_sources(job, [column.name for column in saved.profile.fields.columns])
     check_workers(job)
     with claim(job.paths.out) as folder, open_engine(job, sources, folder, say) as engine:
+        job = as_it_was_begun(job, folder.checkpoints, "network/*", say)
         contest, catboost = _Update(saved, job, sources, folder, engine), None
         checkpoints = contest.train_network(contest.recipe)
         if job.run.baseline and "catboost" in saved.answers[0].mixtures:
-            copy_stages(saved.folder / CatBoostModel.FOLDER, folder.model / CatBoostModel.FOLDER)
+            copy_stages(
+                saved.members.verified(CatBoostModel.FOLDER), folder.model / CatBoostModel.FOLDER
+            )
             catboost = contest.train_catboost()
         network = contest.save_network(contest.recipe, checkpoints)
-        outcome = Outcome(network, catboost, contest.cpu_seconds, before=contest.before())
-        return contest.finish(outcome)
+        return contest.finish(Outcome(network, catboost, contest.cpu_seconds))
 
 
 def _job(saved: Saved, flags: Mapping[str, Any], sets: Sequence[str]) -> Job:
@@ -83,43 +107,129 @@ class _Update(Contest):
     def __init__(
         self, saved: Saved, job: Job, sources: Sources, folder: RunFolder, engine: Engine
     ) -> None:
-        self._saved, self._earlier, self._start = saved, saved.folder, folder.work / "start"
-        self._weights = saved.folder / NetworkModel.FOLDER
+        self._saved, self._earlier = saved, saved.folder
+        self._moved = self._start = folder.work / "start"
+        self._weights = saved.members.verified(NetworkModel.FOLDER)
+        saved.members.verified(VOCABULARY_FILE)
+        self._stage_rows: list[StageRows] = []  # by target
         super().__init__(job, sources, folder, engine)
 
     @property
     def fingerprint(self) -> str:
         return digest(super().fingerprint, self._saved.answers)
 
-    def before(self) -> list[Before]:
-        """What the earlier run scores on the new test rows, for each target."""
-        saved, engine = self._saved, self._engine
-        profile, answers, members = saved.profile, saved.answers, saved.member_names
-        scored = score_held_out(saved.folder, members, self._survey.rows, engine)
+    def _judge(self, outcome: Outcome) -> tuple[Outcome, list[Judged], Manifest]:
+        saved, model, engine = self._saved, self._folder.model, self._engine
+        members = [NetworkModel.FOLDER, *[CatBoostModel.FOLDER] * bool(outcome.catboost)]
+        score = partial(score_held_out, rows=self._survey.rows, engine=engine)
+        gate = UpdateGate(saved, score(saved.folder, saved.member_names))
+        tuned = score(model, members, parts=[Part.VALID])
+        outcome = self._choose_network(outcome, gate, tuned)
+        if outcome.catboost:
+            self._stage_rows = for_each_target(partial(gate.stage_rows, new=tuned), tuned, engine)
+            self._restrict_stages(model / CatBoostModel.FOLDER, self.data)
 
-        def before(index: int) -> Before:
-            test = Scored.of(scored.block().labelled(Part.TEST), index, profile, members)
-            mixtures = answers[index].mixtures.items()
-            losses = {name: test.loss(mixture.apply(test.scores)) for name, mixture in mixtures}
-            return Before(losses, answers[index].shipped)
+        held_out = score(model, members)
+        choose = partial(gate.choose, new=held_out, order=by_size(model))
 
-        return [own.get() for own in engine.run([partial(before, i) for i in range(len(answers))])]
+        def is_worse(index: int) -> bool:
+            candidates, shipped = choose(index)
+            return gate.is_worse(index, candidates[shipped][1])
+
+        manifest = Manifest((), mostly_new=saved.manifest.mostly_new)
+        if any(for_each_target(is_worse, held_out, engine)):
+            outcome, manifest = replace(outcome, update="rejected"), saved.manifest
+            held_out, choose = gate.old, partial(gate.old_choice)
+            self._restore_old_model()
+        held_back = [self._held_back(outcome, index) for index in range(len(saved.answers))]
+
+        def judge_target(index: int) -> Judged:
+            target = saved.answers[index].target
+            judged = give_verdict(held_out, index, target, *choose(index), held_back[index])
+            return gate.compared(index, judged, held_out)
+
+        judged = for_each_target(judge_target, held_out, engine)
+        outcome = replace(outcome, notes=(_NOTES[str(outcome.update)],))
+        return outcome, judged, replace(manifest, answers=tuple(one.answer for one in judged))
+
+    def _choose_network(self, outcome: Outcome, gate: UpdateGate, tuned: HeldOut) -> Outcome:
+        """The fine-tuned one is in the model. Unless it passes, its start replaces it."""
+        engine, data, recipe, start = self._engine, self.data, self.recipe, self._moved
+        other = self._folder.work / "not-tuned"
+        run_one(engine, partial(save_network, other / NetworkModel.FOLDER, recipe, data, start))
+        write_document(other / PROFILE_FILE, data.profile)
+        plain = score_held_out(
+            other, [NetworkModel.FOLDER], self._survey.rows, engine, [Part.VALID]
+        )
+        gain = partial(gate.fine_tuning_gain, counted=plain, tuned=tuned)
+        if sorted(set(for_each_target(gain, tuned, engine)) - {0}) == [1]:
+            return replace(outcome, update="fine-tuned")
+        remove_tree(self._folder.model / NetworkModel.FOLDER)
+        move(other / NetworkModel.FOLDER, self._folder.model / NetworkModel.FOLDER)
+        importances = run_one(engine, lambda: Probe(data, recipe, start).importances())
+        network = replace(outcome.network, importances=importances, limits=())
+        return replace(outcome, network=network, update="ids")
+
+    def _restrict_stages(self, folder: Location, data: TrainingData) -> None:
+        old, weights, by_target = self._saved, self._weights, self._stage_rows
+        positions = [
+            position
+            for position, field in enumerate(old.profile.fields.ids)
+            if not field.aspect and field.name not in old.manifest.mostly_new
+        ]
+
+        def restrict() -> None:
+            new_ids = {
+                position: np.setdiff1d(data.tallies[position].get().totals.hashes, known.hashes)
+                for position, known in zip(positions, load_totals(weights, positions), strict=True)
+            }
+            for index, rows in enumerate(by_target):
+                if rows != "all":
+                    ids = new_ids if rows == "new ids" else {}
+                    restrict_stage(folder, index, data.profile.n_updates, ids)
+
+        run_one(self._engine, restrict)
+
+    def _restore_old_model(self) -> None:
+        remove_tree(self._folder.model)
+        for name, file in model_files(self._saved.folder).items():
+            (self._folder.model / name).parent.mkdir(parents=True, exist_ok=True)
+            copy_file(file, self._folder.model / name)
+
+    def _held_back(self, outcome: Outcome, index: int) -> dict[str, list[str]]:
+        """As in the earlier run, and in this one as far as its training is kept."""
+        earlier, now = self._saved.answers[index].held_back, outcome.held_back(index)
+        if outcome.update == "rejected":
+            return earlier
+        if not outcome.catboost or self._stage_rows[index] == "none":
+            now["catboost"] = []
+        return {side: list(dict.fromkeys(earlier.get(side, []) + own)) for side, own in now.items()}
+
+    def _refit_network(self, outcome: Outcome, data: TrainingData) -> Location:
+        return self._moved if outcome.update == "ids" else super()._refit_network(outcome, data)
+
+    def _refit_catboost(self, folder: Location, trees: TrainedCatBoost, data: TrainingData) -> None:
+        copy_stages(self._saved.folder / CatBoostModel.FOLDER, folder)
+        super()._refit_catboost(folder, trees, data)
+        self._restrict_stages(folder, data)
 
     def _prepare(self, sources: Sources, combinations: int) -> tuple[Survey, Recipe, TrainingData]:
         job, engine, old = self._job, self._engine, self._saved.profile
         targets = self._saved.targets(job.csv)
         table = ingest(job, sources, engine, Layout(old.fields.spelled(job.csv), targets, {}))
+        table = stratify(table, job, sources, engine)
         census, _ = take_census(table, sources, engine)
         engine.say(f"Counting ids in {census.rows[Part.TRAIN]:,} new training rows")
         data = self._absorb(table.rows, int(census.rows[Part.TRAIN]))
         findings = Findings.of(data.profile, targets, census, {})
+        findings = replace(findings, warnings=table.layout.warnings)
         if group := old.fields.group:
             warning = f'The earlier run may have trained on test groups of "{group.name}".'
             findings = replace(findings, leaks={targets[0].name: [warning]})
         engine.say(describe_table(findings))
 
         recipe = fine_tuning_recipe(load_recipe(self._weights), old, data.profile)
-        self._grow(recipe := recipe.with_choices(job.choices), data.profile)
+        self._grow(recipe := recipe.with_choices(job.choices), data)
         return (
             Survey(findings, data.tallies, table.rows, table.sample, census.checksum),
             recipe,
@@ -128,7 +238,7 @@ class _Update(Contest):
 
     def _encode_again(self, rows: Rows, sample: Block) -> TrainingData:
         data = self._absorb(rows, len(rows))
-        self._grow(self.recipe, data.profile)
+        self._grow(self.recipe, data)
         return data
 
     def _absorb(self, rows: Rows, n_rows: int) -> TrainingData:
@@ -148,10 +258,27 @@ class _Update(Contest):
         profile = replace(old, n_rows=n_rows, keys=grown, n_updates=old.n_updates + 1)
         return place_rows(rows, profile, tuple(handle for _, handle in gathered), self._engine)
 
-    def _grow(self, recipe: Recipe, profile: Profile) -> None:
+    def _grow(self, recipe: Recipe, data: TrainingData) -> None:
+        """Writes the old weights with rows for the new ids, and each id moved by its new rows."""
+        engine, profile, seed = self._engine, data.profile, self._job.run.seed
         self._trainer.plan(recipe, profile)
-        remove_tree(start := self._folder.work / "start")
+        grown = self._folder.work / "grown"
+        for folder in (grown, self._moved):
+            remove_tree(folder)
         run_one(
-            self._engine,
-            partial(write_grown, self._weights, start, recipe, self._saved.profile, profile),
+            engine, partial(write_grown, self._weights, grown, recipe, self._saved.profile, profile)
         )
+        if not (tables := recipe.tables(profile)) or not recipe.training.embedding_learning_rate:
+            move(grown, self._moved)
+            return
+        whole = recipe.with_choices({("categorical", "dropout"): 0.0})
+
+        def gradients(block: Block) -> list[Gradients]:
+            tallies = [handle.get() for handle in data.tallies]
+            model = NetworkModel(grown, profile, whole, whole.encodings.totals(profile, tallies))
+            first_rows = data.train.block(0, min(len(data.train), SCORING_ROWS))
+            return [embedding_gradients(model, tallies, first_rows, block, seed)]
+
+        (summed,), moved = engine.gather(data.train, gradients, Gradients.merge), self._moved
+        run_one(engine, lambda: write_moved(grown, moved, tables, summed.get().step()))
+        remove_tree(grown)

@@ -1,6 +1,7 @@
 import pytest
 
 from tabray.cluster.resources import Resources, threads_of
+from tabray.machine.hardware import Hardware, using
 
 
 @pytest.mark.parametrize(
@@ -34,16 +35,12 @@ def test_where_nodes_can_be_lost_workers_leave_each_one_room_for_ray_data(cpus):
         assert cpus - n_on_a_node * share["CPU"] >= resources.task_cpus - 1e-9
 
 
-@pytest.mark.parametrize(
-    ("n_bytes", "has_free_gpu", "expected"),
-    [(10, False, (32, 0)), (10, True, (48, 1)), (150, True, (32, 0)), (999, False, (32, 0))],
-)
-def test_catboost_takes_a_node_with_the_memory_and_a_gpu_if_one_is_free(
-    n_bytes, has_free_gpu, expected
-):
-    asked = Resources((16, 48, 32), (0, 4, 0), (40, 130, 180)).node_for(n_bytes, has_free_gpu)
-    assert (asked["num_cpus"], asked["num_gpus"]) == expected
-    assert asked["memory"] == min(n_bytes, 180)
+@pytest.mark.parametrize(("n_bytes", "cpus"), [(10, 32), (150, 32), (190, 48), (999, 48)])
+def test_catboost_takes_a_node_with_the_memory_and_if_it_can_one_without_gpus(n_bytes, cpus):
+    cluster = Resources((16, 48, 32), (0, 4, 0), (40, 200, 180))
+    assert cluster.node_for(n_bytes) == {"num_cpus": cpus, "memory": min(n_bytes, 200)}
+    with using(Hardware(threads=3)):
+        assert cluster.node_for(n_bytes)["num_cpus"] == 3
 
 
 @pytest.mark.parametrize("n_workers", [1, 4, 8])

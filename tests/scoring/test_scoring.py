@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from tabray.features.labels import Label
 from tabray.scoring.losses import loss
 from tabray.scoring.metrics import side_metrics
-from tabray.scoring.mixture import cross_fitted_loss, fit_mixture
+from tabray.scoring.mixture import cross_fitted_scores, fit_mixture
 from tabray.scoring.verdict import paired_difference
 
 BINARY = Label("y", "binary", (0.5, 0.5))
@@ -45,7 +45,11 @@ def test_a_blend_with_noise_gains_only_on_the_rows_that_fitted_it():
     logits, targets, rng = clicks(400)
     scores = {"good": logits, **{f"noise {i}": rng.normal(size=(400, 1)) for i in range(30)}}
     fitted = loss(BINARY, fit_mixture(BINARY, scores, targets).apply(scores), targets)
-    assert fitted < loss(BINARY, logits, targets) < cross_fitted_loss(BINARY, scores, targets)
+    assert (
+        fitted
+        < loss(BINARY, logits, targets)
+        < loss(BINARY, cross_fitted_scores(BINARY, scores, targets), targets)
+    )
 
 
 @pytest.mark.parametrize("label", [BINARY, AMOUNT])

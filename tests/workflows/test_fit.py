@@ -54,7 +54,7 @@ def test_each_target_gets_its_own_baseline_and_verdict(result):
         assert max(test["network"], test["catboost"], test["blend"]) < 0.9 * test["constant"]
         assert difference["mean"] == pytest.approx(test["network"] - test["catboost"])
         assert difference["low"] < difference["mean"] < difference["high"]
-        assert target["shipped"] == min(target["valid"], key=target["valid"].get)
+        assert target["valid"][target["shipped"]] < 0.9 * target["valid"]["constant"]
         assert "stopped by its cap" in target["notes"][0]
     assert result["columns"]["user"]["cardinality"] == 60
     assert min(result["cpu_seconds"].values()) > 0
@@ -124,8 +124,8 @@ def test_any_damaged_file_is_named(folder, tmp_path):
             tabray.load(model).predict(tables.shop(2), model="blend")
             export_embeddings(str(model), "user", str(tmp_path / "users.csv"))
         path.write_bytes(whole)
-    (model / "model.json").write_text('{"format": 2}')
-    with pytest.raises(tabray.InputError, match=r"model\.json has format 2"):
+    (model / "model.json").write_text('{"format": 3}')
+    with pytest.raises(tabray.InputError, match=r"model\.json has format 3"):
         tabray.load(model)
 
 

@@ -198,7 +198,7 @@ def test_a_refit_knows_the_held_out_rows_and_keeps_the_scores(tmp_path):
     assert export_embeddings(str(after), "store", str(tmp_path / "stores.csv")) == 20
     old, new = (Saved(run) for run in (before, after))
     assert old.answers[0].shipped == new.answers[0].shipped
-    trees = [own.members.load("catboost")._stages[0][0].tree_count_ for own in (old, new)]
+    trees = [own.members.load("catboost")._stages[0][0].trees.tree_count_ for own in (old, new)]
     assert trees[0] == trees[1]
 
     later = arrivals("t", 100)

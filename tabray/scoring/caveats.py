@@ -1,0 +1,59 @@
+"""The reasons for which a comparison gives no verdict."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+
+from tabray.features.labels import Label
+from tabray.scoring.verdict import Verdict
+
+Unit = Literal["days", "times", "groups"]
+
+NO_BASELINE = "CatBoost was not run. Drop --no-baseline to compare with it."
+_SIDES = {"network": "The network", "catboost": "CatBoost"}
+_FEWEST_ROWS, _FEWEST_OF_OTHER_CLASSES = 100, 10
+_FEWEST_DRAWS = {"days": 4, "times": 4, "groups": 10}
+_MORE_ROWS = "Add rows, or give more with --test."
+
+
+def sides_held_back(held_back: Mapping[str, Sequence[str]], leader: Verdict) -> list[str]:
+    """A side that won while held back would have won anyway."""
+    return [reason for side, reasons in held_back.items() if side != leader for reason in reasons]
+
+
+def sides_below_constant(losses: Mapping[str, float]) -> list[str]:
+    return [
+        f"{name} did no better than a constant on the test rows. Check the columns' kinds with "
+        "`tabray profile`, or add rows or columns that tell the target."
+        for side, name in _SIDES.items()
+        if not losses[side] < losses["constant"]
+    ]
+
+
+def too_few_rows(
+    label: Label,
+    targets: np.ndarray,
+    weights: np.ndarray | None,
+    draws: np.ndarray | None,
+    unit: Unit,
+) -> list[str]:
+    """`draws` says which of the `unit` each row belongs to."""
+    weights = np.ones(len(targets)) if weights is None else weights.astype(np.float64)
+    if (n_rows := round(weights.sum() ** 2 / (weights @ weights))) < _FEWEST_ROWS:
+        found = "number" if n_rows == len(targets) else "are weighted so as to count for"
+        return [f"The test rows {found} {n_rows}, and a verdict needs {_FEWEST_ROWS}. {_MORE_ROWS}"]
+    if label.task != "regression":
+        n_others = len(targets) - np.bincount(targets.astype(np.int64)).max()
+        if n_others < _FEWEST_OF_OTHER_CLASSES:
+            return [
+                f"All but {n_others} of the test rows have one class, and a verdict needs "
+                f"{_FEWEST_OF_OTHER_CLASSES} of the others. {_MORE_ROWS}"
+            ]
+    if draws is not None and (n_draws := len(np.unique(draws))) < _FEWEST_DRAWS[unit]:
+        remedy = _MORE_ROWS if unit == "groups" else "Start them earlier with --test-from."
+        return [
+            f"A verdict needs test rows from {_FEWEST_DRAWS[unit]} different {unit}, and these "
+            f"are from {n_draws}. {remedy}"
+        ]
+    return []

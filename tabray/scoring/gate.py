@@ -1,0 +1,60 @@
+"""The one test that a model must pass, on validation rows, to ship in place of another."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tabray.features.labels import Label
+from tabray.scoring.losses import loss
+from tabray.scoring.verdict import mean_difference
+
+_STANDARD_ERRORS = 1.645  # 95%, one-sided
+_LEAST_GAIN = 0.001  # of the loss. Another seed moves it by as much, however many rows there are
+# The log of a likelihood ratio of 20. A rare class may be missing from the rows, and then their
+# spread shows nothing of the risk.
+_LEAST_NATS = 3.0
+# Fewer rows can show little, and the constant is a poor thing to fall back on. So it yields sooner.
+_ROWS_FOR_THE_CONSTANT = 100
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Compares raw scores [n, n_outputs] on some labelled rows."""
+
+    label: Label
+    targets: np.ndarray
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None  # the rows of one count as one draw
+    rows: np.ndarray | slice = field(default_factory=lambda: slice(None))  # those that count
+
+    def passes(self, challenger: np.ndarray, incumbent: np.ndarray, strictness: float = 1) -> bool:
+        """Whether the challenger's loss is lower by more than noise."""
+        targets, weights, groups = self._counted()
+        if not len(targets):
+            return False
+        scores = (incumbent[self.rows], challenger[self.rows])
+        gain, error, _ = mean_difference(self.label, *scores, targets, weights, groups)
+        least = _LEAST_GAIN * self._loss(incumbent)
+        if self.label.task != "regression":
+            least = max(least, strictness * _LEAST_NATS / len(targets))
+        return gain > max(least, strictness * _STANDARD_ERRORS * error)
+
+    def choose(self, candidates: Mapping[str, np.ndarray]) -> str:
+        """The first that the best does not beat by more than noise."""
+        if not (n_rows := len(self._counted()[0])):
+            return next(iter(candidates))
+        best = min(candidates.values(), key=self._loss)
+        strictness = {"constant": min(1, n_rows / _ROWS_FOR_THE_CONSTANT)}
+        return next(
+            name
+            for name, own in candidates.items()
+            if not self.passes(best, own, strictness.get(name, 1))
+        )
+
+    def _loss(self, scores: np.ndarray) -> float:
+        return loss(self.label, scores[self.rows], *self._counted()[:2])
+
+    def _counted(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+        weights, groups = (None if a is None else a[self.rows] for a in (self.weights, self.groups))
+        return self.label.clipped(self.targets[self.rows]), weights, groups

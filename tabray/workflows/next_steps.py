@@ -1,0 +1,62 @@
+"""The command that would give a verdict, where training was cut short."""
+
+import shlex
+from collections.abc import Collection, Iterator
+from dataclasses import fields, replace
+from typing import Any
+
+from tabray.workflows.job import Job
+
+_GROWTH = 4  # of whatever was too little
+_LEAST_BUDGET, _LEAST_TREES, _LEAST_SECONDS = 600, 5000, 3600
+
+
+def next_step(job: Job, is_search: bool, caps: Collection[str], n_rows: int) -> str:
+    """`caps` name the CatBoost settings that held it back. A budget shows as `max_seconds`."""
+    trees, raised = job.catboost, dict[str, Any]()
+    if "max_trees" in caps:
+        raised["max_trees"] = min(10**6, max(_LEAST_TREES, _GROWTH * trees.max_trees))
+    if "max_seconds" in caps and trees.max_seconds is not None:
+        raised["max_seconds"] = round(max(_LEAST_SECONDS, _GROWTH * trees.max_seconds))
+    if "max_rows" in caps:
+        raised["max_rows"] = n_rows
+    if "max_classes" in caps:
+        raised["max_classes"] = 1000
+    choices = dict(job.choices)
+    choices.update((("catboost", key), value) for key, value in raised.items())
+    budget = job.run.budget and round(max(_LEAST_BUDGET, _GROWTH * job.run.budget))
+    # Trials are resumed only under the settings that they ran with.
+    resumes = is_search and not raised
+    paths = job.paths if resumes else replace(job.paths, out=f"{job.paths.out}".rstrip("/") + "-2")
+    run = replace(job.run, budget=budget, resume=resumes)
+    return command_line(replace(job, paths=paths, run=run, choices=choices), is_search)
+
+
+def command_line(job: Job, is_search: bool) -> str:
+    """A table that came from Python stands as DATA, VALID or TEST."""
+    paths = replace(job.paths, **{key: key.upper() for key in job.in_memory})
+    words = ["tabray", "search" if is_search else "fit", paths.data or ""]
+    for options in (job.table, job.csv, replace(paths, data=None), job.run):
+        for field in fields(options):
+            value = getattr(options, field.name)
+            if value != field.default and (is_search or field.name not in _OF_A_SEARCH):
+                words += _flag(field.name, value)
+    for path, value in job.choices.items():
+        words += ["--set", f"{'.'.join(path)}={value}"]
+    return shlex.join(words)
+
+
+_OF_A_SEARCH = ("space", "trials", "budget", "resume", "trials_at_once", "trial_workers")
+
+
+def _flag(name: str, value: Any) -> Iterator[str]:
+    flag = name.replace("_", "-")
+    if name == "max_ids":
+        yield from ("--set", f"{name}={value}")
+    elif isinstance(value, bool):
+        yield f"--{flag}" if value else f"--no-{flag}"
+    elif name == "names":
+        yield from ("--names", ",".join(value))
+    else:
+        for one in value if isinstance(value, tuple) else [value]:
+            yield from (f"--{flag}", str(one))
