@@ -1,6 +1,7 @@
 """The one error that means "the input is wrong", as opposed to "tabray is"."""
 
 import difflib
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -26,11 +27,12 @@ def naming(source: object) -> Iterator[None]:
 @contextmanager
 def plain_interrupts() -> Iterator[None]:
     """A library may turn a Ctrl-C into an error of its own, as CatBoost does in a callback."""
+    handled = sys.exception()  # CatBoost then leaves it as the context of every later error
     try:
         yield
     except Exception as error:
         earlier = error.__context__
-        while earlier is not None:
+        while earlier is not None and earlier is not handled:
             if isinstance(earlier, KeyboardInterrupt):
                 raise KeyboardInterrupt from None
             earlier = earlier.__context__

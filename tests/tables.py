@@ -119,3 +119,11 @@ def fit_frame(frame, folder, *targets, sets=(), config=None, **flags):
     flags = {"engine": "local", "baseline": False, "out": str(folder / "run"), **flags}
     data = write_shards(frame, folder / "data", 3)
     return fit(make_job({"data": data, "target": targets, **flags}, config, sets), quiet)
+
+
+def findings(result):
+    """Each target's results, but for the command to run next, which names the run's own files."""
+    return {
+        name: own | {"caveats": [caveat.partition(" tabray ")[0] for caveat in own["caveats"]]}
+        for name, own in result["targets"].items()
+    }

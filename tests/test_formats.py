@@ -17,6 +17,12 @@ from tests import tables
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 SMALL = [*tables.QUICK, "network.members=1", "network.width=8", "catboost.max_trees=5"]
+AS_BEGUN = {  # what the stored checkpoints and trials were begun with
+    "data": STORED / "rows.parquet",
+    "target": ["bought", "spent"],
+    "ignore": ["stars"],
+    "set": [*SMALL, "combinations.count=0"],
+}
 
 
 @pytest.mark.parametrize("model", ["best", "network", "catboost", "blend"])
@@ -33,6 +39,13 @@ def test_format_1_still_updates_exports_and_trains_from_its_settings(tmp_path):
     assert update(run, flags, [], tables.quiet)["targets"]["bought"]["before"]
     again = tabray.fit(rows, config=f"{run}/best.yaml", out=tmp_path / "again", engine="local")
     assert again.result["columns"]["user"]["dim"] == 4
+
+
+def test_an_unfinished_fit_of_format_1_resumes(tmp_path):
+    shutil.copytree(STORED / "checkpoints", tmp_path / ".tabray-unfinished" / "checkpoints")
+    result = tabray.fit(**AS_BEGUN, out=tmp_path, engine="local", quiet=True).result
+    assert "The network resumed at 50%" in " ".join(result["targets"]["spent"]["notes"])
+    assert result["targets"]["spent"]["test"]["network"] == pytest.approx(1392146.8, rel=0.01)
 
 
 def test_a_model_cannot_name_a_folder_outside_its_own(tmp_path):

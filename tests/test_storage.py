@@ -61,7 +61,9 @@ def test_a_run_on_s3_is_the_run_on_a_disk(tmp_path, address):
     expected = tables.fit_frame(frame, tmp_path, "bought", sets=SETS, baseline=True)
     data, run = upload(tmp_path / "data", f"{address}/data"), f"{address}/run"
     flags = {"data": data, "target": "bought", "out": run}
-    assert fit(make_job(flags, sets=SETS), tables.quiet)["targets"] == expected["targets"]
+    assert tables.findings(fit(make_job(flags, sets=SETS), tables.quiet)) == tables.findings(
+        expected
+    )
     names = sorted(entry.name for entry in locate(run).iterdir())
     assert names == ["best.yaml", "model", "report.html", "result.json"]
     assert make_job({}, f"{run}/best.yaml").paths.data == data

@@ -133,7 +133,7 @@ def test_a_run_is_fitted_kept_and_used_there(root, tmp_path):
     upload(tmp_path / "data", root / "data")
     data, out, scores = (str(root / name) for name in ("data", "run", "scores.parquet"))
     run = tabray.fit(data, target="bought", out=out, set=SETS, quiet=True)
-    assert run.result["targets"] == expected["targets"]
+    assert tables.findings(run.result) == tables.findings(expected)
     names = {entry.name for entry in locate(run.path).iterdir()}
     assert names == {"best.yaml", "model", "report.html", "result.json"}
     predict(make_prediction({"run": out, "data": data, "out": scores}), tables.quiet)

@@ -6,7 +6,7 @@ stop it in time, and a model tuned on one device would be refitted on another.
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -18,9 +18,10 @@ from tabray.features.block import Block
 from tabray.features.labels import Label
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
-from tabray.models.catboost_model import load_stages, stage_file, summed_scores
-from tabray.models.catboost_pool import labelled_pool, loss_from_metric, loss_function
+from tabray.models.catboost_model import load_stages, offsets_file, stage_file, summed_scores
+from tabray.models.catboost_pool import as_pool, labelled_pool, loss_from_metric, loss_function
 from tabray.models.documents import read_document, write_document
+from tabray.models.id_offsets import IdOffsets
 from tabray.storage import Location, copy_file, find, writing
 from tabray.table.hashing import uniform
 from tabray.training.batches import row_bytes
@@ -207,6 +208,21 @@ def refit_catboost(
         model = CatBoost(parameters | _chosen(settings, fit.rate))
         model.fit(_pool(folder, train, profile, index), callbacks=[stop])
         _save(model, folder / stage_file(index, profile.n_updates))
+
+
+def replace_with_offsets(
+    folder: Location, data: TrainingData, indices: Sequence[int], max_rows: int, seed: int
+) -> None:
+    """In an update: for the targets with these indices, offsets in place of the new trees."""
+    profile, tallies = data.profile, [handle.get() for handle in data.tallies]
+    train, stage = _collect(data.train, profile, max_rows, seed), profile.n_updates
+    for index in indices:
+        block = train[~np.isnan(train.targets[:, index])]
+        scores = summed_scores(load_stages(folder, index, stage), block, as_pool(block, profile))
+        IdOffsets.fit(block, scores, profile, index, tallies).save(
+            folder / offsets_file(index, stage)
+        )
+        (folder / stage_file(index, stage)).unlink()
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,13 @@ from tabray.features.tally import Tally, frequencies
 from tabray.models.network_model import NetworkModel
 from tabray.network.loss import row_losses
 from tabray.network.network import mix
+from tabray.scoring import losses
 from tabray.training.batches import SCORING_ROWS, Batch
 
 _PRIOR_ROWS = 30.0  # what an id is taken to have had besides its own
+_PRIOR_INFORMATION = 5.0  # or as many as tell this much, since rows of a rare class tell little
 # A row informs only one of an embedding's directions, so earlier rows hold each the less firmly.
-_ROWS_A_DIRECTION = 8.0
+_ROWS_A_DIRECTION = 3.0
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,11 @@ def embedding_gradients(
 ) -> Gradients:
     """`first_rows` are any training rows, the same for each `block`, that show the errors' size."""
     transform, cpu = model.encoder.for_training(tallies, seed), torch.device("cpu")
-    scales = _likelihood_scales(model, Batch.of(transform(first_rows), cpu))
+    scales, prior_rows = _scales_and_prior(model, first_rows, Batch.of(transform(first_rows), cpu))
     slots, n_targets = _slots(model), len(model.profile.labels)
-    weights = {column: _weights_in_rows(tallies[column], n_targets) for _, _, column in slots}
+    weights = {
+        column: _weights_in_rows(tallies[column], n_targets, prior_rows) for _, _, column in slots
+    }
     names, parts = list(model.profile.ids), []
     for start in range(0, len(block), SCORING_ROWS):
         rows = block[start : start + SCORING_ROWS]
@@ -98,16 +102,21 @@ def _row_losses(model: NetworkModel, batch: Batch, embeddings: Sequence[Tensor])
     return torch.stack(list(map(row_losses, model.profile.labels, scores, batch.targets.T)))
 
 
-@torch.no_grad()
-def _likelihood_scales(model: NetworkModel, batch: Batch) -> Tensor:
-    """[n_targets]: what turns each loss into a negative log likelihood."""
-    sums = _row_losses(model, batch, model.rows.pull(batch.ids)).sum(dim=1)
-    means = (sums / (~batch.targets.isnan()).sum(dim=0).clamp(min=1)).clamp(min=1e-6).tolist()
-    return torch.tensor(
-        [
-            {"logloss": 1.0, "mae": 1 / mean}.get(label.metric, 0.5 / mean)
-            for label, mean in zip(model.profile.labels, means, strict=True)
-        ]
+def _scales_and_prior(model: NetworkModel, block: Block, batch: Batch) -> tuple[Tensor, float]:
+    """Each target's `likelihood_scale`, and the rows that an id's prior is worth."""
+    scales, information = [], 1e-9
+    all_scores = model.forward([(batch, model.rows.pull(batch.ids))])
+    for label, scores, targets in zip(
+        model.profile.labels, all_scores, block.targets.T, strict=True
+    ):
+        known = ~np.isnan(targets)
+        rows = (label, scores[known], label.clipped(targets[known]))
+        scales.append(
+            losses.likelihood_scale(label, losses.row_losses(*rows).sum() / max(1, known.sum()))
+        )
+        information += np.square(scales[-1] * losses.row_slopes(*rows)).sum() / len(block)
+    return torch.tensor(scales, dtype=torch.float32), max(
+        _PRIOR_ROWS, _PRIOR_INFORMATION / information
     )
 
 
@@ -123,10 +132,10 @@ def _slots(model: NetworkModel) -> list[tuple[int, int, int]]:
     ]
 
 
-def _weights_in_rows(tally: Tally, n_targets: int) -> np.ndarray:
+def _weights_in_rows(tally: Tally, n_targets: int, prior_rows: float) -> np.ndarray:
     """For each value, what holds its embedding in place: its earlier rows, and its new ones."""
     n_new = np.bincount(
         tally.values[:-1], frequencies(tally.cells.sums, n_targets), len(tally.totals.sums)
     )
     n_old = frequencies(tally.sums_at_start(), n_targets)
-    return ((n_old + _PRIOR_ROWS) / _ROWS_A_DIRECTION + n_new).astype(np.float32)
+    return ((n_old + prior_rows) / _ROWS_A_DIRECTION + n_new).astype(np.float32)

@@ -1,7 +1,7 @@
 """The one test that a model must pass, on validation rows, to ship in place of another."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -27,8 +27,9 @@ class Gate:
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None  # the rows of one count as one draw
     rows: np.ndarray | slice = field(default_factory=lambda: slice(None))  # those that count
+    strictness: float = 1.0  # times the evidence that is asked for
 
-    def passes(self, challenger: np.ndarray, incumbent: np.ndarray, strictness: float = 1) -> bool:
+    def passes(self, challenger: np.ndarray, incumbent: np.ndarray) -> bool:
         """Whether the challenger's loss is lower by more than noise."""
         targets, weights, groups = self._counted()
         if not len(targets):
@@ -37,19 +38,19 @@ class Gate:
         gain, error, _ = mean_difference(self.label, *scores, targets, weights, groups)
         least = _LEAST_GAIN * self._loss(incumbent)
         if self.label.task != "regression":
-            least = max(least, strictness * _LEAST_NATS / len(targets))
-        return gain > max(least, strictness * _STANDARD_ERRORS * error)
+            least = max(least, self.strictness * _LEAST_NATS / len(targets))
+        return gain > max(least, self.strictness * _STANDARD_ERRORS * error)
 
     def choose(self, candidates: Mapping[str, np.ndarray]) -> str:
         """The first that the best does not beat by more than noise."""
         if not (n_rows := len(self._counted()[0])):
             return next(iter(candidates))
         best = min(candidates.values(), key=self._loss)
-        strictness = {"constant": min(1, n_rows / _ROWS_FOR_THE_CONSTANT)}
+        lenient = replace(self, strictness=min(self.strictness, n_rows / _ROWS_FOR_THE_CONSTANT))
         return next(
             name
             for name, own in candidates.items()
-            if not self.passes(best, own, strictness.get(name, 1))
+            if not (lenient if name == "constant" else self).passes(best, own)
         )
 
     def _loss(self, scores: np.ndarray) -> float:

@@ -45,6 +45,13 @@ def row_slopes(label: Label, scores: np.ndarray, targets: np.ndarray) -> np.ndar
     return 2 * (predicted - actual) / (1 if label.loss == "poisson" else np.sqrt(predicted))
 
 
+def likelihood_scale(label: Label, mean_row_loss: float) -> float:
+    """What turns the rows' losses into negative log likelihoods."""
+    if label.task != "regression":
+        return 1.0
+    return (1.0 if label.loss == "mae" else 0.5) / max(mean_row_loss, 1e-6)
+
+
 def loss_from_mean(label: Label, mean_row_loss: float) -> float:
     """The reported loss, in the target's units."""
     match label.metric:

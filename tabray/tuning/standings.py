@@ -12,6 +12,8 @@ from tabray.tuning.records import Record
 
 N_FINALISTS = 3
 _NEGLIGIBLE_BYTES = 100_000
+# A winner that was cut short allows no verdict, so it must lead by more than another seed would.
+_HANDICAP_IF_CUT = 0.003
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,10 @@ class Standings:
     def ranked(self) -> list[Record]:
         """Those that can win, the best first."""
         eligible = [trial for trial in self.trials if trial.has_model and not trial.is_over_cap]
-        return sorted(eligible, key=lambda trial: self.score(trial.loss, trial.n_bytes))
+        return sorted(
+            eligible,
+            key=lambda t: self.score(t.loss, t.n_bytes) + _HANDICAP_IF_CUT * (t.state == "cut"),
+        )
 
     @property
     def leader(self) -> Record | None:

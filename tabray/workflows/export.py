@@ -39,7 +39,7 @@ def export_embeddings(
     if column not in embedded:
         advice = suggestion(column, embedded) or f" It has: {', '.join(embedded) or 'none':.500}."
         raise InputError(f'{run} has no embedding for a column "{column}".{advice}')
-    runs = read_vocabulary(saved.folder / VOCABULARY_FILE)
+    runs = read_vocabulary(saved.members.verified(VOCABULARY_FILE))
     own = [keys for position, keys in runs if position == embedded[column]]
     keys = pa.chunked_array(own, pa.string()).combine_chunks()
     shown = keys if ids[embedded[column]].column.typed_as_text else typed_keys(keys)

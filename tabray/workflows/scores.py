@@ -57,6 +57,13 @@ class Scored:
         rows = (block.targets[:, index], block.weight, block.group)
         return cls(label, *rows, scores, counts, times, _unit(profile))
 
+    @property
+    def draws(self) -> np.ndarray | None:
+        """Which rows the verdict's interval resamples together."""
+        if self.times is None:
+            return self.groups
+        return time_blocks(np.floor(self.times) if self.unit == "days" else self.times)
+
     @cached_property
     def gate(self) -> Gate:
         blocks = None if self.times is None else time_blocks(self.times)
@@ -88,7 +95,7 @@ class Scored:
         losses = {name: self.loss(raw) for name, raw in scores.items()}
         difference, verdict, doubts = None, None, [caveats.NO_BASELINE]
         if "catboost" in scores:
-            rivals, draws = (scores["network"], scores["catboost"]), self._draws()
+            rivals, draws = (scores["network"], scores["catboost"]), self.draws
             difference = paired_difference(label, *rivals, *rows, draws)
             doubts = [
                 *caveats.sides_held_back(answer.held_back, difference.verdict),
@@ -108,11 +115,6 @@ class Scored:
             caveats=tuple(doubts),
             shipped=answer.shipped,
         )
-
-    def _draws(self) -> np.ndarray | None:
-        if self.times is None:
-            return self.groups
-        return time_blocks(np.floor(self.times) if self.unit == "days" else self.times)
 
 
 @dataclass(frozen=True)

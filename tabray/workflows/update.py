@@ -5,14 +5,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tabray.errors import InputError
 from tabray.features import tally
 from tabray.features.block import Block
 from tabray.features.rows import Rows
-from tabray.models.catboost_fit import copy_stages
-from tabray.models.catboost_model import CatBoostModel, restrict_stage
+from tabray.models.catboost_fit import catboost_bytes, copy_stages, replace_with_offsets
+from tabray.models.catboost_model import CatBoostModel
 from tabray.models.checksums import model_files
 from tabray.models.documents import write_document
 from tabray.models.embedding_step import Gradients, embedding_gradients
@@ -45,7 +43,7 @@ from tabray.workflows.stratify import stratify
 from tabray.workflows.survey import Survey, take_census
 from tabray.workflows.tallies import gather_tallies
 from tabray.workflows.trainer import digest
-from tabray.workflows.update_gate import StageRows, UpdateGate
+from tabray.workflows.update_gate import UpdateGate
 
 _SETTABLE = ("training", "catboost")
 _NOTES = {
@@ -111,7 +109,7 @@ class _Update(Contest):
         self._moved = self._start = folder.work / "start"
         self._weights = saved.members.verified(NetworkModel.FOLDER)
         saved.members.verified(VOCABULARY_FILE)
-        self._stage_rows: list[StageRows] = []  # by target
+        self._keeps_trees: list[bool] = []  # by target
         super().__init__(job, sources, folder, engine)
 
     @property
@@ -126,16 +124,12 @@ class _Update(Contest):
         tuned = score(model, members, parts=[Part.VALID])
         outcome = self._choose_network(outcome, gate, tuned)
         if outcome.catboost:
-            self._stage_rows = for_each_target(partial(gate.stage_rows, new=tuned), tuned, engine)
-            self._restrict_stages(model / CatBoostModel.FOLDER, self.data)
+            self._keeps_trees = for_each_target(partial(gate.trees_pass, new=tuned), tuned, engine)
+            self._drop_trees(model / CatBoostModel.FOLDER, self.data)
 
         held_out = score(model, members)
         choose = partial(gate.choose, new=held_out, order=by_size(model))
-
-        def is_worse(index: int) -> bool:
-            candidates, shipped = choose(index)
-            return gate.is_worse(index, candidates[shipped][1])
-
+        is_worse = partial(gate.is_worse, choose=choose)
         manifest = Manifest((), mostly_new=saved.manifest.mostly_new)
         if any(for_each_target(is_worse, held_out, engine)):
             outcome, manifest = replace(outcome, update="rejected"), saved.manifest
@@ -170,25 +164,12 @@ class _Update(Contest):
         network = replace(outcome.network, importances=importances, limits=())
         return replace(outcome, network=network, update="ids")
 
-    def _restrict_stages(self, folder: Location, data: TrainingData) -> None:
-        old, weights, by_target = self._saved, self._weights, self._stage_rows
-        positions = [
-            position
-            for position, field in enumerate(old.profile.fields.ids)
-            if not field.aspect and field.name not in old.manifest.mostly_new
-        ]
-
-        def restrict() -> None:
-            new_ids = {
-                position: np.setdiff1d(data.tallies[position].get().totals.hashes, known.hashes)
-                for position, known in zip(positions, load_totals(weights, positions), strict=True)
-            }
-            for index, rows in enumerate(by_target):
-                if rows != "all":
-                    ids = new_ids if rows == "new ids" else {}
-                    restrict_stage(folder, index, data.profile.n_updates, ids)
-
-        run_one(self._engine, restrict)
+    def _drop_trees(self, folder: Location, data: TrainingData) -> None:
+        """Those that did not pass the gate."""
+        if indices := [index for index, keeps in enumerate(self._keeps_trees) if not keeps]:
+            settings, seed = self.catboost, self._job.run.seed
+            task = partial(replace_with_offsets, folder, data, indices, settings.max_rows, seed)
+            self._engine.run_on_a_node(lambda cpus: task(), catboost_bytes(data, settings))
 
     def _restore_old_model(self) -> None:
         remove_tree(self._folder.model)
@@ -201,7 +182,7 @@ class _Update(Contest):
         earlier, now = self._saved.answers[index].held_back, outcome.held_back(index)
         if outcome.update == "rejected":
             return earlier
-        if not outcome.catboost or self._stage_rows[index] == "none":
+        if not outcome.catboost or not self._keeps_trees[index]:
             now["catboost"] = []
         return {side: list(dict.fromkeys(earlier.get(side, []) + own)) for side, own in now.items()}
 
@@ -211,7 +192,7 @@ class _Update(Contest):
     def _refit_catboost(self, folder: Location, trees: TrainedCatBoost, data: TrainingData) -> None:
         copy_stages(self._saved.folder / CatBoostModel.FOLDER, folder)
         super()._refit_catboost(folder, trees, data)
-        self._restrict_stages(folder, data)
+        self._drop_trees(folder, data)
 
     def _prepare(self, sources: Sources, combinations: int) -> tuple[Survey, Recipe, TrainingData]:
         job, engine, old = self._job, self._engine, self._saved.profile

@@ -4,9 +4,8 @@ Each id learns from its own new rows. What ids share (the dense weights, the cal
 trees, the choice of model) changes only if the rows of known ids gain by more than noise.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
@@ -17,7 +16,8 @@ from tabray.table.split import Part
 from tabray.workflows.judge import Candidates, Judged, fit_candidates
 from tabray.workflows.scores import HeldOut, Scored
 
-StageRows = Literal["all", "new ids", "none"]
+# An update asks the gate several things, and chance must seldom pass any of them.
+_STRICTNESS = 1.5
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,10 @@ class UpdateGate:
         plain, fine = (own.scored(index).fit(["network"])[1] for own in (counted, tuned))
         return gate.passes(fine, plain) - gate.passes(plain, fine)
 
-    def stage_rows(self, index: int, new: HeldOut) -> StageRows:
-        """The rows that CatBoost's new trees may score."""
+    def trees_pass(self, index: int, new: HeldOut) -> bool:
+        """Those that CatBoost grew in this update."""
         after, before = (own.scored(index).scores["catboost"] for own in (new, self.old))
-        if self._gate(index, known=True).passes(after, before):
-            return "all"
-        return "new ids" if self._gate(index, known=False).passes(after, before) else "none"
+        return self._gate(index, known=True).passes(after, before)
 
     def choose(self, index: int, new: HeldOut, order: Collection[str]) -> tuple[Candidates, str]:
         """The earlier run's mixtures and its choice stand until others pass the gate."""
@@ -49,7 +47,7 @@ class UpdateGate:
             if not gate.passes(candidates[name][1], kept):
                 candidates[name] = answer.mixtures[name], kept
         first = answer.shipped if answer.shipped in candidates else "network"
-        gate = valid.gate if first == "constant" else gate  # which knew no id
+        gate = valid.gate if first == "constant" else gate  # it has no ids to protect
         ordered = {name: candidates[name][1] for name in (first, *order) if name in candidates}
         return candidates, gate.choose(ordered)
 
@@ -57,11 +55,14 @@ class UpdateGate:
         valid, answer = self.old.scored(index), self.saved.answers[index]
         return {n: (own, valid.apply(own)) for n, own in answer.mixtures.items()}, answer.shipped
 
-    def is_worse(self, index: int, scores: np.ndarray) -> bool:
-        """Whether the earlier run passes the gate, on all rows or on those of known ids."""
-        candidates, shipped = self.old_choice(index)
-        gates = (self.old.scored(index).gate, self._gate(index, known=True))
-        return any(gate.passes(candidates[shipped][1], scores) for gate in gates)
+    def is_worse(self, index: int, choose: Callable[[int], tuple[Candidates, str]]) -> bool:
+        """Whether what is shipped, or the network, loses to the earlier run's beyond noise."""
+        (old, was_shipped), (new, shipped) = self.old_choice(index), choose(index)
+        return any(
+            self._gate(index, known).passes(old[before][1], new[after][1])
+            for before, after in ((was_shipped, shipped), ("network", "network"))
+            for known in (False, True)
+        )
 
     def compared(self, index: int, judged: Judged, new: HeldOut) -> Judged:
         """With what the earlier run scores on the same test rows."""
@@ -96,8 +97,10 @@ class UpdateGate:
         return replace(judged, result=result)
 
     def _gate(self, index: int, known: bool) -> Gate:
+        """On all validation rows, or only on those whose ids are `known`."""
         valid = self.old.scored(index)
-        return replace(valid.gate, rows=self._has_known_ids(valid) == known)
+        rows = self._has_known_ids(valid) if known else slice(None)
+        return replace(valid.gate, rows=rows, strictness=_STRICTNESS)
 
     def _has_known_ids(self, old: Scored) -> np.ndarray:
         """Dates, and ids such as a session's, are always new, and so make no row a new one."""

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from tabray import InputError
+from tabray.report.summary import describe_target
 from tabray.tuning.journal import open_journal
 from tabray.workflows.fit import fit
 from tabray.workflows.job import make_job
@@ -106,9 +107,13 @@ def test_a_browser_finds_the_real_trials_in_the_report_and_the_dashboard(searche
 def test_with_no_time_to_spare_it_ships_the_defaults_and_says_so(cluster, tmp_path):
     lines = []
     result = search(make_job(flags_for(tmp_path, 600, budget=1), sets=SETS), lines.append)
-    assert "The best network is the defaults" in lines
-    notes = " ".join(result["targets"]["bought"]["notes"])
-    assert "its share of the time" in notes
+    assert "Nothing was searched: only the default network ran" in lines
+    target = result["targets"]["bought"]
+    summary, notes = describe_target("bought", target), " ".join(target["notes"])
+    assert (target["verdict"], target["conclusive"]) == ("tie", False)
+    assert "tuned CatBoost" not in summary
+    assert summary.count("its share of the time") == summary.count("Nothing was searched:") == 1
+    assert "--budget 600 --resume" in target["caveats"][-1]
     assert "stopped 50% of the way" in notes
 
 

@@ -1,5 +1,4 @@
 import json
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +7,12 @@ import pytest
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 import tabray
-from tabray.models.members import Members
+from tabray.models.catboost_fit import fit_catboost
 from tabray.report.summary import describe_result
 from tabray.tuning.records import Record
 from tabray.tuning.sizes import Cut
 from tabray.workflows import contest, finish
-from tabray.workflows.outcome import DEFAULT_CATBOOST
+from tabray.workflows.outcome import DEFAULT_CATBOOST, TrainedCatBoost
 from tests import tables
 from tests.browser import browser
 
@@ -127,7 +126,7 @@ def test_losses_by_frequency_are_those_of_the_predictions(visit, folder, column,
 def test_the_map_has_each_id_with_its_count_and_mean(visit, folder):
     page, _ = open_report(visit, folder / "run")
     model = folder / "run" / "model"
-    drawn = finish._map_embedding(model, Members(model).profile)
+    drawn = finish._map_embedding(model)
     by_id = hostile_shop(2000, 0).groupby(ITEM)[BOUGHT]
     truth = pd.DataFrame({"n": by_id.size(), "share": by_id.agg(lambda y: (y == YES).mean())})
     truth = truth[truth["n"] >= 2]
@@ -143,25 +142,31 @@ def test_the_map_places_each_id_by_its_own_row(tmp_path):
     frame = hostile_shop(2000, 0).drop(columns=["user", "when"])
     tables.fit_frame(frame, tmp_path, BOUGHT, "stars", "spent", sets=sets)
     model = tmp_path / "run" / "model"
-    drawn = finish._map_embedding(model, Members(model).profile)
+    drawn = finish._map_embedding(model)
     assert drawn.column == ITEM
     frequent = drawn.counts >= 10
     assert abs(np.corrcoef(drawn.points[frequent, 0], drawn.means[frequent])[0, 1]) > 0.7
 
 
 def test_a_search_adds_its_trials_and_the_default_catboost(visit, tmp_path, monkeypatch):
-    def as_a_search(job, survey, profile, outcome, folder, engine):
-        shutil.copytree(folder.model / "catboost", folder.model / DEFAULT_CATBOOST)
+    finish_a_fit = contest.Contest.finish
+
+    def as_a_search(self, outcome):
+        settings, folder = (
+            replace(self.catboost, max_trees=3),
+            self._folder.model / DEFAULT_CATBOOST,
+        )
+        fits = fit_catboost(folder, self.data, settings, 0, lambda *_: None, contest.Limit(), 1)
         searched = replace(
             outcome,
-            default_catboost=outcome.catboost,
+            default_catboost=TrainedCatBoost(settings, fits),
             trials=TRIALS,
             winners={"network": 5, "catboost": 1},
             front=[Cut({}, 90_000, 0.0), Cut({}, 9000, 0.001), Cut({}, 900, 0.04)],
         )
-        return finish.finish(job, survey, profile, searched, folder, engine)
+        return finish_a_fit(self, searched)
 
-    monkeypatch.setattr(contest, "finish", as_a_search)
+    monkeypatch.setattr(contest.Contest, "finish", as_a_search)
     frame, sets = tables.only(tables.shop(600), "bought"), [*tables.QUICK, "catboost.max_trees=9"]
     tables.fit_frame(frame, tmp_path, "bought", sets=sets, baseline=True)
     page, result = open_report(visit, tmp_path / "run")
@@ -170,9 +175,9 @@ def test_a_search_adds_its_trials_and_the_default_catboost(visit, tmp_path, monk
     assert result["catboost"]["max_trees"] == 9
     assert [trial["number"] for trial in result["front"]] == [6, 5, 3]
     assert result["front"][1] == {"number": 5, "embedding_bytes": 2000, "valid": 0.58}
-    assert target["test"]["catboost_default"] == target["test"]["catboost"]
-    assert target["metrics"]["catboost_default"] == target["metrics"]["catboost"]
-    assert set(target["valid"]) == {"network", "catboost", "blend"}
+    assert target["test"]["catboost_default"] > target["test"]["catboost"]
+    assert target["metrics"]["catboost_default"].keys() == target["metrics"]["catboost"].keys()
+    assert set(target["valid"]) == {"constant", "network", "catboost", "blend"}
     assert target["notes"][1].startswith("The default CatBoost was held back")
     assert not (tmp_path / "run" / "model" / DEFAULT_CATBOOST).exists()
     assert len(tabray.load(tmp_path / "run").predict(frame, model="blend")) == 600

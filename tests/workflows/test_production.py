@@ -198,7 +198,7 @@ def test_a_refit_knows_the_held_out_rows_and_keeps_the_scores(tmp_path):
     assert export_embeddings(str(after), "store", str(tmp_path / "stores.csv")) == 20
     old, new = (Saved(run) for run in (before, after))
     assert old.answers[0].shipped == new.answers[0].shipped
-    trees = [own.members.load("catboost")._stages[0][0].trees.tree_count_ for own in (old, new)]
+    trees = [own.members.load("catboost")._stages[0][0].tree_count_ for own in (old, new)]
     assert trees[0] == trees[1]
 
     later = arrivals("t", 100)
@@ -220,9 +220,9 @@ def test_a_threshold_moves_the_label_and_nothing_else(tmp_path):
     frame = tables.only(tables.shop(400), "bought")
     tables.fit_frame(frame, tmp_path, "bought", sets=tables.QUICK)
     model = tabray.load(tmp_path / "run")
-    usual = model.predict(frame)
+    usual = model.predict(frame, model="network")
     threshold = usual["bought_proba_yes"].nlargest(40).iloc[-1]
-    strict = model.predict(frame, threshold=threshold)
+    strict = model.predict(frame, model="network", threshold=threshold)
     assert (strict["bought"] == "yes").sum() == 40
     pd.testing.assert_frame_equal(strict.iloc[:, 1:], usual.iloc[:, 1:])
     with pytest.raises(tabray.InputError, match="from 0 to 1"):

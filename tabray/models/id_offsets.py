@@ -1,0 +1,110 @@
+"""What CatBoost learns from rows too few for new trees: an offset to its scores for each id.
+
+These are random effects. An id's earlier rows hold its offset near zero, and so does a prior whose
+width the new rows choose, so a column that tells nothing more gets none.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from tabray.features.block import Block
+from tabray.features.profile import Profile
+from tabray.features.tally import Tally, find_values, frequencies
+from tabray.models.documents import reading
+from tabray.scoring.losses import likelihood_scale, row_losses, row_slopes
+from tabray.storage import Location, fetched, writing
+
+_DEVIATIONS = (0.03, 0.1, 0.3, 1.0)  # of the prior, in raw scores
+_N_SWEEPS = 3
+
+
+@dataclass(frozen=True)
+class IdOffsets:
+    # By an id column's position: values as `Totals.hashes`, and float32 [n_values + 1, n_outputs].
+    columns: Mapping[int, tuple[np.ndarray, np.ndarray]]
+
+    @classmethod
+    def fit(
+        cls,
+        block: Block,
+        scores: np.ndarray,
+        profile: Profile,
+        index: int,
+        tallies: Sequence[Tally],
+    ) -> "IdOffsets":
+        """`block` holds training rows with the target of that index, and `scores` are for them."""
+        label = profile.labels[index]
+        targets = label.clipped(block.targets[:, index])
+        weights = np.ones(len(block)) if block.weight is None else block.weight
+        mean_loss = np.average(row_losses(label, scores, targets), weights=weights)
+        scale, scores = likelihood_scale(label, mean_loss), scores.copy()
+        own_ids = [at for at, field in enumerate(profile.fields.ids) if not field.aspect]
+        # The column with most values goes first: new rows often come from few of its ids.
+        columns = {
+            at: _Column(tallies[at], block.places[:, at], weights, profile, label.n_outputs)
+            for at in sorted(own_ids, key=lambda at: -profile.keys[at].n_values)
+        }
+        for column in [*columns.values()] * _N_SWEEPS:
+            scores += column.step(scale * row_slopes(label, scores, targets))
+        return cls({at: own.table() for at, own in columns.items() if own.offsets.any()})
+
+    def scores(self, block: Block) -> np.ndarray | float:
+        found = (
+            offsets[find_values(hashes, block.hashes[:, at])]
+            for at, (hashes, offsets) in self.columns.items()
+        )
+        return sum(found, 0.0)
+
+    def save(self, file: Location) -> None:
+        arrays = {
+            f"{at}.{name}": array
+            for at, own in self.columns.items()
+            for name, array in zip(("hashes", "offsets"), own, strict=True)
+        }
+        with writing(file) as local:
+            save_file(arrays, local)
+
+    @classmethod
+    def load(cls, file: Location) -> "IdOffsets":
+        with reading(file):
+            arrays = load_file(fetched(file))
+            positions = {int(name.partition(".")[0]) for name in arrays}
+            return cls(
+                {at: (arrays[f"{at}.hashes"], arrays[f"{at}.offsets"]) for at in sorted(positions)}
+            )
+
+
+class _Column:
+    """The offsets of one column's values, while they are fitted."""
+
+    def __init__(
+        self, tally: Tally, cells: np.ndarray, weights: np.ndarray, profile: Profile, n_outputs: int
+    ) -> None:
+        self._values, self._owners = np.unique(tally.values[cells], return_inverse=True)
+        self._hashes, self._weights = tally.totals.hashes, weights * (tally.values[cells] >= 0)
+        self._n_old = frequencies(tally.sums_at_start(), len(profile.labels))[self._values, None]
+        self._n_new = np.bincount(self._owners, self._weights)[:, None]
+        self.offsets = np.zeros((len(self._values), n_outputs))
+
+    def step(self, slopes: np.ndarray) -> np.ndarray:
+        """One of Fisher scoring. Returns the change in each row's scores."""
+        curvature = np.average(slopes**2, axis=0, weights=self._weights + 1e-12)
+        evidence, known = self._n_new * curvature, self._n_old * curvature
+        pulls = evidence * self.offsets
+        np.subtract.at(pulls, self._owners, self._weights[:, None] * slopes)
+        best, offsets = 0.0, np.zeros_like(pulls)
+        for deviation in _DEVIATIONS:
+            prior = known + deviation**-2
+            log_likelihood = np.sum(pulls**2 / (prior + evidence) - np.log1p(evidence / prior)) / 2
+            if log_likelihood > best:
+                best, offsets = log_likelihood, pulls / (prior + evidence)
+        change, self.offsets = offsets - self.offsets, offsets
+        return change[self._owners]
+
+    def table(self) -> tuple[np.ndarray, np.ndarray]:
+        is_kept = self._values >= 0
+        offsets = np.pad(self.offsets[is_kept], ((0, 1), (0, 0))).astype(np.float32)
+        return self._hashes[self._values[is_kept]], offsets
