@@ -188,7 +188,8 @@ class Contest:
         if outcome.catboost:
             engine.say("Training CatBoost again")
             self._refit_catboost(model / CatBoostModel.FOLDER, outcome.catboost, data)
-        run_one(engine, partial(write_manifest, model, refitted(manifest, data.profile)))
+        manifest = refitted(manifest, data.profile, learned_drift=outcome.update != "ids")
+        run_one(engine, partial(write_manifest, model, manifest))
 
         if has_gone_wrong(Saved(model), Saved(scored), self._survey.rows, engine):
             return replace(outcome, notes=(*outcome.notes, WORSE_REFIT_NOTE))

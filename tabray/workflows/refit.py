@@ -71,15 +71,15 @@ def with_watched_rows(data: TrainingData, valid: Rows, engine: Engine) -> Traini
     return replace(data, valid=engine.map(valid, place))
 
 
-def refitted(manifest: Manifest, profile: Profile) -> Manifest:
-    """Under --time, calibration made up for a drift that the models have now learned."""
+def refitted(manifest: Manifest, profile: Profile, learned_drift: bool) -> Manifest:
+    """Under --time, calibration made up for a drift that the models may now have learned."""
 
     def uncalibrated(answer: Answer, label: Label) -> Answer:
         mixtures = {name: own.uncalibrated(label) for name, own in answer.mixtures.items()}
         return replace(answer, mixtures=mixtures)
 
     answers = manifest.answers
-    if profile.time:
+    if profile.time and learned_drift:
         answers = tuple(map(uncalibrated, answers, profile.labels))
     return replace(manifest, answers=answers, is_refitted=True)
 

@@ -6,17 +6,15 @@ from functools import partial
 from typing import Any
 
 from tabray.errors import InputError
-from tabray.features import tally
 from tabray.features.block import Block
 from tabray.features.rows import Rows
 from tabray.models.catboost_fit import catboost_bytes, copy_stages, replace_with_offsets
 from tabray.models.catboost_model import CatBoostModel
 from tabray.models.checksums import model_files
 from tabray.models.documents import write_document
-from tabray.models.embedding_step import Gradients, embedding_gradients
-from tabray.models.growth import fine_tuning_recipe, write_grown, write_moved
+from tabray.models.growth import fine_tuning_recipe
 from tabray.models.members import PROFILE_FILE
-from tabray.models.network_model import NetworkModel, load_recipe, load_totals, save_network
+from tabray.models.network_model import NetworkModel, load_recipe, save_network
 from tabray.models.probe import Probe
 from tabray.models.saved import Manifest, Saved
 from tabray.models.vocabulary import VOCABULARY_FILE
@@ -24,11 +22,10 @@ from tabray.report.findings import Findings, describe_table
 from tabray.storage import Location, copy_file, move, remove_tree
 from tabray.table.options import TableOptions
 from tabray.table.split import Part
-from tabray.training.batches import SCORING_ROWS
 from tabray.training.job import TrainingData
 from tabray.training.recipe import Recipe
+from tabray.workflows.absorb import absorb_into_weights, absorb_rows
 from tabray.workflows.contest import Contest
-from tabray.workflows.encode import place_rows
 from tabray.workflows.engine import Engine, run_one
 from tabray.workflows.engines import check_workers, open_engine
 from tabray.workflows.ingest import Layout, ingest
@@ -41,9 +38,8 @@ from tabray.workflows.scores import HeldOut, score_held_out
 from tabray.workflows.sources import Sources, open_sources
 from tabray.workflows.stratify import stratify
 from tabray.workflows.survey import Survey, take_census
-from tabray.workflows.tallies import gather_tallies
 from tabray.workflows.trainer import digest
-from tabray.workflows.update_gate import UpdateGate
+from tabray.workflows.update_gate import Choose, UpdateGate
 
 _SETTABLE = ("training", "catboost")
 _NOTES = {
@@ -102,11 +98,13 @@ def _job(saved: Saved, flags: Mapping[str, Any], sets: Sequence[str]) -> Job:
 class _Update(Contest):
     """Columns, classes, scales and combinations stay as they were. Only the ids grow."""
 
+    _start: Location
+
     def __init__(
         self, saved: Saved, job: Job, sources: Sources, folder: RunFolder, engine: Engine
     ) -> None:
         self._saved, self._earlier = saved, saved.folder
-        self._moved = self._start = folder.work / "start"
+        self._start = folder.work / "start"
         self._weights = saved.members.verified(NetworkModel.FOLDER)
         saved.members.verified(VOCABULARY_FILE)
         self._keeps_trees: list[bool] = []  # by target
@@ -128,12 +126,12 @@ class _Update(Contest):
             self._drop_trees(model / CatBoostModel.FOLDER, self.data)
 
         held_out = score(model, members)
-        choose = partial(gate.choose, new=held_out, order=by_size(model))
+        choose: Choose = partial(gate.choose, new=held_out, order=by_size(model))
         is_worse = partial(gate.is_worse, choose=choose)
         manifest = Manifest((), mostly_new=saved.manifest.mostly_new)
         if any(for_each_target(is_worse, held_out, engine)):
             outcome, manifest = replace(outcome, update="rejected"), saved.manifest
-            held_out, choose = gate.old, partial(gate.old_choice)
+            held_out, choose = gate.old, gate.old_choice
             self._restore_old_model()
         held_back = [self._held_back(outcome, index) for index in range(len(saved.answers))]
 
@@ -148,7 +146,7 @@ class _Update(Contest):
 
     def _choose_network(self, outcome: Outcome, gate: UpdateGate, tuned: HeldOut) -> Outcome:
         """The fine-tuned one is in the model. Unless it passes, its start replaces it."""
-        engine, data, recipe, start = self._engine, self.data, self.recipe, self._moved
+        engine, data, recipe, start = self._engine, self.data, self.recipe, self._start
         other = self._folder.work / "not-tuned"
         run_one(engine, partial(save_network, other / NetworkModel.FOLDER, recipe, data, start))
         write_document(other / PROFILE_FILE, data.profile)
@@ -187,7 +185,7 @@ class _Update(Contest):
         return {side: list(dict.fromkeys(earlier.get(side, []) + own)) for side, own in now.items()}
 
     def _refit_network(self, outcome: Outcome, data: TrainingData) -> Location:
-        return self._moved if outcome.update == "ids" else super()._refit_network(outcome, data)
+        return self._start if outcome.update == "ids" else super()._refit_network(outcome, data)
 
     def _refit_catboost(self, folder: Location, trees: TrainedCatBoost, data: TrainingData) -> None:
         copy_stages(self._saved.folder / CatBoostModel.FOLDER, folder)
@@ -201,7 +199,9 @@ class _Update(Contest):
         table = stratify(table, job, sources, engine)
         census, _ = take_census(table, sources, engine)
         engine.say(f"Counting ids in {census.rows[Part.TRAIN]:,} new training rows")
-        data = self._absorb(table.rows, int(census.rows[Part.TRAIN]))
+        data = absorb_rows(
+            self._saved, table.rows, int(census.rows[Part.TRAIN]), job.run.max_ids, engine
+        )
         findings = Findings.of(data.profile, targets, census, {})
         findings = replace(findings, warnings=table.layout.warnings)
         if group := old.fields.group:
@@ -210,7 +210,7 @@ class _Update(Contest):
         engine.say(describe_table(findings))
 
         recipe = fine_tuning_recipe(load_recipe(self._weights), old, data.profile)
-        self._grow(recipe := recipe.with_choices(job.choices), data)
+        self._write_start(recipe := recipe.with_choices(job.choices), data)
         return (
             Survey(findings, data.tallies, table.rows, table.sample, census.checksum),
             recipe,
@@ -218,48 +218,12 @@ class _Update(Contest):
         )
 
     def _encode_again(self, rows: Rows, sample: Block) -> TrainingData:
-        data = self._absorb(rows, len(rows))
-        self._grow(self.recipe, data)
+        data = absorb_rows(self._saved, rows, len(rows), self._job.run.max_ids, self._engine)
+        self._write_start(self.recipe, data)
         return data
 
-    def _absorb(self, rows: Rows, n_rows: int) -> TrainingData:
-        old, weights, max_ids = self._saved.profile, self._weights, self._job.run.max_ids
-
-        def extend(index: int, new: tally.Tally) -> tally.Tally:
-            key, (totals,) = old.keys[index], load_totals(weights, [index])
-            n_added = 0 if key.capped else max(0, max_ids - key.n_values)
-            return tally.absorb(totals, new, n_added, len(old.labels))
-
-        keys = [key.key for key in old.keys]
-        gathered = gather_tallies(rows, keys, old.labels, max_ids, self._engine, extend)
-        grown = tuple(
-            replace(new, typical_log_count=key.typical_log_count, capped=key.capped)
-            for key, (new, _) in zip(old.keys, gathered, strict=True)
+    def _write_start(self, recipe: Recipe, data: TrainingData) -> None:
+        self._trainer.plan(recipe, data.profile)
+        absorb_into_weights(
+            self._saved, self._start, recipe, data, self._job.run.seed, self._engine
         )
-        profile = replace(old, n_rows=n_rows, keys=grown, n_updates=old.n_updates + 1)
-        return place_rows(rows, profile, tuple(handle for _, handle in gathered), self._engine)
-
-    def _grow(self, recipe: Recipe, data: TrainingData) -> None:
-        """Writes the old weights with rows for the new ids, and each id moved by its new rows."""
-        engine, profile, seed = self._engine, data.profile, self._job.run.seed
-        self._trainer.plan(recipe, profile)
-        grown = self._folder.work / "grown"
-        for folder in (grown, self._moved):
-            remove_tree(folder)
-        run_one(
-            engine, partial(write_grown, self._weights, grown, recipe, self._saved.profile, profile)
-        )
-        if not (tables := recipe.tables(profile)) or not recipe.training.embedding_learning_rate:
-            move(grown, self._moved)
-            return
-        whole = recipe.with_choices({("categorical", "dropout"): 0.0})
-
-        def gradients(block: Block) -> list[Gradients]:
-            tallies = [handle.get() for handle in data.tallies]
-            model = NetworkModel(grown, profile, whole, whole.encodings.totals(profile, tallies))
-            first_rows = data.train.block(0, min(len(data.train), SCORING_ROWS))
-            return [embedding_gradients(model, tallies, first_rows, block, seed)]
-
-        (summed,), moved = engine.gather(data.train, gradients, Gradients.merge), self._moved
-        run_one(engine, lambda: write_moved(grown, moved, tables, summed.get().step()))
-        remove_tree(grown)

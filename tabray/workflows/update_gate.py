@@ -16,6 +16,7 @@ from tabray.table.split import Part
 from tabray.workflows.judge import Candidates, Judged, fit_candidates
 from tabray.workflows.scores import HeldOut, Scored
 
+Choose = Callable[[int], tuple[Candidates, str]]  # a target's candidates, and the one to ship
 # An update asks the gate several things, and chance must seldom pass any of them.
 _STRICTNESS = 1.5
 
@@ -55,7 +56,7 @@ class UpdateGate:
         valid, answer = self.old.scored(index), self.saved.answers[index]
         return {n: (own, valid.apply(own)) for n, own in answer.mixtures.items()}, answer.shipped
 
-    def is_worse(self, index: int, choose: Callable[[int], tuple[Candidates, str]]) -> bool:
+    def is_worse(self, index: int, choose: Choose) -> bool:
         """Whether what is shipped, or the network, loses to the earlier run's beyond noise."""
         (old, was_shipped), (new, shipped) = self.old_choice(index), choose(index)
         return any(
