@@ -78,7 +78,9 @@ class Predictor:
                 with naming(piece.name):
                     yield batch, self._parse(batch, piece.folders)
         if is_empty:
-            yield (batch := table.schema.empty_table()), self._parse(batch, ())
+            # `empty_table` cannot make a union.
+            batch = pa.table([pa.nulls(0, own) for own in table.schema.types], table.schema.names)
+            yield batch, self._parse(batch, ())
 
     def _parse(self, batch: pa.Table, folders: Sequence[str]) -> Block:
         vectors = pretrained.encode_columns(self._fields.columns, batch, folders, self._warn)

@@ -145,8 +145,8 @@ class Weight:
         if unreadable is None:
             values = np.where(np.isnan(values) & ~np.asarray(is_needed), 0, values)
         if len(wrong := np.flatnonzero(~((values >= 0) & (values < LIMIT)))):
-            cell = cells[wrong[0]].as_py()
-            found = "an empty cell" if cell is None else f'the value "{cell!s:.80}"'
+            cell = as_text(cells[wrong[0] :][:1])[0].as_py()  # Python cannot hold a far date
+            found = "an empty cell" if cell is None else f'the value "{cell:.80}"'
             raise InputError(
                 f'--weight column "{self.column.name}" has {found}. Give every row a weight of '
                 "zero or more."

@@ -55,3 +55,12 @@ def test_a_list_among_ids_is_refused_in_python_and_by_the_server():
         tabray.load(STORED / "run").predict(rows)
     answer = Predictions(str(STORED / "run"), "best")._answer(json.dumps(rows).encode())
     assert (answer.status_code, b"Give a single value" in answer.body) == (422, True)
+
+
+def test_every_type_is_kept_from_a_table_with_no_rows():
+    rows = pq.read_table(STORED / "rows.parquet")[:0]
+    names = [f"kept {name}" for name in CASES]
+    for name, case in zip(names, CASES.values(), strict=True):
+        rows = rows.append_column(name, case.cells[:0])
+    predicted = tabray.load(STORED / "run").predict(rows, keep=names)
+    assert (len(predicted), list(predicted)[: len(names)]) == (0, names)

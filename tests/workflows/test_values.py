@@ -342,3 +342,16 @@ def test_an_id_or_a_count_as_the_target_is_pointed_out():
 def test_a_plain_table_gets_no_warning(target):
     data = tables.shop(N).assign(town=tables.ledger(N)["town"])
     assert not Read(data, target=target).warnings
+
+
+@pytest.mark.parametrize("dtype", [pa.timestamp("s"), pa.duration("s")])
+def test_a_weight_that_python_cannot_hold_is_named(dtype):
+    data = pa.table(frame()).append_column("w", pa.array(np.full(N, -(2**62))).cast(dtype))
+    with pytest.raises(InputError, match=r'--weight column "w" has the value ".*-4611686018427'):
+        Read(data, weight="w")
+
+
+def test_a_far_time_without_the_zone_that_it_needs_is_named():
+    written = TIMES.astype(str) + np.where(COIN, "+01:00", "+02:00")
+    with pytest.raises(InputError, match="without a zone"):
+        Read(frame(when=written)).values("when", pa.array([2**60]).cast(pa.timestamp("s")))
