@@ -42,6 +42,7 @@ def with_model(column: Column, model: str) -> Column:
 def contents(column: Column, cells: Cells, folders: Sequence[str]) -> pa.Array:
     """What the model is given for each cell; null for none."""
     with naming_type(column.name, cells):
+        cells = column.cleaned(cells)
         return texts(cells) if column.kind == "text" else picture_sources(cells, folders)
 
 

@@ -20,7 +20,6 @@ from tabray.errors import InputError
 from tabray.table.csv_options import CsvOptions as CsvOptions
 from tabray.table.dialect import DELIMITERS, MAX_ROW_BYTES, Dialect, Row, sniff
 from tabray.table.files import File, check_width
-from tabray.table.nulls import with_nulls
 from tabray.table.numbers import parse_numbers, possible_marks
 from tabray.table.quotes import may_have_escapes, swallowed_rows
 
@@ -58,9 +57,7 @@ class CsvFile:
             batch = _without_rows(batch, [""] * len(self.names))
             last = batch if batch.num_rows else last
             # Files joined with `cat` repeat their header.
-            batch = _without_rows(batch, self.header) if len(self.header) > 1 else batch
-            cells = [with_nulls(column, self.options.null) for column in batch.columns]
-            yield pa.record_batch(cells, batch.schema)
+            yield _without_rows(batch, self.header) if len(self.header) > 1 else batch
         if last is not None:
             self._check_last_quote(last.columns[-1][-1].as_py() or "")
             self._check_for_totals(last)

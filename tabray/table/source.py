@@ -15,6 +15,7 @@ from tabray.table.csv import CsvOptions
 from tabray.table.delta_shards import as_logged
 from tabray.table.files import find_files, reading
 from tabray.table.frames import InMemory, as_arrow, is_in_memory
+from tabray.table.nulls import with_nulls
 from tabray.table.shards import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -42,6 +43,7 @@ class Piece:
     own_names: dict[str, str]  # the table's name for a column -> the shard's
     partition: dict[str, str | None]  # by the shard's names
     folders: tuple[str, ...]  # see `File.folders`
+    nulls: tuple[str, ...]  # from --null
 
     def count(self) -> int:
         if self.n_rows is not None:
@@ -80,6 +82,10 @@ class Piece:
                     f'{self.name} has a cell of {n_bytes >> 20:,} MB in column "{name}", and the '
                     f"limit is {MAX_CELL_BYTES >> 20} MB. Shorten it, or pass --ignore {name}."
                 )
+        arrays = [
+            own if isinstance(own.type, pa.BaseExtensionType) else with_nulls(own, self.nulls)
+            for own in arrays
+        ]
         return pa.Table.from_arrays(arrays, schema=schema)
 
     def _cast(self, cells: pa.Array, name: str, dtype: pa.DataType) -> pa.Array:
@@ -157,7 +163,7 @@ def open_table(
         for column in own_names[0]
     )
     pieces = tuple(
-        Piece(shard.name, n_rows, schema, part, own, _partition(shard), shard.folders)
+        Piece(shard.name, n_rows, schema, part, own, _partition(shard), shard.folders, csv.null)
         for shard, own in zip(shards, own_names, strict=True)
         for part, n_rows in shard.parts
     )

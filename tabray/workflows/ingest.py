@@ -58,7 +58,7 @@ class Ingested:
 def ingest(job: Job, sources: Sources, engine: Engine, layout: Layout | None = None) -> Ingested:
     """`layout` is an earlier run's, if there is one to follow."""
     engine.say(f"Reading {sources.data.name}")
-    scan = Scan.of(sources, job.csv.null, engine)
+    scan = Scan.of(sources, engine)
     n_rows = scan.n_rows
     share = min(SAMPLE_ROWS, _SAMPLE_CELLS / len(sources.data.schema)) / n_rows
     share = min(share, 2 * _SAMPLE_BYTES / max(1, sources.data.n_bytes))

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from tabray.errors import InputError, naming
 from tabray.features.rows import Rows
-from tabray.table.nulls import with_nulls
 from tabray.table.source import Piece
 from tabray.table.split import Part
 from tabray.workflows.engine import Engine
@@ -33,11 +32,10 @@ Transform: TypeAlias = Callable[[pa.Table, np.ndarray, Origin], pa.Table]  # of 
 class Scan:
     origins: tuple[Origin, ...]
     n_rows: int  # in DATA
-    nulls: tuple[str, ...]
     engine: Engine
 
     @classmethod
-    def of(cls, sources: Sources, nulls: tuple[str, ...], engine: Engine) -> "Scan":
+    def of(cls, sources: Sources, engine: Engine) -> "Scan":
         tables = [(None, sources.data), *sources.held_out.items()]
         pieces = [(part, piece) for part, table in tables for piece in table.pieces]
         counted = iter(engine.run([piece.count for _, piece in pieces if piece.n_rows is None]))
@@ -48,7 +46,7 @@ class Scan:
             n_own = n_rows if part is None else n_own
         if not n_own:
             raise InputError(f"{sources.data.name} has no rows. Check the path.")
-        return cls(tuple(origins), n_own, nulls, engine)
+        return cls(tuple(origins), n_own, engine)
 
     @property
     def of_data(self) -> "Scan":
@@ -56,7 +54,7 @@ class Scan:
         return replace(self, origins=tuple(own for own in self.origins if own.part is None))
 
     def read(self, transform: Transform, columns: Sequence[str] | None = None) -> Rows:
-        readers = [partial(_read, own, transform, columns, self.nulls) for own in self.origins]
+        readers = [partial(_read, own, transform, columns) for own in self.origins]
         return self.engine.read(readers)
 
     def records(self, transform: Transform, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -66,13 +64,11 @@ class Scan:
 
 
 def _read(
-    origin: Origin, transform: Transform, columns: Sequence[str] | None, nulls: tuple[str, ...]
+    origin: Origin, transform: Transform, columns: Sequence[str] | None
 ) -> Iterator[pa.Table]:
     first = origin.first_key
     for batch in origin.piece.read(columns):
         keys = np.arange(first, first + len(batch), dtype=np.uint64)
         first += len(batch)
-        if nulls:  # as a CSV file's reader does
-            batch = pa.table([with_nulls(own, nulls) for own in batch.columns], batch.column_names)
         with naming(origin.piece.name):
             yield transform(batch, keys, origin)

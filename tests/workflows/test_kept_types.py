@@ -1,8 +1,11 @@
 """Each Arrow type copied by --keep, and rows that prediction must refuse."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -11,6 +14,7 @@ import pytest
 import tabray
 from tabray.cluster.serve import Predictions
 from tabray.table.arrow_types import plain
+from tabray.table.csv import CsvOptions
 from tabray.table.ids import id_keys
 from tabray.table.source import open_table
 from tabray.workflows.predict import Prediction, predict
@@ -64,3 +68,18 @@ def test_every_type_is_kept_from_a_table_with_no_rows():
         rows = rows.append_column(name, case.cells[:0])
     predicted = tabray.load(STORED / "run").predict(rows, keep=names)
     assert (len(predicted), list(predicted)[: len(names)]) == (0, names)
+
+
+@pytest.mark.parametrize("name", ["rows.parquet", "rows.csv"])
+def test_null_at_prediction_applies_to_any_file(tmp_path, name):
+    rows = pq.read_table(STORED / "rows.parquet")[:3].to_pandas()
+    write = pd.DataFrame.to_csv if name.endswith("csv") else pd.DataFrame.to_parquet
+
+    def predicted(price, **csv):
+        write(rows.assign(price=price), data := tmp_path / name)
+        out = tmp_path / "out.parquet"
+        wanted = Prediction(str(STORED / "run"), str(data), str(out), overwrite=True)
+        predict(replace(wanted, csv=CsvOptions(**csv)), tables.quiet)
+        return pq.read_table(out)
+
+    assert predicted(999.0, null=("999",)) == predicted(np.nan) != predicted(999.0)

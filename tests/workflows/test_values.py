@@ -11,7 +11,9 @@ from pydantic import TypeAdapter
 import tabray
 from tabray.errors import InputError
 from tabray.features.fields import Fields
+from tabray.features.pretrained import contents
 from tabray.table.csv import CsvOptions
+from tabray.table.schema import Column
 from tabray.table.split import Part
 from tabray.workflows import ingest as ingesting
 from tabray.workflows.engine import LocalEngine
@@ -355,3 +357,8 @@ def test_a_far_time_without_the_zone_that_it_needs_is_named():
     written = TIMES.astype(str) + np.where(COIN, "+01:00", "+02:00")
     with pytest.raises(InputError, match="without a zone"):
         Read(frame(when=written)).values("when", pa.array([2**60]).cast(pa.timestamp("s")))
+
+
+def test_a_pretrained_model_is_not_given_a_null_marker():
+    column = Column("note", "text", "", nulls=("no note",))
+    assert contents(column, pa.array(["no note", "late"]), ()).to_pylist() == [None, "late"]
