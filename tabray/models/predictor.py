@@ -56,7 +56,8 @@ class Predictor:
     def open(self, data: Data) -> Table:
         if is_in_memory(data):
             data = as_arrow(data, self._needed, singles=self._singles)
-        return open_table(data, self._needed, only_required=True, keep=self.keep, csv=self._csv)
+        typed = [*self.keep, *(c.name for c in self._fields.columns if c.wants_ordinals)]
+        return open_table(data, self._needed, only_required=True, keep=typed, csv=self._csv)
 
     def predict(self, data: Data) -> pa.Table:
         if isinstance(data, pd.DataFrame | Mapping | list):

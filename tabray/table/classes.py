@@ -40,7 +40,8 @@ def sorted_classes(keys: Iterable[str | None], task: str | None = None) -> tuple
 def class_indices(cells: Cells, classes: Sequence[str]) -> np.ndarray:
     """As float64, NaN if there is none. Another spelling counts if it fits just one class."""
     keys = id_keys(cells)
-    indices = floats(pc.index_in(keys, pa.array(classes, pa.string())))
+    # Format 1 kept a decimal zero as 0E-10.
+    indices = floats(pc.index_in(keys, id_keys(pa.array(classes, pa.string()))))
     is_other = np.isnan(indices) & keys.is_valid().to_numpy(zero_copy_only=False)
     if not is_other.any():
         return indices

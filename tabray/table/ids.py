@@ -16,6 +16,7 @@ NULL_HASH = np.uint64(0)
 _ZEROS = ["-0", *(f"0E-{scale}" for scale in range(7, 77))]
 _SPELT = pa.array(["", "True", "TRUE", "False", "FALSE", *_ZEROS])
 _MEANT = pa.array([None, "true", "true", "false", "false", *["0"] * len(_ZEROS)])
+_INTERVAL = r"^[(\[]-?(\d|inf)\S*, \S+[)\]]$"
 
 
 def id_keys(column: Cells) -> pa.Array:
@@ -57,6 +58,17 @@ def few_id_hashes(columns: Sequence[pa.Array]) -> np.ndarray:
     order = [index for own in by_type.values() for index in own]
     hashes[order] = hash_keys(pa.concat_arrays(keys)).reshape(hashes.shape)
     return hashes
+
+
+def are_intervals(cells: pa.Array) -> bool:
+    if cells.type != pa.string():
+        return False
+    return bool(pc.all(pc.match_substring_regex(cells, _INTERVAL)).as_py())
+
+
+def interval_keys(cells: Cells) -> pa.Array:
+    """pandas writes the bin (0, 5] as (0.0, 5.0] if another cell of its column is missing."""
+    return pc.replace_substring_regex(id_keys(cells), r"\.0([,)\]])", r"\1")
 
 
 def typed_keys(keys: pa.Array) -> pa.Array:

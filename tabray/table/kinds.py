@@ -15,7 +15,7 @@ from tabray.table.classes import find_truths, sorted_classes
 from tabray.table.content_kinds import bytes_as_text, content_column, guess_content
 from tabray.table.csv import UNTYPED, CsvOptions
 from tabray.table.hints import find_hints
-from tabray.table.ids import id_keys
+from tabray.table.ids import are_intervals, id_keys
 from tabray.table.integers import why_ids
 from tabray.table.numbers import find_decimal, parse_numbers, possible_marks
 from tabray.table.options import TableOptions, Task
@@ -148,10 +148,10 @@ def _with_reading(
     column: Column, cells: pa.Array, options: TableOptions, csv: CsvOptions
 ) -> Column:
     """With what later rows need in order to be read like these."""
-    column = replace(column, nulls=csv.null)
+    column = replace(column, nulls=csv.null, knows_periods=True)
     match column.kind:
         case "categorical":
-            return replace(column, truths=find_truths(cells))
+            return replace(column, truths=find_truths(cells), is_binned=are_intervals(cells))
         case "numeric":
             origin = find_origin(column.read(cells), is_order=column.name == options.time)
             return replace(column, origin=origin)

@@ -13,7 +13,7 @@ from tabray.table import lists
 from tabray.table.arrow_types import as_text
 from tabray.table.cells import Cells, Parsed
 from tabray.table.classes import class_indices, respell_truths, sorted_classes
-from tabray.table.ids import id_hashes, typed_keys
+from tabray.table.ids import id_hashes, interval_keys, typed_keys
 from tabray.table.nulls import with_nulls
 from tabray.table.numbers import LIMIT, parse_either_mark, parse_numbers
 from tabray.table.options import LOG_LINKED, Kind, Loss, Task
@@ -41,10 +41,22 @@ class Column:
     truths: tuple[str, ...] = field(default=(), repr=False)  # its ids for false and true, if so
     clock: str | None = field(default=None, repr=False)  # see `zones.find_clock`
     origin: float = field(default=0.0, repr=False)  # blocks hold the distance from it, in float32
+    is_binned: bool = field(default=False, repr=False)  # its ids are intervals, such as (0, 5]
+    knows_periods: bool = field(default=False, repr=False, compare=False)  # format 1 did not
+
+    @property
+    def wants_ordinals(self) -> bool:
+        """Whether it learned a pandas period as Parquet stores it: by its number since 1970."""
+        is_plain = self.kind in ("numeric", "categorical") and not self.typed_as_text
+        return is_plain and not self.knows_periods
 
     def cleaned(self, cells: Cells) -> Cells:
-        """With its null markers and booleans as in training."""
+        """With its periods, null markers, booleans and intervals as in training."""
+        if getattr(cells.type, "extension_name", "") == "pandas.period" and self.wants_ordinals:
+            cells = cells.cast(cells.type.storage_type)
         cells = with_nulls(cells, self.nulls)
+        if self.is_binned:
+            return interval_keys(cells)
         return respell_truths(cells, self.truths) if self.truths else cells
 
     def read(self, cells: Cells) -> np.ndarray:

@@ -138,7 +138,9 @@ def _infer(
     warnings, schema = schema.warnings, with_models(schema, options, engine)
     columns = schema.columns
     if job.resumes_format_1:
-        columns = tuple(replace(own, origin=0.0, truths=(), clock=None) for own in columns)
+        columns = tuple(
+            replace(own, origin=0.0, truths=(), clock=None, is_binned=False) for own in columns
+        )
     fields = Fields.of(columns, options.time, monthly=not job.resumes_format_1)
     fields = replace(fields, group=group, weight=weight)
     return Layout(fields, schema.targets, schema.dropped, warnings)

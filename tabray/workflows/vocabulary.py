@@ -56,5 +56,5 @@ def save_vocabulary(
 
 
 def _spellings(cells: Cells, column: Column) -> pa.Array:
-    distinct = plain(cells).unique()
+    distinct = plain(column.cleaned(cells) if column.is_binned else cells).unique()
     return distinct if column.typed_as_text and distinct.type == pa.string() else id_keys(distinct)

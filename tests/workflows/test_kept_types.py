@@ -83,3 +83,14 @@ def test_null_at_prediction_applies_to_any_file(tmp_path, name):
         return pq.read_table(out)
 
     assert predicted(999.0, null=("999",)) == predicted(np.nan) != predicted(999.0)
+
+
+@pytest.mark.parametrize("frequency", ["M", "Y"])
+def test_a_model_of_format_1_still_reads_periods_as_parquet_stores_them(tmp_path, frequency):
+    rows, model = (
+        pq.read_table(STORED / "rows.parquet")[:3].to_pandas(),
+        tabray.load(STORED / "run"),
+    )
+    periods = pd.PeriodIndex.from_ordinals([0, 1, 2], freq=frequency)
+    rows.assign(price=periods).to_parquet(data := tmp_path / "rows.parquet")
+    pd.testing.assert_frame_equal(model.predict(data), model.predict(rows.assign(price=[0, 1, 2])))

@@ -13,7 +13,8 @@ from tabray.errors import InputError
 from tabray.features.fields import Fields
 from tabray.features.pretrained import contents
 from tabray.table.csv import CsvOptions
-from tabray.table.schema import Column
+from tabray.table.frames import as_arrow
+from tabray.table.schema import Column, Target
 from tabray.table.split import Part
 from tabray.workflows import ingest as ingesting
 from tabray.workflows.engine import LocalEngine
@@ -362,3 +363,21 @@ def test_a_far_time_without_the_zone_that_it_needs_is_named():
 def test_a_pretrained_model_is_not_given_a_null_marker():
     column = Column("note", "text", "", nulls=("no note",))
     assert contents(column, pa.array(["no note", "late"]), ()).to_pylist() == [None, "late"]
+
+
+@pytest.mark.parametrize("trained_with_gaps", [False, True])
+def test_a_bin_is_one_id_beside_gaps_or_not(trained_with_gaps):
+    def binned(has_gaps):
+        return frame(band=pd.cut(pd.Series(NOISE).mask(GAP & has_gaps), [-9, 0, 1, 9]))
+
+    read = Read(binned(trained_with_gaps))
+    whole, gappy = (
+        read.values("band", as_arrow(binned(own), None)["band"]) for own in (False, True)
+    )
+    np.testing.assert_array_equal(whole[~GAP], gappy[~GAP])
+    assert (len(set(whole)), read.warnings) == (3, "")
+
+
+def test_format_1_s_class_of_a_decimal_zero_is_still_found():
+    labels = pa.array([0, 1]).cast(pa.decimal128(38, 10))
+    assert Target("y", "binary", "", ("0E-10", "1")).read(labels).tolist() == [0, 1]
