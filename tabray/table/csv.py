@@ -155,7 +155,7 @@ class CsvFile:
                     )
 
     def _check_stray_quotes(self, batch: pa.RecordBatch) -> None:
-        if not (found := swallowed_rows(batch, self.dialect)):
+        if not (found := swallowed_rows(batch, self.dialect, self.is_padded)):
             return
         index, cell = found
         with _open_text(self.file, self.encoding) as text:

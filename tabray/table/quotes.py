@@ -12,7 +12,9 @@ _LINE_BREAK = r"\r\n?|\n"
 _MANY_LINES = 10
 
 
-def swallowed_rows(batch: pa.RecordBatch, dialect: Dialect) -> tuple[int, str] | None:
+def swallowed_rows(
+    batch: pa.RecordBatch, dialect: Dialect, is_padded: bool
+) -> tuple[int, str] | None:
     """The column and text of a cell that runs from one stray quote to the next, over rows."""
     for index, column in enumerate(batch.columns):
         if not _has_any(column, "\r\n"):
@@ -23,6 +25,7 @@ def swallowed_rows(batch: pa.RecordBatch, dialect: Dialect) -> tuple[int, str] |
             cell
             for cell in cells.filter(n_delimiters >= batch.num_columns - 1).to_pylist()
             if _reads_as_rows(cell, index, batch.num_columns, dialect.delimiter)
+            and (is_padded or not _is_prose(cell, dialect.delimiter))
         ]
         # Where cells do hold line breaks, some line will have a row's commas by chance.
         if len(suspects) < len(cells):
@@ -47,14 +50,17 @@ def _reads_as_rows(cell: str, index: int, n_columns: int, delimiter: str) -> boo
     first, *middle, last = re.split(_LINE_BREAK, cell)
     if n_columns == 1:
         return len(middle) > _MANY_LINES and all(middle) and delimiter not in cell
-    is_prose = delimiter in ",;" and not re.search(rf"{delimiter}\S", cell)
     return (
-        not is_prose
-        and first.count(delimiter) == n_columns - 1 - index
+        first.count(delimiter) == n_columns - 1 - index
         and all(line.count(delimiter) == n_columns - 1 for line in middle if line.strip())
         # If a quoted cell of a later row ended it, that cell may have begun further right.
         and (last.count(delimiter) == index or (any(middle) and last.count(delimiter) > index))
     )
+
+
+def _is_prose(cell: str, delimiter: str) -> bool:
+    """Whether it has separators, each with a space after it, as the rows of a padded file do too."""
+    return delimiter in ",;" and delimiter in cell and not re.search(rf"{delimiter}\S", cell)
 
 
 def _has_any(text: pa.Array, characters: str) -> bool:

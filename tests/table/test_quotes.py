@@ -118,3 +118,12 @@ def test_a_row_past_the_limit_is_refused_wherever_it_is(read, row):
 def test_bad_marks_name_their_flag(option):
     with pytest.raises(InputError, match=f"--{next(iter(option))}"):
         CsvOptions(**option)
+
+
+def test_stray_quotes_are_noticed_where_a_space_follows_each_comma(tmp_path):
+    (path := tmp_path / "a.csv").write_text(
+        'id, item, y\n1, "tv, 0\n2, pc, 1\n3, 32", 0\n4, a, 1\n'
+    )
+    with pytest.raises(InputError, match="down to line 4"):
+        open_table(path, ["id"]).pieces[0].count()
+    assert open_table(path, ["id"], csv=CsvOptions(quote="none")).pieces[0].count() == 4
