@@ -26,6 +26,8 @@ def sorted_classes(keys: Iterable[str | None], task: str | None = None) -> tuple
     """
     labels = _without_gaps([key for key in dict.fromkeys(keys) if key is not None], task)
     if labels and all(re.fullmatch(_NUMBER, key) for key in labels):
+        if task != "multiclass":
+            labels = list({key.removeprefix("+"): key for key in reversed(labels)}.values())
         return tuple(sorted(sorted(labels), key=float))
     meaning = str if task == "multiclass" else _meaning(labels)
     if len(meanings := sorted(set(map(meaning, labels)))) == len(labels):
@@ -94,7 +96,12 @@ def _meaning(labels: Collection[str]) -> Callable[[str], str]:
     """Gives the same text for the spellings of one class. In an alphabet, a and A are two."""
     truths = _truth_values(labels)
     is_alphabet = not truths and all(len(key) == 1 for key in labels)
-    return lambda key: key if is_alphabet else truths.get(key.casefold(), key.casefold())
+
+    def meaning(key: str) -> str:
+        key = key.removeprefix("+") if re.fullmatch(_NUMBER, key) else key
+        return key if is_alphabet else truths.get(key.casefold(), key.casefold())
+
+    return meaning
 
 
 def _truth_values(labels: Collection[str]) -> dict[str, str]:

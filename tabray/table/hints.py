@@ -2,11 +2,13 @@
 
 import re
 import shlex
+import warnings
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.tseries.api import guess_datetime_format
 
 from tabray.table import lists
 from tabray.table.cells import is_missing
@@ -19,13 +21,16 @@ from tabray.table.schema import Column, Schema, Target
 from tabray.table.times import DAY_FIRST, EPOCH, MONTH_FIRST, parse_times
 from tabray.table.zones import utc_offsets
 
-_N_INSPECTED, _N_TELLING = 5000, 20
+_N_INSPECTED, _N_TELLING, _LONGEST_DATE = 5000, 20, 40
 _YEAR = 365.25 * 86400
 # Formats of dates in digits: what to call them, and the years in which they are likely.
 _DIGITS = {
     "%Y%m%d": (r"^\d{8}$", "dates written as yyyymmdd", 1900, 2100),
+    "%Y%m%d%H%M%S": (r"^\d{14}$", "times written as yyyymmddhhmmss", 1900, 2100),
     EPOCH: (r"^\d{9,}(\.\d{1,6})?$", "times counted from 1970", 1995, 2040),
 }
+# Of months, web servers' logs and SAS, which pandas does not guess.
+_WRITTEN = ("%b %Y", "%B %Y", "%b-%Y", "%b-%y", "%d/%b/%Y:%H:%M:%S %z", "%d%b%Y", "%d%b%Y:%H:%M:%S")
 _MEASUREMENT = r"^\D{0,6}[\d.,' ]*\d[.,]\d+\D{0,6}$"
 _COUNT = re.compile(r"count|cnt|claims|(^|_)(n|nb|num)_", re.I)
 
@@ -37,23 +42,24 @@ def find_hints(
     for target in schema.targets:
         if not target.declared and not options.loss:
             yield from _target_hints(target, cells[target.name])
-    digits = {}
+    dates = {}
     for column in schema.columns:
         own = cells[column.name]
         if column.kind == "time":
             yield from _zone_hints(column, own)
         elif column.name not in options.kinds and column.kind in ("categorical", "numeric"):
             distinct = _distinct(own)
-            if date_format := _digit_format(column, distinct):
-                digits[column.name] = date_format
+            if date_format := _date_format(column, distinct):
+                dates[column.name] = date_format
             elif column.kind == "categorical" and len(distinct):
                 hint = _stray_hint(column.name, distinct) or _list_hint(column.name, distinct)
                 yield from filter(None, [hint])
     # One flag that reads them all, since it cannot be repeated.
-    formats = dict.fromkeys(filter(None, [csv.date_format, *sorted(digits.values())]))
-    for name, date_format in digits.items():
+    formats = dict.fromkeys(filter(None, [csv.date_format, *sorted(dates.values())]))
+    for name, date_format in dates.items():
+        what = _DIGITS[date_format][1] if date_format in _DIGITS else "dates"
         yield (
-            f'"{name}" looks like {_DIGITS[date_format][1]}. To read it as such, with weekdays and '
+            f'"{name}" looks like {what}. To read it as such, with weekdays and '
             f"seasons, pass --date-format {shlex.quote('|'.join(formats))}."
         )
 
@@ -100,7 +106,8 @@ def _zone_hints(column: Column, cells: pa.Array) -> Iterator[str]:
             )
 
 
-def _digit_format(column: Column, distinct: pa.Array) -> str | None:
+def _date_format(column: Column, distinct: pa.Array) -> str | None:
+    """One that reads every value, and that would have to be given."""
     if len(distinct) < 3 or "named like" in column.reason:
         return None
     for date_format, (pattern, _, first, last) in _DIGITS.items():
@@ -109,6 +116,16 @@ def _digit_format(column: Column, distinct: pa.Array) -> str | None:
             years = 1970 + seconds / _YEAR
             if ((first <= years) & (years < last)).all() and np.ptp(seconds) >= 3600:
                 return date_format
+    first = distinct[0].as_py()
+    if column.kind != "categorical" or first.isdigit() or len(first) > _LONGEST_DATE:
+        return None
+    if parse_times(distinct[:1], DAY_FIRST).unreadable is None:  # see `_stray_hint`
+        return None
+    with warnings.catch_warnings(action="ignore"):  # that the day comes first
+        guess = guess_datetime_format(first) or ""
+    for date_format in (*[guess] * ("%Y" in guess and "%d" in guess), *_WRITTEN):
+        if not any(parse_times(own, date_format).unreadable for own in (distinct[:1], distinct)):
+            return date_format
     return None
 
 
@@ -148,7 +165,10 @@ def _are_quantities(name: str, distinct: pa.Array, values: np.ndarray) -> bool:
 def _measurement(distinct: pa.Array) -> str | None:
     """A value such as "12.5 kg", if most are like it."""
     alike = distinct.filter(pc.match_substring_regex(distinct, _MEASUREMENT))
-    return alike[0].as_py() if len(alike) > max(_N_TELLING, len(distinct) / 2) else None
+    if len(alike) <= max(_N_TELLING, len(distinct) / 2):
+        return None
+    with_unit = alike.filter(pc.match_substring_regex(alike, r"[^\d.,' -]"))
+    return str((with_unit if len(with_unit) else alike)[0])
 
 
 def _list_hint(name: str, distinct: pa.Array) -> str | None:

@@ -13,7 +13,7 @@ from tabray.table.cells import Cells, Parsed, floats, is_number, parse_text, pla
 LIMIT = 1e30  # leaves room for arithmetic in float32
 
 _SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
-# Letters need a space beside them, since RM101 is a room.
+# Letters need a space or cents beside them, since RM101 is a room.
 _CURRENCY = (
     r"(?:USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|AUD|CAD|NZD|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RON|RUB|ZAR"
     r"|KRW|SGD|HKD|AED|kr|Kr|zł|Kč|Ft|lei|Fr|Rs|Rp|RM|TL)\.?"
@@ -22,10 +22,11 @@ _SIGN = r"(?:[A-Z]{1,3}[$¥£]|\$(?:US|CA|AU)|\p{Sc}|円|元|원)"
 _DASH = r"[-\x{2013}\x{2014}]"
 _REWRITES = (
     (rf"^([-(]?){_CURRENCY}{_SPACE}+|{_SPACE}+{_CURRENCY}(\)?)$", r"\1¤\2"),
+    (rf"^([-(]?){_CURRENCY}(\d[\d.,]*[.,]\d\d\)?)$", r"\1¤\2"),
     (rf"^{_SIGN}{_SPACE}*{_DASH}$|^{_DASH}{_SPACE}*{_SIGN}$", "0"),  # as accountants write zero
-    (rf"{_SPACE}*{_SIGN}{_SPACE}*|{_SPACE}?%$", ""),
+    (rf"{_SPACE}*{_SIGN}{_SPACE}*|{_SPACE}?%(\)?)$", r"\1"),
     (r"^\x{2212}(.*)$", r"-\1"),
-    (r"^\((.*)\)$|^(.*)-$", r"-\1\2"),  # as accountants write a minus
+    (r"^\((.*)\)$|^(.*)[-\x{2212}]$", r"-\1\2"),  # as accountants write a minus
 )
 
 
@@ -116,7 +117,8 @@ def _parse_decorated(text: pa.Array, decimal: str) -> np.ndarray:
         # Full-width digits and marks. Elsewhere NFKC would make 102 of 10².
         is_wide = pc.match_substring_regex(text, r"^[ -~\x{ff01}-\x{ff5e}\x{ffe0}-\x{ffe6}]+$")
         text = pc.if_else(is_wide, pc.utf8_normalize(text, "NFKC"), text)
-    scale = np.where(pc.ends_with(text, "%").to_numpy(zero_copy_only=False), 100.0, 1.0)
+    is_percent = pc.ends_with(pc.utf8_rtrim(text, ")"), "%")
+    scale = np.where(is_percent.to_numpy(zero_copy_only=False), 100.0, 1.0)
     for pattern, replacement in _REWRITES:
         text = pc.replace_substring_regex(text, pattern, replacement)
     separator = rf"(?:[{',' if decimal == '.' else '.'}'\x{{2019}}]|{_SPACE})"

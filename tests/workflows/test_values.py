@@ -101,6 +101,7 @@ def test_zones_that_cannot_be_known_are_named():
         ("{:.2f} €", "-   €"),
         ("CHF {:,.2f}", "CHF -"),
         ("{:.2f} kr", "0 kr"),
+        ("USD{:,.2f}", "USD0.00"),
         (" $ ({:,.2f})", " $ -  "),
     ],
 )
@@ -171,6 +172,7 @@ def test_csv_flags_stay_with_the_run(tmp_path):
         (("false", "true"), ("0", "1.0")),
         (("N", "Y"), ("no", "yes")),
         (("ham", "spam"), ("Ham", "Spam")),
+        (("-1", "1"), ("-1", "+1")),
     ],
 )
 def test_spellings_of_a_label_are_one_class(usual, rare):
@@ -381,3 +383,35 @@ def test_a_bin_is_one_id_beside_gaps_or_not(trained_with_gaps):
 def test_format_1_s_class_of_a_decimal_zero_is_still_found():
     labels = pa.array([0, 1]).cast(pa.decimal128(38, 10))
     assert Target("y", "binary", "", ("0E-10", "1")).read(labels).tolist() == [0, 1]
+
+
+def test_accountants_negative_percentages_are_numbers():
+    read = Read(frame(margin=[f"({-v:.1f}%)" if v < 0 else f"{v:.1f}%" for v in 10 * NOISE]))
+    assert read.values("margin", ["(12.5%)", "25%", "3\N{MINUS SIGN}"]).tolist() == [
+        -0.125,
+        0.25,
+        -3,
+    ]
+
+
+def test_the_warning_about_a_unit_shows_a_value_that_has_one():
+    cells = [f"{value:.2f}{' CR' * (row % 2)}" for row, value in enumerate(100 + NOISE)]
+    assert ' CR", which are read as ids' in Read(frame(balance=cells)).warnings
+
+
+@pytest.mark.parametrize(
+    "date_format",
+    [
+        "%b %Y",
+        "%d%b%Y",
+        "%Y%m%dT%H%M%S",
+        "%Y%m%d%H%M%S",
+        "%a %b %d %H:%M:%S %Y",
+        "%d/%b/%Y:%H:%M:%S %z",
+    ],
+)
+def test_unusual_dates_name_the_flag_that_reads_them(date_format):
+    data = frame(when=TIMES.tz_localize("UTC").strftime(date_format))
+    read = Read(data, **advised(Read(data).warnings))
+    meant = [time.timestamp() for time in pd.to_datetime(data["when"], format=date_format)]
+    assert (read.values("when", data["when"]).tolist(), read.warnings) == (meant, "")
