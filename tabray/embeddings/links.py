@@ -18,9 +18,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 _BUFFER_BYTES = 4 << 20
-_SPIN_SECONDS = (
-    0.0005  # a peer that is running answers in this time; one that is not needs the core
-)
+# A peer that is running answers in this time. One that is not needs the core.
+_SPIN_SECONDS = 0.0005
 
 
 class Links:

@@ -21,7 +21,7 @@ from tabray.table.schema import Column, Schema, Target
 from tabray.table.times import DAY_FIRST, EPOCH, MONTH_FIRST, parse_times
 from tabray.table.zones import utc_offsets
 
-_N_INSPECTED, _N_TELLING, _LONGEST_DATE = 5000, 20, 40
+_N_INSPECTED, _N_TELLING = 5000, 20
 _YEAR = 365.25 * 86400
 # Formats of dates in digits: what to call them, and the years in which they are likely.
 _DIGITS = {
@@ -31,6 +31,7 @@ _DIGITS = {
 }
 # Of months, web servers' logs and SAS, which pandas does not guess.
 _WRITTEN = ("%b %Y", "%B %Y", "%b-%Y", "%b-%y", "%d/%b/%Y:%H:%M:%S %z", "%d%b%Y", "%d%b%Y:%H:%M:%S")
+_HAS_YEAR = re.compile(r".{0,30}(19|20)\d\d.{0,30}|[a-z]{3}-\d\d", re.I)
 _MEASUREMENT = r"^\D{0,6}[\d.,' ]*\d[.,]\d+\D{0,6}$"
 _COUNT = re.compile(r"count|cnt|claims|(^|_)(n|nb|num)_", re.I)
 
@@ -117,7 +118,7 @@ def _date_format(column: Column, distinct: pa.Array) -> str | None:
             if ((first <= years) & (years < last)).all() and np.ptp(seconds) >= 3600:
                 return date_format
     first = distinct[0].as_py()
-    if column.kind != "categorical" or first.isdigit() or len(first) > _LONGEST_DATE:
+    if column.kind != "categorical" or first.isdigit() or not _HAS_YEAR.fullmatch(first):
         return None
     if parse_times(distinct[:1], DAY_FIRST).unreadable is None:  # see `_stray_hint`
         return None

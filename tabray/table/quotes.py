@@ -59,7 +59,7 @@ def _reads_as_rows(cell: str, index: int, n_columns: int, delimiter: str) -> boo
 
 
 def _is_prose(cell: str, delimiter: str) -> bool:
-    """Whether it has separators, each with a space after it, as the rows of a padded file do too."""
+    """Whether it has separators, each with a space after it. So do a padded file's rows."""
     return delimiter in ",;" and delimiter in cell and not re.search(rf"{delimiter}\S", cell)
 
 

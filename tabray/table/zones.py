@@ -52,8 +52,8 @@ def on_clock(seconds: np.ndarray, cells: Cells, clock: str | None, name: str) ->
         return seconds
     if clock == OFFSETS:
         raise InputError(
-            f'Column "{name}" has the time "{as_text(cells)[is_bare.argmax()]}" without a zone, but '
-            "its training rows had several. Add the offset, as in 2024-06-30 14:00-07:00."
+            f'Column "{name}" has the time "{as_text(cells)[is_bare.argmax()]}" without a zone, '
+            "but its training rows had several. Add the offset, as in 2024-06-30 14:00-07:00."
         )
     return np.where(is_bare, from_wall_clock(seconds, clock), seconds)
 
