@@ -11,7 +11,8 @@ _USER_INFO = re.compile(
     # Elsewhere, digits and a slash are a port. One slash is what `pathlib` leaves of two.
     r"|(?<=\w\w:/)/?+(?!/)[^\s/@:]*:(?!\d{1,5}/)\S*@"
     # A lone name is a token. Not so on Azure, where it is a container, nor GCS's `anonymous`.
-    rf"|(?:{_AFTER_BUCKET_SCHEME}|(?<=http://)|(?<=https://))(?!anonymous@)[^\s/@]+@",
+    rf"|(?:{_AFTER_BUCKET_SCHEME}|(?<=http://)|(?<=https://)|(?<=hf://))"
+    r"(?!anonymous@)[^\s/@]+@",
     re.IGNORECASE,
 )
 _OPTION = re.compile(

@@ -122,3 +122,8 @@ def test_a_picture_with_a_secret_is_neither_opened_nor_kept_as_an_id(address):
     warning = describe_unreadable(Column("photo", "image", ""), pa.array([address]))
     assert SECRET not in warning
     assert "must not hold credentials" in warning
+
+
+def test_a_token_before_a_hub_address_is_a_secret_and_a_revision_is_not():
+    assert redacted("hf://hf_abc@datasets/a/b") == "hf://***@datasets/a/b"
+    assert redacted("hf://datasets/a/b@main/x.csv") == "hf://datasets/a/b@main/x.csv"
