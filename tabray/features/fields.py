@@ -182,7 +182,8 @@ class Fields:
         if columns := {field.name: field.column for field in self.ids if not field.aspect}:
             with suppress(pa.ArrowException):
                 cells = [plain(column.cleaned(table[name])) for name, column in columns.items()]
-                return dict(zip(columns, few_id_hashes(cells), strict=True))
+                if not any(pa.types.is_decimal(own.type) for own in cells):  # see `Column.format`
+                    return dict(zip(columns, few_id_hashes(cells), strict=True))
         return {}
 
 

@@ -48,6 +48,15 @@ def id_hashes(column: Cells) -> np.ndarray:
     return hash_keys(id_keys(encoded.dictionary))[encoded.indices.to_numpy()]
 
 
+def first_id_hashes(column: Cells) -> np.ndarray:
+    """As in format 1, where a decimal's zero kept Arrow's spelling."""
+    hashes = id_hashes(cells := plain(column))
+    if pa.types.is_decimal(cells.type) and (zero := f"0E-{cells.type.scale}") in _ZEROS:
+        plain_zero, spelt_zero = hash_keys(pa.array(["0", zero]))
+        hashes[hashes == plain_zero] = spelt_zero
+    return hashes
+
+
 def few_id_hashes(columns: Sequence[pa.Array]) -> np.ndarray:
     """`id_hashes` [n_columns, n] in few calls, since for a few rows the calls are all the cost."""
     by_type: dict[pa.DataType, list[int]] = {}

@@ -148,7 +148,7 @@ def _with_reading(
     column: Column, cells: pa.Array, options: TableOptions, csv: CsvOptions
 ) -> Column:
     """With what later rows need in order to be read like these."""
-    column = replace(column, nulls=csv.null, knows_periods=True)
+    column = replace(column, nulls=csv.null, format=2)
     match column.kind:
         case "categorical":
             return replace(column, truths=find_truths(cells), is_binned=are_intervals(cells))

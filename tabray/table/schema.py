@@ -13,7 +13,7 @@ from tabray.table import lists
 from tabray.table.arrow_types import as_text
 from tabray.table.cells import Cells, Parsed
 from tabray.table.classes import class_indices, respell_truths, sorted_classes
-from tabray.table.ids import id_hashes, interval_keys, typed_keys
+from tabray.table.ids import first_id_hashes, id_hashes, interval_keys, typed_keys
 from tabray.table.nulls import with_nulls
 from tabray.table.numbers import LIMIT, parse_either_mark, parse_numbers
 from tabray.table.options import LOG_LINKED, Kind, Loss, Task
@@ -42,13 +42,14 @@ class Column:
     clock: str | None = field(default=None, repr=False)  # see `zones.find_clock`
     origin: float = field(default=0.0, repr=False)  # blocks hold the distance from it, in float32
     is_binned: bool = field(default=False, repr=False)  # its ids are intervals, such as (0, 5]
-    knows_periods: bool = field(default=False, repr=False, compare=False)  # format 1 did not
+    # Of the model that first read it. Format 1 learned periods and decimal zeros otherwise.
+    format: int = field(default=1, repr=False, compare=False)
 
     @property
     def wants_ordinals(self) -> bool:
         """Whether it learned a pandas period as Parquet stores it: by its number since 1970."""
         is_plain = self.kind in ("numeric", "categorical") and not self.typed_as_text
-        return is_plain and not self.knows_periods
+        return is_plain and self.format == 1
 
     def cleaned(self, cells: Cells) -> Cells:
         """With its periods, null markers, booleans and intervals as in training."""
@@ -67,7 +68,7 @@ class Column:
             cells = self.cleaned(cells)
             match self.kind:
                 case "categorical":
-                    return id_hashes(cells)
+                    return id_hashes(cells) if self.format > 1 else first_id_hashes(cells)
                 case "numeric":
                     return _read_numbers(cells, self.name, self.decimal)
                 case "text":

@@ -139,7 +139,8 @@ def _infer(
     columns = schema.columns
     if job.resumes_format_1:
         columns = tuple(
-            replace(own, origin=0.0, truths=(), clock=None, is_binned=False) for own in columns
+            replace(own, origin=0.0, truths=(), clock=None, is_binned=False, format=1)
+            for own in columns
         )
     fields = Fields.of(columns, options.time, monthly=not job.resumes_format_1)
     fields = replace(fields, group=group, weight=weight)

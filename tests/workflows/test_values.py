@@ -14,6 +14,7 @@ from tabray.features.fields import Fields
 from tabray.features.pretrained import contents
 from tabray.table.csv import CsvOptions
 from tabray.table.frames import as_arrow
+from tabray.table.ids import hash_keys
 from tabray.table.schema import Column, Target
 from tabray.table.split import Part
 from tabray.workflows import ingest as ingesting
@@ -415,3 +416,12 @@ def test_unusual_dates_name_the_flag_that_reads_them(date_format):
     read = Read(data, **advised(Read(data).warnings))
     meant = [time.timestamp() for time in pd.to_datetime(data["when"], format=date_format)]
     assert (read.values("when", data["when"]).tolist(), read.warnings) == (meant, "")
+
+
+@pytest.mark.parametrize("n_rows", [2, N])
+def test_a_decimal_zero_is_the_id_that_each_format_learned(n_rows):
+    users = pa.array(np.arange(n_rows) % 2).cast(pa.decimal128(38, 10))
+    (new,) = Read(frame(user_id=np.arange(N) % 9)).fields.ids
+    for column, zero in ((new.column, "0"), (Column("user_id", "categorical", ""), "0E-10")):
+        block = Fields.of([column], None).parse(pa.table({"user_id": users}), (), {})
+        np.testing.assert_array_equal(block.hashes[:2, 0], hash_keys(pa.array([zero, "1"])))
