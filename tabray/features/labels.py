@@ -1,7 +1,7 @@
 """What the training rows say of each target, and the units in which models see it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from tabray.table.schema import Target
 MAX_STATISTIC_CLASSES = 8
 MAX_LOG_RATIO = 30.0  # of a prediction to the mean, under a log link
 _MAX_DEVIATIONS = 6.0  # one wild amount should not own a value's statistic
-_MAX_SCALE, _MAX_DISTANCE = 4.0, 1000.0  # under `mae`: in typical distances, and in scales
+# Under `mae`, a value is wild if it is this many times as far out as 98% of the others.
+_WILD, _WILD_FOR_THE_SCALE = 100.0, 10.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,9 @@ class Label:
     mean: float = 0.0  # under `mae`, the median
     scale: float = 1.0
     loss: Loss = "rmse"
+    reach: float | None = field(
+        default=None, repr=False
+    )  # from `mean`, of values that are not wild
 
     @property
     def metric(self) -> str:
@@ -62,8 +66,7 @@ class Label:
         """For fitting and choosing. Under `mae` only a wild value's side matters, and its size
         would round every other row's error away.
         """
-        reach = _MAX_DISTANCE * self.scale
-        return values.clip(self.mean - reach, self.mean + reach) if self.loss == "mae" else values
+        return values.clip(self.mean - self.reach, self.mean + self.reach) if self.reach else values
 
     def in_model_units(self, values: np.ndarray) -> np.ndarray:
         return values / self.mean if self.has_log_link else self.standardise(values)
@@ -78,10 +81,14 @@ def typical_value(values: np.ndarray, weights: np.ndarray | None) -> float:
     return float(np.quantile(values[known], 0.5, weights=weights[known], method="inverted_cdf"))
 
 
-def typical_distance(values: np.ndarray, origin: float) -> float:
-    """The median distance from `origin`, of the values that lie elsewhere."""
-    distances = np.abs(values - origin)
-    return float(np.median(apart)) if len(apart := distances[distances > 0]) else np.inf
+def made_robust(label: Label, sample: np.ndarray) -> Label:
+    """Under `mae`, with a scale that a few wild values do not set."""
+    distances = np.abs(sample[~np.isnan(sample)] - label.mean)
+    if label.loss != "mae" or not distances.any():
+        return label
+    far = float(np.quantile(distances[distances > 0], 0.98, method="lower"))
+    tamed = float(distances.clip(max=_WILD_FOR_THE_SCALE * far).mean())
+    return replace(label, scale=min(label.scale, 2 * tamed), reach=_WILD * far)
 
 
 def count_labels(
@@ -97,16 +104,12 @@ def count_labels(
     return np.bincount(values.astype(np.int64), weights, len(target.classes))
 
 
-def label_from_counts(
-    target: Target, counts: np.ndarray, origin: float, spread: float = np.inf
-) -> Label:
-    """`spread` is the `typical_distance`."""
+def label_from_counts(target: Target, counts: np.ndarray, origin: float) -> Label:
     if target.task != "regression":
         return Label(target.name, target.task, tuple((counts / counts.sum()).tolist()))
     shift, square, distance = (counts[1:] / counts[0]).tolist()
     if target.loss == "mae":
-        scale = min(distance, _MAX_SCALE * spread)
-        return Label(target.name, target.task, (), origin, scale or 1.0, target.loss)
+        return Label(target.name, target.task, (), origin, distance or 1.0, target.loss)
     deviation = float(np.sqrt(max(square - shift**2, 0.0)))
     return Label(target.name, target.task, (), origin + shift, deviation or 1.0, target.loss)
 

@@ -24,7 +24,7 @@ def checksums_of(folder: Location) -> dict[str, int]:
 def verify(folder: Location, checksums: Mapping[str, int], part: str) -> None:
     """`part` is a file or a folder of the model. One of format 1 has no checksums."""
     for name, expected in checksums.items():
-        if name.split("/")[0] == part:
+        if part in (name, name.split("/")[0]):
             with reading(folder / name):
                 if ".." in name.split("/") or _checksum(folder / name) != expected:
                     raise ValueError("wrong checksum")
@@ -32,7 +32,8 @@ def verify(folder: Location, checksums: Mapping[str, int], part: str) -> None:
 
 def _checksum(file: Location) -> int:
     status = (local := fetched(file)).stat()
-    return _crc(local, (status.st_ino, status.st_size, status.st_ctime_ns))
+    # A download is named after its version, and touched each time that it is used.
+    return _crc(local, (status.st_ino, status.st_size, status.st_ctime_ns) if local == file else ())
 
 
 @lru_cache(maxsize=1024)

@@ -103,18 +103,21 @@ def _row_losses(model: NetworkModel, batch: Batch, embeddings: Sequence[Tensor])
 
 
 def _scales_and_prior(model: NetworkModel, block: Block, batch: Batch) -> tuple[Tensor, float]:
-    """Each target's `likelihood_scale`, and the rows that an id's prior is worth."""
+    """What each target's loss is multiplied by, and the rows that an id's prior is worth."""
     scales, information = [], 1e-9
     all_scores = model.forward([(batch, model.rows.pull(batch.ids))])
     for label, scores, targets in zip(
         model.profile.labels, all_scores, block.targets.T, strict=True
     ):
-        known = ~np.isnan(targets)
-        rows = (label, scores[known], label.clipped(targets[known]))
-        scales.append(
-            losses.likelihood_scale(label, losses.row_losses(*rows).sum() / max(1, known.sum()))
-        )
-        information += np.square(scales[-1] * losses.row_slopes(*rows)).sum() / len(block)
+        scale = 1.0
+        if (known := ~np.isnan(targets)).any():
+            rows = (label, scores[known], label.clipped(targets[known]))
+            scale = losses.likelihood_scale(label, losses.row_losses(*rows).mean())
+            expected = losses.row_information(label, scores[known], scale).sum()
+            information += expected / len(block)
+            # Rows that lack a rare class have small gradients, but no less curvature.
+            scale *= max(1.0, expected / (np.square(scale * losses.row_slopes(*rows)).sum() + 1e-9))
+        scales.append(scale)
     return torch.tensor(scales, dtype=torch.float32), max(
         _PRIOR_ROWS, _PRIOR_INFORMATION / information
     )

@@ -14,7 +14,7 @@ from tabray.features.block import Block
 from tabray.features.profile import Profile
 from tabray.features.tally import Tally, find_values, frequencies
 from tabray.models.documents import reading
-from tabray.scoring.losses import likelihood_scale, row_losses, row_slopes
+from tabray.scoring.losses import likelihood_scale, row_information, row_losses, row_slopes
 from tabray.storage import Location, fetched, writing
 
 _DEVIATIONS = (0.03, 0.1, 0.3, 1.0)  # of the prior, in raw scores
@@ -48,7 +48,8 @@ class IdOffsets:
             for at in sorted(own_ids, key=lambda at: -profile.keys[at].n_values)
         }
         for column in [*columns.values()] * _N_SWEEPS:
-            scores += column.step(scale * row_slopes(label, scores, targets))
+            curvature = np.average(row_information(label, scores, scale), axis=0, weights=weights)
+            scores += column.step(scale * row_slopes(label, scores, targets), curvature)
         return cls({at: own.table() for at, own in columns.items() if own.offsets.any()})
 
     def scores(self, block: Block) -> np.ndarray | float:
@@ -89,9 +90,8 @@ class _Column:
         self._n_new = np.bincount(self._owners, self._weights)[:, None]
         self.offsets = np.zeros((len(self._values), n_outputs))
 
-    def step(self, slopes: np.ndarray) -> np.ndarray:
+    def step(self, slopes: np.ndarray, curvature: np.ndarray) -> np.ndarray:
         """One of Fisher scoring. Returns the change in each row's scores."""
-        curvature = np.average(slopes**2, axis=0, weights=self._weights + 1e-12)
         evidence, known = self._n_new * curvature, self._n_old * curvature
         pulls = evidence * self.offsets
         np.subtract.at(pulls, self._owners, self._weights[:, None] * slopes)

@@ -12,7 +12,7 @@ from tabray.features.tally import Totals
 from tabray.models.catboost_model import CatBoostModel
 from tabray.models.checksums import verify
 from tabray.models.documents import read_document
-from tabray.models.network_model import NetworkModel, load_totals
+from tabray.models.network_model import TOTALS_FILE, NetworkModel, load_totals
 from tabray.storage import Location
 
 PROFILE_FILE = "profile.json"
@@ -38,7 +38,8 @@ class Members:
     @cached_property
     def id_totals(self) -> list[Totals]:
         """What training saw of each id, whichever model predicts."""
-        return load_totals(self.verified(NetworkModel.FOLDER), range(len(self.profile.ids)))
+        file = self.verified(f"{NetworkModel.FOLDER}/{TOTALS_FILE}")
+        return load_totals(file.parent, range(len(self.profile.ids)))
 
     def network(self) -> NetworkModel:
         return cast(NetworkModel, self.load(NetworkModel.FOLDER))

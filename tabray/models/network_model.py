@@ -22,7 +22,7 @@ from tabray.training.checkpoints import NETWORK_FILE, load_network
 from tabray.training.job import TrainingData
 from tabray.training.recipe import Recipe
 
-_RECIPE_FILE, _TOTALS_FILE = "recipe.json", "totals.safetensors"
+_RECIPE_FILE, TOTALS_FILE = "recipe.json", "totals.safetensors"
 
 
 def save_network(
@@ -36,7 +36,7 @@ def save_network(
         for index, own in enumerate(totals)
         for name, array in vars(own).items()
     }
-    with writing(folder / _TOTALS_FILE) as local:
+    with writing(folder / TOTALS_FILE) as local:
         save_file(arrays, local)
     for file in [checkpoint / NETWORK_FILE, *checkpoint.glob("embeddings-*")]:
         share_file(file, folder / file.name)
@@ -62,8 +62,8 @@ def load_recipe(folder: Location) -> Recipe:
 
 
 def load_totals(folder: Location, positions: Iterable[int]) -> list[Totals]:
-    with reading(folder / _TOTALS_FILE):
-        arrays = load_file(fetched(folder / _TOTALS_FILE))
+    with reading(folder / TOTALS_FILE):
+        arrays = load_file(fetched(folder / TOTALS_FILE))
         return [
             Totals(*(arrays[f"{position}.{field.name}"].numpy() for field in fields(Totals)))
             for position in positions

@@ -50,7 +50,8 @@ class Answer:
 class Manifest:
     answers: tuple[Answer, ...]
     is_refitted: bool = False
-    mostly_new: tuple[str, ...] = ()  # id columns whose held-out rows seldom had a known value
+    # The id columns whose validation rows seldom had a known value. Format 1 did not note them.
+    mostly_new: tuple[str, ...] | None = None
     checksums: dict[str, int] = field(default_factory=dict)  # of the model's other files
 
 

@@ -51,7 +51,7 @@ def too_few_rows(
                 f"{_FEWEST_OF_OTHER_CLASSES} of the others. {_MORE_ROWS}"
             ]
     if draws is not None and (n_draws := len(np.unique(draws))) < _FEWEST_DRAWS[unit]:
-        remedy = _MORE_ROWS if unit == "groups" else "Start them earlier with --test-from."
+        remedy = _MORE_ROWS if unit == "groups" else "Test on a longer time."
         return [
             f"A verdict needs test rows from {_FEWEST_DRAWS[unit]} different {unit}, and these "
             f"are from {n_draws}. {remedy}"

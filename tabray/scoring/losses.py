@@ -45,6 +45,18 @@ def row_slopes(label: Label, scores: np.ndarray, targets: np.ndarray) -> np.ndar
     return 2 * (predicted - actual) / (1 if label.loss == "poisson" else np.sqrt(predicted))
 
 
+def row_information(label: Label, scores: np.ndarray, scale: float) -> np.ndarray:
+    """Fisher's, of each raw score, for a loss with that `likelihood_scale`. It is the expected
+    curvature, so it holds also where the rows lack a rare class.
+    """
+    if label.task != "regression":
+        probabilities = np.exp(log_probabilities(scores))[:, -label.n_outputs :]
+        return probabilities * (1 - probabilities)
+    if not label.has_log_link:
+        return np.full(scores.shape, 2 * scale if label.loss == "rmse" else scale**2)
+    return 2 * scale * _ratios(scores)[:, None] ** (1 if label.loss == "poisson" else 0.5)
+
+
 def likelihood_scale(label: Label, mean_row_loss: float) -> float:
     """What turns the rows' losses into negative log likelihoods."""
     if label.task != "regression":

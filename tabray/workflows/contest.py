@@ -153,9 +153,11 @@ class Contest:
         write_document(self._folder.model / PROFILE_FILE, self.data.profile)
         outcome, judged, manifest = self._judge(outcome)
         run_one(self._engine, partial(write_manifest, self._folder.model, manifest))
-        if self._job.run.refit and outcome.update != "rejected":
+        is_rejected = outcome.update == "rejected"
+        if self._job.run.refit and not is_rejected:
             outcome = self._refit(outcome, manifest)
-        findings = replace(self._survey.findings, profile=self.data.profile)
+        profile = Saved(self._folder.model).profile if is_rejected else self.data.profile
+        findings = replace(self._survey.findings, profile=profile)
         return finish(
             self._job, self.catboost, findings, outcome, judged, self._folder, self._engine
         )
@@ -172,7 +174,7 @@ class Contest:
         judged = judge(model, held_out, targets, held_back, engine)
         remove_tree(model / DEFAULT_CATBOOST)
         answers = tuple(one.answer for one in judged)
-        return outcome, judged, Manifest(answers, mostly_new=tuple(sorted(judged[0].mostly_new)))
+        return outcome, judged, Manifest(answers, mostly_new=judged[0].mostly_new)
 
     def _refit(self, outcome: Outcome, manifest: Manifest) -> Outcome:
         """Both models again, for as many passes and trees as the validation rows chose."""

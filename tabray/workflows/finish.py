@@ -83,8 +83,8 @@ def _annotated(
     held_back = [reason for own in judged.answer.held_back.values() for reason in own]
     if set(held_back) & set(caveats):
         caps = {cap for fits in outcome.fits.values() for cap in fits[index].caps}
-        command = next_step(job, bool(outcome.trials), caps, findings.profile.n_rows)
-        caveats += (_AFTER_AN_UPDATE if outcome.update else f"For a verdict, run: {command}",)
+        remedy = next_step(job, bool(outcome.trials), caps, findings.profile.n_rows)
+        caveats += (_AFTER_AN_UPDATE if outcome.update else remedy,)
     unsearched = [NAMES[side] for side in outcome.winners if not was_searched(outcome.trials, side)]
     notes = [
         *(result.notes if outcome.update else ()),

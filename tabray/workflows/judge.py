@@ -23,7 +23,6 @@ from tabray.workflows.scores import HeldOut, Scored
 
 RIVALS = ("network", "catboost")
 _N_DIAGNOSED_COLUMNS = 3
-_MOSTLY = 0.8
 
 T = TypeVar("T")
 # By the name that `--model` takes: a mixture, and its scores on rows that did not fit it.
@@ -35,7 +34,7 @@ class Judged:
     answer: Answer
     result: TargetResult
     diagnosis: Diagnosis | None
-    mostly_new: frozenset[str]  # see `Manifest`
+    mostly_new: tuple[str, ...]  # see `Manifest`
 
 
 def for_each_target(task: Callable[[int], T], held_out: HeldOut, engine: Engine) -> list[T]:
@@ -93,8 +92,7 @@ def give_verdict(
         counts = dict(islice(test.counts.items(), _N_DIAGNOSED_COLUMNS))
         diagnosis = diagnose(test.label, rivals, test.targets, counts, test.weights)
     losses = {name: valid.loss(scores) for name, (_, scores) in candidates.items()}
-    mostly_new = frozenset(n for n, seen in valid.counts.items() if np.mean(seen == 0) > _MOSTLY)
-    return Judged(answer, test.result(answer, losses), diagnosis, mostly_new)
+    return Judged(answer, test.result(answer, losses), diagnosis, valid.mostly_new)
 
 
 def by_size(folder: Location) -> list[str]:
@@ -114,6 +112,6 @@ def _why_not_the_best(result: TargetResult) -> tuple[str, ...]:
     if best == shipped:
         return ()
     return (
-        f"The {NAMES[best]}'s validation loss is {1 - losses[best] / losses[shipped]:.2%} lower "
-        "than that of the smaller model that is shipped, which may be noise.",
+        f"The {NAMES[best]} model has a validation loss {1 - losses[best] / losses[shipped]:.2%} "
+        "lower, which may be noise, so the smaller one is shipped.",
     )

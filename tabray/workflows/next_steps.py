@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import fields, replace
 from typing import Any
 
+from tabray.storage import locate
 from tabray.workflows.job import Job
 
 _GROWTH = 4  # of whatever was too little
 _LEAST_BUDGET, _LEAST_TREES, _LEAST_SECONDS = 600, 5000, 3600
+_OF_A_SEARCH = ("space", "trials", "budget", "resume", "trials_at_once", "trial_workers")
 
 
 def next_step(job: Job, is_search: bool, caps: Collection[str], n_rows: int) -> str:
@@ -27,14 +29,24 @@ def next_step(job: Job, is_search: bool, caps: Collection[str], n_rows: int) -> 
     budget = job.run.budget and round(max(_LEAST_BUDGET, _GROWTH * job.run.budget))
     # Trials are resumed only under the settings that they ran with.
     resumes = is_search and not raised
-    paths = job.paths if resumes else replace(job.paths, out=f"{job.paths.out}".rstrip("/") + "-2")
     run = replace(job.run, budget=budget, resume=resumes)
-    return command_line(replace(job, paths=paths, run=run, choices=choices), is_search)
+    if job.in_memory:  # which no command can name
+        changes = [f"catboost.{key}={value}" for key, value in raised.items()]
+        changes += [f"budget={budget}"] * bool(is_search and budget) + ["resume=True"] * resumes
+        return f"For a verdict, run it again with {', '.join(changes) or 'higher caps'}."
+    paths = job.paths if resumes else replace(job.paths, out=_beside(job.paths.out or ""))
+    command = command_line(replace(job, paths=paths, run=run, choices=choices), is_search)
+    return f"For a verdict, run: {command}"
+
+
+def _beside(out: str) -> str:
+    folder = locate(out)
+    is_plain = out.endswith(folder.name)
+    return f"{out}-2" if is_plain else str(folder.parent / f"{folder.name}-2")
 
 
 def command_line(job: Job, is_search: bool) -> str:
-    """A table that came from Python stands as DATA, VALID or TEST."""
-    paths = replace(job.paths, **{key: key.upper() for key in job.in_memory})
+    paths = job.paths
     words = ["tabray", "search" if is_search else "fit", paths.data or ""]
     for options in (job.table, job.csv, replace(paths, data=None), job.run):
         for field in fields(options):
@@ -44,9 +56,6 @@ def command_line(job: Job, is_search: bool) -> str:
     for path, value in job.choices.items():
         words += ["--set", f"{'.'.join(path)}={value}"]
     return shlex.join(words)
-
-
-_OF_A_SEARCH = ("space", "trials", "budget", "resume", "trials_at_once", "trial_workers")
 
 
 def _flag(name: str, value: Any) -> Iterator[str]:

@@ -29,6 +29,7 @@ from tabray.workflows.engine import Engine
 from tabray.workflows.outcome import DEFAULT_CATBOOST
 
 _N_COUNTED_COLUMNS = 8
+_MOSTLY = 0.8
 _FEWEST_TIME_BLOCKS = 4  # for the gate, which otherwise takes each row for a draw
 
 
@@ -63,6 +64,10 @@ class Scored:
         if self.times is None:
             return self.groups
         return time_blocks(np.floor(self.times) if self.unit == "days" else self.times)
+
+    @property
+    def mostly_new(self) -> tuple[str, ...]:
+        return tuple(name for name, seen in self.counts.items() if np.mean(seen == 0) > _MOSTLY)
 
     @cached_property
     def gate(self) -> Gate:

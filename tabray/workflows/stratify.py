@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from tabray.features.block import Block
-from tabray.table.split import Part, stratified_parts
+from tabray.table.split import MAX_VALID_ROWS, VALID_SHARE, Part, stratified_parts
 from tabray.workflows.engine import Engine
 from tabray.workflows.ingest import Ingested
 from tabray.workflows.job import Job
 from tabray.workflows.sources import Sources
 
-_RARE_ROWS = 100  # with more, chance gives each part enough of them
+_RARE_ROWS = 100  # with more, chance gives each part enough, until the parts are capped
 
 
 def stratify(table: Ingested, job: Job, sources: Sources, engine: Engine) -> Ingested:
@@ -39,7 +39,9 @@ def stratify(table: Ingested, job: Job, sources: Sources, engine: Engine) -> Ing
 
     counts = engine.gather(table.rows, count, lambda parts: np.sum(parts, axis=0))[0].get()
     # A class of one or two rows cannot be in every part, and stays where it fell.
-    is_rare = (len(held_out) < counts) & (counts < _RARE_ROWS)
+    is_rare = (len(held_out) < counts) & (
+        counts < _RARE_ROWS * max(1, len(table.rows) * VALID_SHARE / MAX_VALID_ROWS)
+    )
     sizes = np.append(np.where(is_rare, counts, np.inf), np.inf)
     if not is_rare.any():
         return table

@@ -10,7 +10,7 @@ from tabray.features.bags import find_items
 from tabray.features.block import Block
 from tabray.features.census import Census
 from tabray.features.keys import Factor
-from tabray.features.labels import label_from_counts, typical_distance, typical_value
+from tabray.features.labels import label_from_counts, made_robust, typical_value
 from tabray.features.leaks import find_leaks
 from tabray.features.numbers import Distribution
 from tabray.features.profile import KeyProfile, Profile
@@ -42,11 +42,9 @@ def survey(job: Job, sources: Sources, engine: Engine) -> Survey:
     table = stratify(ingest(job, sources, engine), job, sources, engine)
     targets, fields = table.layout.targets, table.layout.fields
     census, origins = take_census(table, sources, engine)
-    spreads = [
-        np.inf if job.resumes_format_1 else typical_distance(values, origin)
-        for values, origin in zip(table.sample.targets.T, origins, strict=True)
-    ]
-    labels = tuple(map(label_from_counts, targets, census.labels, origins, spreads))
+    labels = tuple(map(label_from_counts, targets, census.labels, origins))
+    if not job.resumes_format_1:
+        labels = tuple(map(made_robust, labels, table.sample.targets.T))
 
     engine.say(f"Counting ids in {census.rows[Part.TRAIN]:,} training rows")
     keys = [(Factor(field.name, "id", position),) for position, field in enumerate(fields.ids)]

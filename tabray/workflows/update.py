@@ -130,7 +130,8 @@ class _Update(Contest):
         is_worse = partial(gate.is_worse, choose=choose)
         manifest = Manifest((), mostly_new=saved.manifest.mostly_new)
         if any(for_each_target(is_worse, held_out, engine)):
-            outcome, manifest = replace(outcome, update="rejected"), saved.manifest
+            network = replace(outcome.network, importances={})  # they were not the old one's
+            outcome, manifest = replace(outcome, network=network, update="rejected"), saved.manifest
             held_out, choose = gate.old, gate.old_choice
             self._restore_old_model()
         held_back = [self._held_back(outcome, index) for index in range(len(saved.answers))]

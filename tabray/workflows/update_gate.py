@@ -106,5 +106,8 @@ class UpdateGate:
     def _has_known_ids(self, old: Scored) -> np.ndarray:
         """Dates, and ids such as a session's, are always new, and so make no row a new one."""
         own = {field.name for field in self.saved.profile.fields.ids if not field.aspect}
-        lasting = own.difference(self.saved.manifest.mostly_new) & old.counts.keys()
+        if (fleeting := self.saved.manifest.mostly_new) is None:
+            # Rows that come later in time show what to expect. Others may be of new users alone.
+            fleeting = old.mostly_new if self.saved.profile.time else ()
+        lasting = own.difference(fleeting) & old.counts.keys()
         return np.all([np.ones(len(old.targets)), *(old.counts[name] for name in lasting)], axis=0)

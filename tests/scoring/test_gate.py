@@ -75,7 +75,7 @@ def test_without_rows_nothing_passes():
         (AMOUNT, np.arange(99.0), None, None, "number 99"),
         (AMOUNT, np.arange(500.0), np.append(1e4, np.ones(499)), None, "count for 1,"),
         (BINARY, np.arange(5000) < 9, None, None, "All but 9"),
-        (AMOUNT, np.arange(300.0), None, np.arange(300) % 3, "are from 3. Start them earlier"),
+        (AMOUNT, np.arange(300.0), None, np.arange(300) % 3, "are from 3. Test on a longer"),
     ],
 )
 def test_too_few_rows(label, targets, weights, draws, reason):

@@ -102,6 +102,14 @@ def test_a_few_wild_amounts_do_not_spoil_the_median(tmp_path):
         assert target["test"][model] < 0.5
 
 
+def test_large_amounts_that_can_be_told_are_not_wild(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"money": rng.choice(["USD", "IDR"], 3000, p=[0.9, 0.1])})
+    frame["y"] = rng.uniform(20, 30, 3000) * np.where(frame["money"] == "IDR", 15_000, 1)
+    tables.fit_frame(frame, tmp_path, "y", sets=SMALL, loss="mae")
+    assert tabray.load(tmp_path / "run").predict({"money": "IDR"})["y"][0] > 300_000
+
+
 def favourites(n_rows, seed, n_classes=300):
     """Seven in ten of a user's rows have that user's own class."""
     rng = np.random.default_rng(seed)
@@ -176,19 +184,20 @@ def test_small_updates_gain_much_of_what_a_fresh_fit_does_and_none_loses(first, 
         assert losses[0] - losses[-1] > share * gain > 0
 
 
-def test_a_few_rows_of_a_rare_class_move_no_id_far(tmp_path):
+def test_a_few_rows_of_a_rare_class_or_none_move_no_id_far(tmp_path):
     def clicks(n_rows, seed):
-        frame = ratings(n_rows, seed)
+        frame = ratings(n_rows, seed).assign(side=np.resize(["left", "right"], n_rows))
         return frame.assign(y=frame["y"] & (np.random.default_rng(seed + 9).random(n_rows) < 0.02))
 
     sets = [*tables.QUICK, "catboost.max_trees=40", "catboost.rate_factor=3"]
     tables.fit_frame(clicks(20_000, 1), tmp_path, "y", sets=sets, baseline=True)
-    assert updated(tmp_path / "run", clicks(1500, 2), tmp_path / "new")["update"] == "ids"
-    for model in ("network", "catboost"):
-        before, after = (
-            loss_on(tmp_path / run, clicks(40_000, 3), model) for run in ("run", "new")
-        )
-        assert after < 1.002 * before
+    for name, more in {"few": clicks(1500, 2), "none": clicks(300, 2).assign(y=False)}.items():
+        assert updated(tmp_path / "run", more, tmp_path / name)["update"] == "ids"
+        for model in ("network", "catboost"):
+            before, after = (
+                loss_on(tmp_path / run, clicks(40_000, 3), model) for run in ("run", name)
+            )
+            assert after < 1.002 * before
 
 
 @pytest.mark.filterwarnings("ignore:.*were not in the training rows")
