@@ -23,12 +23,10 @@ from tabray.table.source import is_ray_dataset
 from tabray.tuning.choices import flatten
 from tabray.workflows import fit as fitting
 from tabray.workflows import search as searching
-from tabray.workflows.job import Job, make_job
+from tabray.workflows.job import SEARCH_ONLY, Job, make_job
 from tabray.workflows.run_folder import REPORT_FILE
 
 Workflow = Callable[[Job, Callable[[str], None]], dict[str, Any]]
-
-_SEARCH_ONLY = ("space", "trials", "budget", "resume", "trials_at_once", "trial_workers")
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,7 +86,7 @@ def run_workflow(workflow: Workflow, job: Job, quiet: bool) -> Run:
 def _refuse_search_options(keys: list[str]) -> None:
     """A job file may hold them, since one file serves both commands."""
     for key in keys:
-        if key.replace("-", "_") in _SEARCH_ONLY:
+        if key.replace("-", "_") in SEARCH_ONLY:
             raise InputError(
                 f'"{key}" is an option of tabray.search, not of fit. Drop it, or search.'
             )

@@ -99,7 +99,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
     },
     "Prediction": {
         "out": (str, "FILE", "A new .csv or .parquet file, which may be on S3, GCS or Azure."),
-        "model": (str, "MODEL", "best, network, catboost or blend. best by default."),
+        "model": (str, "MODEL", "best, network, catboost, blend or constant. best by default."),
         "keep": (list[str], "COL", "Copy this column. Repeats."),
         "threshold": (float, "P", "Of two classes, predict the second from this probability on."),
         "overwrite": (bool, "", "Replace --out."),

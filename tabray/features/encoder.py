@@ -97,6 +97,11 @@ class Encoder:
         counted = [encoder.target for encoder in self._class_counts.values()]
         return InputShape(self._lookups, self._bags, widened, d_dense, d_combinations, counted)
 
+    @property
+    def n_class_counts(self) -> int:
+        """In each row's inputs."""
+        return sum(encoder.n_classes for encoder in self._class_counts.values())
+
     def transform(self, block: Block) -> Inputs:
         """For rows that are not trained on, placed by `place_new_rows`."""
         values = block.places.T

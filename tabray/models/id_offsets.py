@@ -1,7 +1,7 @@
 """What CatBoost learns from rows too few for new trees: an offset to its scores for each id.
 
 These are random effects. An id's earlier rows hold its offset near zero, and so does a prior whose
-width the new rows choose, so a column that tells nothing more gets none.
+width the new rows choose, so a column that tells nothing more gets next to none.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from tabray.models.documents import reading
 from tabray.scoring.losses import likelihood_scale, row_information, row_losses, row_slopes
 from tabray.storage import Location, fetched, writing
 
-_DEVIATIONS = (0.03, 0.1, 0.3, 1.0)  # of the prior, in raw scores
+_DEVIATIONS = (0.05, 0.2, 0.5, 1.0, 2.0)  # of the prior, in raw scores; weighed by their likelihood
 _N_SWEEPS = 3
 
 
@@ -50,7 +50,7 @@ class IdOffsets:
         for column in [*columns.values()] * _N_SWEEPS:
             curvature = np.average(row_information(label, scores, scale), axis=0, weights=weights)
             scores += column.step(scale * row_slopes(label, scores, targets), curvature)
-        return cls({at: own.table() for at, own in columns.items() if own.offsets.any()})
+        return cls({at: own.table() for at, own in columns.items()})
 
     def scores(self, block: Block) -> np.ndarray | float:
         found = (
@@ -95,12 +95,12 @@ class _Column:
         evidence, known = self._n_new * curvature, self._n_old * curvature
         pulls = evidence * self.offsets
         np.subtract.at(pulls, self._owners, self._weights[:, None] * slopes)
-        best, offsets = 0.0, np.zeros_like(pulls)
+        offsets, total = np.zeros_like(pulls), 0.0  # at first, all the weight is on no offsets
         for deviation in _DEVIATIONS:
             prior = known + deviation**-2
             log_likelihood = np.sum(pulls**2 / (prior + evidence) - np.log1p(evidence / prior)) / 2
-            if log_likelihood > best:
-                best, offsets = log_likelihood, pulls / (prior + evidence)
+            total = np.logaddexp(total, log_likelihood)
+            offsets += np.exp(log_likelihood - total) * (pulls / (prior + evidence) - offsets)
         change, self.offsets = offsets - self.offsets, offsets
         return change[self._owners]
 

@@ -37,7 +37,8 @@ class Model:
         """One row for each row of `data`: the `keep` columns, each target and its probabilities.
 
         `data` is a path, a frame as for `tabray.fit`, a Ray Dataset, one row as a dict, or a list
-        of such rows. `model` is `best` (what the run shipped), `network`, `catboost` or `blend`.
+        of such rows. `model` is `best` (what the run shipped), `network`, `catboost`, `blend` or
+        `constant`.
         Of two classes, the second is predicted from the probability `threshold` on.
         `threads` and `device` are as for `tabray predict`.
         """

@@ -77,7 +77,8 @@ def training_batches(
     first_step: int,
 ) -> Iterator[list[tuple[Batch, int]]]:
     """This worker's part of each global batch, with that batch's size, a few batches at a time."""
-    per_chunk = max(1, _CHUNK_BYTES * workers.count // (row_bytes(rows) * order.batch_size))
+    n_bytes = row_bytes(rows) + 4 * encoder.n_class_counts
+    per_chunk = max(1, _CHUNK_BYTES * workers.count // (n_bytes * order.batch_size))
 
     def chunks() -> Iterator[tuple[Batch, np.ndarray, np.ndarray]]:
         first_epoch, skipped = divmod(first_step, order.steps_per_epoch)

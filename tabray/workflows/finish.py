@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import tabray
 from tabray.models.catboost_fit import CatBoostSettings
 from tabray.models.members import Members
 from tabray.report.embedding_map import EmbeddingMap, map_largest_embedding
@@ -46,7 +46,7 @@ def finish(
         findings, network.recipe, network.importances, targets, outcome.cpu_seconds
     )
     devices = {"network": engine.device, "catboost": "cpu" if outcome.catboost else None}
-    result |= {"version": tabray.__version__, "devices": devices, "refit": outcome.is_refitted}
+    result |= {"version": version("tabray"), "devices": devices, "refit": outcome.is_refitted}
     tuned = outcome.catboost.settings if outcome.catboost else None
     if outcome.trials:
         result |= search_entries(outcome.trials, tuned)

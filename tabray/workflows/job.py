@@ -19,6 +19,7 @@ from tabray.tuning.choices import SECTIONS, check_choice, flatten, parse_path, s
 from tabray.tuning.sizes import SizeSettings
 from tabray.tuning.yaml_file import read_yaml, write_yaml
 
+SEARCH_ONLY = ("space", "trials", "budget", "resume", "trials_at_once", "trial_workers")
 _LISTS = ("target", "task", "ignore", "names", "null", *KINDS)
 
 

@@ -6,11 +6,10 @@ from dataclasses import fields, replace
 from typing import Any
 
 from tabray.storage import locate
-from tabray.workflows.job import Job
+from tabray.workflows.job import SEARCH_ONLY, Job
 
 _GROWTH = 4  # of whatever was too little
 _LEAST_BUDGET, _LEAST_TREES, _LEAST_SECONDS = 600, 5000, 3600
-_OF_A_SEARCH = ("space", "trials", "budget", "resume", "trials_at_once", "trial_workers")
 
 
 def next_step(job: Job, is_search: bool, caps: Collection[str], n_rows: int) -> str:
@@ -51,7 +50,7 @@ def command_line(job: Job, is_search: bool) -> str:
     for options in (job.table, job.csv, replace(paths, data=None), job.run):
         for field in fields(options):
             value = getattr(options, field.name)
-            if value != field.default and (is_search or field.name not in _OF_A_SEARCH):
+            if value != field.default and (is_search or field.name not in SEARCH_ONLY):
                 words += _flag(field.name, value)
     for path, value in job.choices.items():
         words += ["--set", f"{'.'.join(path)}={value}"]

@@ -168,7 +168,7 @@ def updated(run, frame, out, **flags):
     return update(str(run), {"data": data, "out": str(out), **flags}, [], tables.quiet)
 
 
-def test_small_updates_gain_much_of_what_a_fresh_fit_does_and_none_loses(first, tmp_path):
+def test_small_updates_gain_half_of_what_a_fresh_fit_does_and_none_loses(first, tmp_path):
     fresh, runs, more = ratings(20_000, 9), [first], [ratings(800, seed) for seed in (2, 3, 4)]
     for number, frame in enumerate(more):
         updated(runs[-1], frame, tmp_path / f"update-{number}")
@@ -177,11 +177,11 @@ def test_small_updates_gain_much_of_what_a_fresh_fit_does_and_none_loses(first, 
     tables.fit_frame(
         everything, tmp_path, "y", sets=[*SMALL, "catboost.rate_factor=5"], baseline=True
     )
-    for model, share in (("network", 1 / 2), ("catboost", 1 / 3)):
+    for model in ("best", "network", "catboost"):
         losses = [loss_on(run, fresh, model) for run in runs]
         assert losses == sorted(losses, reverse=True)
         gain = losses[0] - loss_on(tmp_path / "run", fresh, model)
-        assert losses[0] - losses[-1] > share * gain > 0
+        assert losses[0] - losses[-1] > gain / 2 > 0
 
 
 def test_a_few_rows_of_a_rare_class_or_none_move_no_id_far(tmp_path):
