@@ -1,6 +1,7 @@
 """What a release stored must open in every later one. Never remake a folder in `stored/`."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -39,6 +40,15 @@ def test_format_1_still_updates_exports_and_trains_from_its_settings(tmp_path):
     assert update(run, flags, [], tables.quiet)["targets"]["bought"]["before"]
     again = tabray.fit(rows, config=f"{run}/best.yaml", out=tmp_path / "again", engine="local")
     assert again.result["columns"]["user"]["dim"] == 4
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+def test_an_estimator_pickled_with_format_1_predicts_as_it_did():
+    classifier = pickle.loads((STORED / "classifier.pickle").read_bytes())
+    rows = pd.read_parquet(STORED / "rows.parquet")[classifier.feature_names_in_]
+    expected = pd.read_parquet(STORED / "classifier.parquet")
+    np.testing.assert_allclose(classifier.predict_proba(rows), expected, rtol=1e-4)
+    assert list(classifier.classes_) == list(expected)
 
 
 def test_an_unfinished_fit_of_format_1_resumes(tmp_path):
