@@ -16,6 +16,7 @@ _LEAST_GAIN = 0.001  # of the loss. Another seed moves it by as much, however ma
 _LEAST_NATS = 3.0
 # Fewer rows can show little, and the constant is a poor thing to fall back on. So it yields sooner.
 _ROWS_FOR_THE_CONSTANT = 100
+_FEWEST_ROWS = 30  # below which one odd row can undo a good model, so the constant comes last
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,11 @@ class Gate:
             return next(iter(candidates))
         best = min(candidates.values(), key=self._loss)
         lenient = replace(self, strictness=min(self.strictness, n_rows / _ROWS_FOR_THE_CONSTANT))
+        order = sorted(candidates, key=lambda name: name == "constant" and n_rows < _FEWEST_ROWS)
         return next(
             name
-            for name, own in candidates.items()
-            if not (lenient if name == "constant" else self).passes(best, own)
+            for name in order
+            if not (lenient if name == "constant" else self).passes(best, candidates[name])
         )
 
     def _loss(self, scores: np.ndarray) -> float:

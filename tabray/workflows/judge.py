@@ -109,6 +109,8 @@ def _why_not_the_best(result: TargetResult) -> tuple[str, ...]:
     best, shipped = min(losses, key=losses.__getitem__), result.shipped
     if shipped == "constant":
         return ("No model beat the constant on the validation rows by more than noise.",)
+    if best == "constant":
+        return ("The constant did best on the validation rows, but they are too few to go by.",)
     if best == shipped:
         return ()
     return (

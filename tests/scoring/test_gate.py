@@ -63,6 +63,13 @@ def test_rows_that_lack_a_rare_class_do_not_show_that_it_never_comes():
     assert gate.choose({"constant": constant, "network": constant - 5}) == "constant"
 
 
+def test_one_odd_row_of_twenty_does_not_ship_the_constant():
+    gate, constant = Gate(BINARY, np.ones(20)), np.zeros((20, 1))
+    mostly_right = np.append(-15.0, np.full(19, 5.0))[:, None]
+    assert gate.choose({"constant": constant, "network": mostly_right}) == "network"
+    assert gate.choose({"constant": constant, "network": -mostly_right}) == "constant"
+
+
 def test_without_rows_nothing_passes():
     gate, good, bad = noisy(100, 0, 5)
     gate = Gate(AMOUNT, gate.targets, rows=np.zeros(100, bool))
