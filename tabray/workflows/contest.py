@@ -135,7 +135,7 @@ class Contest:
         return self._trainer.train("network", self.fingerprint, self.data, recipe, limit or Limit())
 
     def save_network(self, recipe: Recipe, checkpoints: Checkpoints) -> TrainedNetwork:
-        return self._trainer.save(self.data, recipe, checkpoints, self._folder.model)
+        return self._trainer.save(self.data, recipe, checkpoints)
 
     def train_catboost(self) -> TrainedCatBoost:
         engine, settings = self._engine, self.catboost

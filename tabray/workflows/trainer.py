@@ -65,12 +65,9 @@ class Trainer:
             raise InputError("Training diverged at once. Lower training.learning_rate.")
         return checkpoints
 
-    def save(
-        self, data: TrainingData, recipe: Recipe, checkpoints: Checkpoints, model: Location
-    ) -> TrainedNetwork:
-        """Into the folder `model`."""
+    def save(self, data: TrainingData, recipe: Recipe, checkpoints: Checkpoints) -> TrainedNetwork:
         engine, history = self._engine, checkpoints.history()
-        folder = model / NetworkModel.FOLDER
+        folder = self._folder.model / NetworkModel.FOLDER
         best = checkpoints.folder(best_of(history))
         with self._meter.charging("network"):
             importances = run_one(engine, lambda: Probe(data, recipe, checkpoints).importances())
