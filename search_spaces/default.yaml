@@ -48,15 +48,6 @@ training:
   embedding_learning_rate: {low: 0.003, high: 0.05, log: true}
   embedding_decay: {low: 0.5, high: 16, log: true}
 
-catboost:
-  rate_factor: {low: 0.3, high: 6, log: true}
-  depth: [4, 6, 8, 10]
-  l2_leaf_reg: {low: 1, high: 100, log: true}
-  random_strength: {low: 0.1, high: 10, log: true}
-  one_hot_max_size: [2, 16, 64]
-  permutation_count: [1, 2, 4, 8]
-  max_ctr_complexity: [1, 2, 3, 4, 6]
-
 # Tried first, each on the best so far.
 starts:
   # Under --time: statistics that forget, and that are as stale in training as they will be in use.
@@ -65,5 +56,3 @@ starts:
   # Gentler training, for tables that drift or soon overfit.
   - {training.learning_rate: 0.001, training.embedding_learning_rate: 0.004}
   - {network.width: 256, network.dropout: 0.15}
-  - {catboost.rate_factor: 3}
-  - {catboost.depth: 8}

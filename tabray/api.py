@@ -1,10 +1,11 @@
 """`tabray.fit` and `tabray.search`: the commands of those names, from Python."""
 
 import html
+import logging
 import os
 import random
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import date
 from numbers import Real
@@ -14,19 +15,17 @@ import numpy as np
 import pandas as pd
 import torch
 
+from tabray.commands import fit as fit_command
+from tabray.commands import search as search_command
+from tabray.config.job import SEARCH_ONLY, Job, make_job
+from tabray.config.overrides import flatten
 from tabray.errors import InputError
-from tabray.report.progress import printable, stderr_progress
+from tabray.logs import ProgressLines, handled_by, printable
+from tabray.pipeline.run_folder import REPORT_FILE
 from tabray.report.summary import describe_result
 from tabray.storage import locate
 from tabray.table.frames import as_arrow, categories, is_frame
 from tabray.table.source import is_ray_dataset
-from tabray.tuning.choices import flatten
-from tabray.workflows import fit as fitting
-from tabray.workflows import search as searching
-from tabray.workflows.job import SEARCH_ONLY, Job, make_job
-from tabray.workflows.run_folder import REPORT_FILE
-
-Workflow = Callable[[Job, Callable[[str], None]], dict[str, Any]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,12 +49,12 @@ def fit(data: Any = None, *, quiet: bool = False, **options: Any) -> Run:
     library with the Arrow stream interface. The options are the command's flags, such as
     `target="late", out="runs/late", set={"categorical.dim": 32}`. `quiet` hides the progress.
     """
-    return run_workflow(fitting.fit, job_of(data, options), quiet)
+    return run_command(fit_command.fit, job_of(data, options), quiet)
 
 
 def search(data: Any = None, *, quiet: bool = False, **options: Any) -> Run:
-    """`fit`, with the best settings that trials find for each side, as in `budget=300`."""
-    return run_workflow(searching.search, job_of(data, options, searches=True), quiet)
+    """`fit`, with the best settings that trials find for each model, as in `budget=300`."""
+    return run_command(search_command.search, job_of(data, options, searches=True), quiet)
 
 
 def job_of(data: Any, options: Mapping[str, Any], searches: bool = False) -> Job:
@@ -65,11 +64,11 @@ def job_of(data: Any, options: Mapping[str, Any], searches: bool = False) -> Job
         for key in ("data", "valid", "test")
         if not isinstance(flags.get(key), str | None)
     }
-    config, sets = flags.pop("config", None), flags.pop("set", None) or ()
+    job_file, sets = flags.pop("config", None), flags.pop("set", None) or ()
     if isinstance(sets, Mapping):
         flags, sets = flags | dict(flatten(dict(sets))), ()
     sets = [sets] if isinstance(sets, str) else sets
-    job = make_job(flags, config, sets, in_memory)
+    job = make_job(flags, job_file, sets, in_memory)
     if not searches:
         given = [key for key, value in flags.items() if value is not None and value is not False]
         _refuse_search_options([*given, *(own.rpartition("=")[0].strip() for own in sets)])
@@ -77,9 +76,11 @@ def job_of(data: Any, options: Mapping[str, Any], searches: bool = False) -> Job
     return replace(job, table=job.table.by_default("categorical", ids))
 
 
-def run_workflow(workflow: Workflow, job: Job, quiet: bool) -> Run:
-    with _random_state_kept(), stderr_progress() as say:
-        result = workflow(job, (lambda line: None) if quiet else say)
+def run_command(command: Callable[[Job], dict[str, Any]], job: Job, quiet: bool) -> Run:
+    # A caller who has turned tabray's log on gets the progress there, and not twice.
+    is_shown = not quiet and not logging.getLogger("tabray").isEnabledFor(logging.INFO)
+    with _random_state_kept(), handled_by(ProgressLines()) if is_shown else nullcontext():
+        result = command(job)
     return Run(str(locate(job.paths.out or "")), result)
 
 

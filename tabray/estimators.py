@@ -16,12 +16,12 @@ from sklearn.utils import Tags, check_array, check_consistent_length, column_or_
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tabray.api import job_of, run_workflow
+from tabray.api import job_of, run_command
+from tabray.commands.fit import fit
 from tabray.errors import InputError
 from tabray.models.model import Model
 from tabray.table.arrow_types import plain
 from tabray.table.frames import as_arrow, categories, index_names, is_frame
-from tabray.workflows.fit import fit
 
 _TARGET, _WEIGHT = "(target)", "(weight)"
 _FEWEST_ROWS = 4  # two to train on, and one each to validate and test
@@ -70,7 +70,7 @@ class _Estimator(BaseEstimator):
                 job = replace(
                     job, table=job.table.by_default("numeric", frame.select_dtypes("number"))
                 )
-            self.result_ = run_workflow(fit, job, quiet=True).result
+            self.result_ = run_command(fit, job, quiet=True).result
             self._model = _Portable(_files_in(Path(out, "model")))
         return self
 

@@ -30,7 +30,7 @@ def shop_data(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shop_job(shop_data):
     """A short run with two tables, whose last batch in an epoch has one row."""
-    from tabray.training.defaults import default_recipe
+    from tabray.training.defaults import default_config
     from tabray.training.job import TrainingJob
 
     choices = {
@@ -43,4 +43,4 @@ def shop_job(shop_data):
         ("columns", "user", "dim"): 5,
         ("columns", "item", "statistic"): "noisy_loo",
     }
-    return TrainingJob(shop_data, default_recipe(shop_data.profile).with_choices(choices), seed=3)
+    return TrainingJob(shop_data, default_config(shop_data.profile).with_overrides(choices), seed=3)

@@ -1,20 +1,39 @@
 """Generated tables, and the steps that most tests start with."""
 
+import logging
+from contextlib import contextmanager
+
 import numpy as np
 import pandas as pd
 
-from tabray.workflows.encode import encode
-from tabray.workflows.engine import LocalEngine
-from tabray.workflows.fit import fit
-from tabray.workflows.job import make_job
-from tabray.workflows.sources import open_sources
-from tabray.workflows.survey import survey
+from tabray.commands.fit import fit
+from tabray.config.job import make_job
+from tabray.engine.local import LocalEngine
+from tabray.logs import handled_by
+from tabray.preprocess.context import TableContext
+from tabray.preprocess.encode import encode_table
+from tabray.preprocess.profile import profile_table
+from tabray.preprocess.read import read_and_split
+from tabray.preprocess.sources import open_sources
 
 QUICK = ["training.epochs=2", "training.evaluations=2", "combinations.count=2"]
 
 
 def quiet(line):
     pass
+
+
+@contextmanager
+def logged(on_line=quiet, level=logging.INFO):
+    """Gives a list of the messages that tabray logs meanwhile, each also passed to `on_line`."""
+    lines, handler = [], logging.Handler(level)
+    handler.emit = lambda record: (lines.append(record.getMessage()), on_line(lines[-1]))
+    with handled_by(handler):
+        yield lines
+
+
+def warned():
+    return logged(level=logging.WARNING)
 
 
 def shop(n=3001, seed=0):
@@ -110,15 +129,16 @@ def write_shards(frame, folder, n_shards=1):
 
 def prepare(data, *targets, engine=None, **flags):
     """The encoded training and validation rows."""
-    job, engine = make_job({"data": data, "target": targets, **flags}), engine or LocalEngine(quiet)
-    return encode(survey(job, open_sources(job), engine), 4, job.run.max_ids, engine)
+    job, engine = make_job({"data": data, "target": targets, **flags}), engine or LocalEngine()
+    run = TableContext(job, open_sources(job), engine)
+    return encode_table(run, profile_table(run, read_and_split(run)), 4).data
 
 
 def fit_frame(frame, folder, *targets, sets=(), config=None, **flags):
     """Fit into `folder / "run"`, in this process and without CatBoost unless the flags differ."""
     flags = {"engine": "local", "baseline": False, "out": str(folder / "run"), **flags}
     data = write_shards(frame, folder / "data", 3)
-    return fit(make_job({"data": data, "target": targets, **flags}, config, sets), quiet)
+    return fit(make_job({"data": data, "target": targets, **flags}, config, sets))
 
 
 def findings(result):

@@ -12,9 +12,9 @@ from catboost import CatBoost
 from tabray import __version__
 from tabray.cli import main
 from tabray.models.predictor import Predictor
+from tabray.pipeline import engines
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.learner import Learner
-from tabray.workflows import engines
 from tests import tables
 
 STORED = Path(__file__).parent / "stored" / "format-1"

@@ -7,7 +7,7 @@ import pytest
 
 from tabray import InputError
 from tabray.cli import main
-from tabray.workflows.job import make_job
+from tabray.config.job import make_job
 from tests import tables
 
 ADDRESS = "s3://key:hunter2@bucket/t.csv"

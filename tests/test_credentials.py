@@ -10,18 +10,19 @@ from hypothesis import strategies as st
 
 import tabray
 from tabray import InputError
+from tabray.commands.dashboard import serve_dashboard
+from tabray.commands.embeddings import export_embeddings
+from tabray.commands.evaluate import evaluate
+from tabray.commands.predict import predict
+from tabray.commands.update import update
+from tabray.config.job import make_job
+from tabray.config.prediction import make_prediction
 from tabray.credentials import holds_credentials, redacted
 from tabray.features.pretrained import describe_unreadable, with_model
 from tabray.storage import locate
 from tabray.table.csv import CsvOptions
 from tabray.table.pictures import looks_like_pictures, open_picture
 from tabray.table.schema import Column
-from tabray.workflows.dashboard import serve_dashboard
-from tabray.workflows.evaluate import evaluate
-from tabray.workflows.export import export_embeddings
-from tabray.workflows.job import make_job
-from tabray.workflows.predict import make_prediction, predict
-from tabray.workflows.update import update
 from tests import tables
 
 STORED = Path(__file__).parent / "stored" / "format-1"
@@ -95,12 +96,12 @@ def test_nor_may_those_of_other_commands(tmp_path):
     bad, out, quiet = WITH_SECRETS[0], str(tmp_path / "out.csv"), tables.quiet
     for role in ("run", "data", "out"):
         wanted = make_prediction({"run": RUN, "data": ROWS, "out": out, role: bad})
-        assert_refused(lambda wanted=wanted: predict(wanted, quiet))
+        assert_refused(lambda wanted=wanted: predict(wanted))
     assert_refused(lambda: make_prediction({}, bad))
     assert_refused(lambda: tabray.load(bad))
     assert_refused(lambda: tabray.load(RUN).predict(bad))
-    assert_refused(lambda: evaluate(RUN, bad, CsvOptions(), quiet))
-    assert_refused(lambda: update(RUN, {"data": bad, "out": out}, (), quiet))
+    assert_refused(lambda: evaluate(RUN, bad, CsvOptions()))
+    assert_refused(lambda: update(RUN, {"data": bad, "out": out}, ()))
     assert_refused(lambda: export_embeddings(RUN, "user", bad))
     assert_refused(lambda: serve_dashboard(bad, 0, quiet))
     assert_refused(lambda: with_model(Column("review", "text", ""), bad))

@@ -5,11 +5,10 @@ import shlex
 from pathlib import Path
 
 import pytest
-import typer
 
-from tabray.cli import app
+from tabray.cli import main
+from tabray.config.job import make_job
 from tabray.tuning.space import read_space
-from tabray.workflows.job import make_job
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -33,7 +32,7 @@ def test_the_job_file_and_the_search_space_are_read(tmp_path):
 
 
 def test_every_command_line_parses():
-    commands = typer.main.get_command(app).commands
+    commands = main.commands
     scripts = "".join(script for page in PAGES for script in examples(page, "sh"))
     lines = re.findall(r"(?m)(?:^|-- )tabray (.*)$", scripts)
     assert len(lines) > 10

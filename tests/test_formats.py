@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tabray
-from tabray.workflows.export import export_embeddings
-from tabray.workflows.update import update
+from tabray.commands.embeddings import export_embeddings
+from tabray.commands.update import update
+from tabray.formats.records import as_stored, from_stored, identity, stored_as
+from tabray.formats.schemas import SCHEMAS
+from tabray.models.catboost.family import CatBoostSettings
+from tabray.scoring.verdict import Difference
 from tests import tables
 
 STORED = Path(__file__).parent / "stored" / "format-1"
@@ -37,7 +42,7 @@ def test_format_1_still_updates_exports_and_trains_from_its_settings(tmp_path):
     run, rows = str(STORED / "run"), str(STORED / "rows.parquet")
     assert export_embeddings(run, "user", str(tmp_path / "users.csv")) == 60
     flags = {"data": rows, "out": str(tmp_path / "updated"), "engine": "local"}
-    assert update(run, flags, [], tables.quiet)["targets"]["bought"]["before"]
+    assert update(run, flags, [])["targets"]["bought"]["before"]
     again = tabray.fit(rows, config=f"{run}/best.yaml", out=tmp_path / "again", engine="local")
     assert again.result["columns"]["user"]["dim"] == 4
 
@@ -113,3 +118,33 @@ def test_any_saved_model_gives_its_test_score_after_a_move(tmp_path_factory, ids
         np.square(moved.predict(frame[:40], model="network")["y"] - frame["y"][:40]).mean()
     )
     assert error == pytest.approx(run.result["targets"]["y"]["test"]["network"], rel=1e-4)
+
+
+def test_a_renamed_field_stores_and_resumes_as_before_or_is_refused():
+    @stored_as("Difference", mean="centre")
+    @dataclass
+    class Renamed:
+        high: float
+        low: float
+        centre: float
+
+    renamed, original = Renamed(3.0, 1.0, 2.0), Difference(2.0, 1.0, 3.0)
+    assert as_stored([renamed]) == [{"mean": 2.0, "low": 1.0, "high": 3.0}]
+    assert from_stored(Renamed, as_stored(original)) == renamed
+    assert (
+        identity({"a": renamed}) == identity({"a": original}) != identity({"a": Renamed(3, 1, 0)})
+    )
+    with pytest.raises(
+        TypeError, match=r"differs from the schema Difference in \['centre', 'mean'\]"
+    ):
+        stored_as("Difference")(Renamed)
+
+
+def test_a_setting_that_format_1_lacked_is_part_of_the_identity_once_it_is_set():
+    assert identity(CatBoostSettings()) != identity(CatBoostSettings(max_classes=5))
+
+
+def test_the_schemas_keep_every_key_of_format_1():
+    """`schemas.json` has the fields of that release's dataclasses."""
+    for name, keys in json.loads((STORED / "schemas.json").read_text()).items():
+        assert [key for key in SCHEMAS[name].split() if key[0] != "+"] == keys, name

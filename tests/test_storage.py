@@ -10,16 +10,17 @@ import torch
 
 import tabray
 from tabray import InputError, storage
+from tabray.commands.fit import fit
+from tabray.commands.predict import predict
+from tabray.config.job import make_job
+from tabray.config.prediction import make_prediction
+from tabray.pipeline.run_folder import open_run_folder
 from tabray.storage import copy_file, fetched, find, locate, move, remove_tree
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.job import Limit
 from tabray.training.loop import train
 from tabray.training.workers import Workers
 from tabray.tuning.journal import open_journal
-from tabray.workflows.fit import fit
-from tabray.workflows.job import make_job
-from tabray.workflows.predict import make_prediction, predict
-from tabray.workflows.run_folder import claim
 from tests import tables
 from tests.s3 import BUCKET, s3_server, upload
 from tests.training.layouts import assert_same_weights
@@ -61,23 +62,21 @@ def test_a_run_on_s3_is_the_run_on_a_disk(tmp_path, address):
     expected = tables.fit_frame(frame, tmp_path, "bought", sets=SETS, baseline=True)
     data, run = upload(tmp_path / "data", f"{address}/data"), f"{address}/run"
     flags = {"data": data, "target": "bought", "out": run}
-    assert tables.findings(fit(make_job(flags, sets=SETS), tables.quiet)) == tables.findings(
-        expected
-    )
+    assert tables.findings(fit(make_job(flags, sets=SETS))) == tables.findings(expected)
     names = sorted(entry.name for entry in locate(run).iterdir())
     assert names == ["best.yaml", "model", "report.html", "result.json"]
     assert make_job({}, f"{run}/best.yaml").paths.data == data
     with pytest.raises(InputError, match="holds a finished run"):
-        fit(make_job(flags), tables.quiet)
+        fit(make_job(flags))
     with pytest.raises(InputError, match=r"other files, such as part-000"):
-        fit(make_job(flags | {"out": data}), tables.quiet)
+        fit(make_job(flags | {"out": data}))
 
     wanted = make_prediction({"run": run, "data": data, "out": f"{address}/scores.parquet"})
-    predict(wanted, tables.quiet)
+    predict(wanted)
     written = pd.read_parquet(fetched(locate(wanted.out)))
     pd.testing.assert_frame_equal(written, tabray.load(tmp_path / "run").predict(frame), atol=1e-6)
     with pytest.raises(InputError, match="--overwrite"):
-        predict(wanted, tables.quiet)
+        predict(wanted)
     assert len(locate(address).iterdir()) == 3
 
 
@@ -106,12 +105,12 @@ def test_a_trials_end_is_on_s3_at_once_and_the_journal_is_optunas_own(address, t
 
 
 def test_one_command_at_a_time_writes_to_s3_and_a_killed_one_lets_go(address, monkeypatch):
-    monkeypatch.setattr("tabray.workflows.run_folder._LEASE_SECONDS", 0.5)
+    monkeypatch.setattr("tabray.pipeline.run_folder._LEASE_SECONDS", 0.5)
     refused = pytest.raises(InputError, match="Another tabray")
-    with refused, claim(address) as folder, claim(address):
+    with refused, open_run_folder(address) as folder, open_run_folder(address):
         pass
     folder.lock.write_bytes(b"left by a killed command")
-    with pytest.raises(ZeroDivisionError), claim(address):
+    with pytest.raises(ZeroDivisionError), open_run_folder(address):
         raise ZeroDivisionError
 
 
@@ -127,7 +126,7 @@ def test_one_command_at_a_time_writes_to_s3_and_a_killed_one_lets_go(address, mo
 )
 def test_an_out_that_cannot_keep_a_run_is_refused(out, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(InputError, match=message), claim(out):
+    with pytest.raises(InputError, match=message), open_run_folder(out):
         pass
     assert list(Path().iterdir()) == []
 

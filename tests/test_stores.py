@@ -17,15 +17,16 @@ from filelock import Timeout
 
 import tabray
 from tabray import InputError, storage
+from tabray.commands.predict import predict
+from tabray.config.prediction import make_prediction
+from tabray.pipeline import run_folder
+from tabray.pipeline.run_folder import open_run_folder
 from tabray.storage import copy_file, fetched, find, locate, move, remove_tree, share_file
 from tabray.storage.lease import Lease
 from tabray.table.files import find_files
 from tabray.table.pictures import looks_like_pictures
 from tabray.table.source import open_table
 from tabray.tuning.journal import open_journal
-from tabray.workflows import run_folder
-from tabray.workflows.predict import make_prediction, predict
-from tabray.workflows.run_folder import claim
 from tests import tables
 from tests.s3 import BUCKET, s3_server
 from tests.stores import AZURE_KEY, azure_server, gcs_server, read_only_token
@@ -136,7 +137,7 @@ def test_a_run_is_fitted_kept_and_used_there(root, tmp_path):
     assert tables.findings(run.result) == tables.findings(expected)
     names = {entry.name for entry in locate(run.path).iterdir()}
     assert names == {"best.yaml", "model", "report.html", "result.json"}
-    predict(make_prediction({"run": out, "data": data, "out": scores}), tables.quiet)
+    predict(make_prediction({"run": out, "data": data, "out": scores}))
     written = pd.read_parquet(fetched(locate(scores)))
     pd.testing.assert_frame_equal(written, tabray.load(tmp_path / "run").predict(frame), atol=1e-6)
     assert len(root.iterdir()) == 3
@@ -157,12 +158,15 @@ def test_a_run_that_finishes_while_another_command_waits_for_it_is_kept(root, mo
 
     def lock_late(folder):
         monkeypatch.setattr(run_folder, "_lock", lock)
-        with claim(str(root)) as own:
+        with open_run_folder(str(root)) as own:
             finish(own, b"first")
         return lock(folder)
 
     monkeypatch.setattr(run_folder, "_lock", lock_late)
-    with pytest.raises(InputError, match="holds a finished run"), claim(str(root)) as folder:
+    with (
+        pytest.raises(InputError, match="holds a finished run"),
+        open_run_folder(str(root)) as folder,
+    ):
         finish(folder, b"second")
     assert (root / "model" / "model.json").read_bytes() == b"first"
     assert {entry.name for entry in root.iterdir()} == {"model", "best.yaml", "result.json"}
@@ -195,8 +199,8 @@ def test_of_two_that_find_the_lease_free_one_gets_it(root, monkeypatch):
 @REMOTE
 def test_a_command_that_lost_its_lease_publishes_nothing(root, monkeypatch):
     monkeypatch.setattr(Lease, "_renew", lambda lease: None)  # as when it is suspended
-    with pytest.raises(InputError, match="Another tabray"), claim(str(root)) as slow:
-        with claim(str(root)) as own:
+    with pytest.raises(InputError, match="Another tabray"), open_run_folder(str(root)) as slow:
+        with open_run_folder(str(root)) as own:
             finish(own, b"first")
         finish(slow, b"second")
     assert (root / "result.json").read_bytes() == b"first"

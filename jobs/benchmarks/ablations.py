@@ -12,14 +12,14 @@ from statistics import mean
 import torch
 from workloads import prepare, print_header, print_row, quiet, table_flags
 
-from tabray.training.defaults import default_recipe
+from tabray.config.job import make_job
+from tabray.engine.local import LocalEngine
+from tabray.training.config import Overrides
+from tabray.training.defaults import default_config
 from tabray.training.history import best_of
 from tabray.training.job import TrainingData, TrainingJob
 from tabray.training.loop import train
-from tabray.training.recipe import Choices
 from tabray.training.workers import Workers
-from tabray.workflows.engine import LocalEngine
-from tabray.workflows.job import make_job
 
 ABLATIONS = {
     "No combinations": ["combinations.count=0"],
@@ -34,9 +34,9 @@ ABLATIONS = {
 }
 
 
-def loss(data: TrainingData, choices: Choices, seeds: range) -> float:
-    recipe = default_recipe(data.profile).with_choices(choices)
-    histories = (train(TrainingJob(data, recipe, seed), Workers.alone(), quiet) for seed in seeds)
+def loss(data: TrainingData, overrides: Overrides, seeds: range) -> float:
+    config = default_config(data.profile).with_overrides(overrides)
+    histories = (train(TrainingJob(data, config, seed), Workers.alone(), quiet) for seed in seeds)
     return mean(best_of(history).loss for history in histories)
 
 
@@ -48,19 +48,19 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    engine = LocalEngine(quiet)
+    engine = LocalEngine()
     tables = [prepare(table_flags(options.folder / name), engine) for name in options.tables]
     flags = {"data": "unused", "target": ["unused"]}
-    changes = {name: make_job(flags, sets=sets).choices for name, sets in ABLATIONS.items()}
+    changes = {name: make_job(flags, sets=sets).overrides for name, sets in ABLATIONS.items()}
     textbook = Path(__file__).parents[1] / "textbook.yaml"
-    changes["The textbook recipe"] = make_job(flags, str(textbook)).choices
+    changes["The textbook recipe"] = make_job(flags, str(textbook)).overrides
 
     print_header(["", *options.tables])
     seeds = range(options.seeds)
     defaults = [loss(data, {}, seeds) for data in tables]
     print_row(["The defaults", *(f"{value:.4f}" for value in defaults)])
-    for name, choices in changes.items():
-        losses = (loss(data, choices, seeds) for data in tables)
+    for name, overrides in changes.items():
+        losses = (loss(data, overrides, seeds) for data in tables)
         ratios = (value / base for value, base in zip(losses, defaults, strict=True))
         print_row([name, *(f"{ratio - 1:+.1%}" for ratio in ratios)])
 

@@ -12,12 +12,12 @@ import torch
 import torch.distributed as dist
 from workloads import prepare_clicks, print_header, print_row, quiet
 
-from tabray.training.defaults import default_recipe
+from tabray.config.job import make_job
+from tabray.training.defaults import default_config
 from tabray.training.job import TrainingJob
 from tabray.training.loop import train
 from tabray.training.plan import Plan
 from tabray.training.workers import Workers
-from tabray.workflows.job import make_job
 
 
 def main() -> None:
@@ -44,10 +44,10 @@ def main() -> None:
         ["Batch", "Layout", "ms a step", "Rows/s", "Over the CPU", "Waiting for data", "Loss"]
     )
     for batch in options.batches:
-        choices = make_job(flags, sets=[*sets, f"training.batch_size={batch}"]).choices
-        recipe, speeds = default_recipe(data.profile).with_choices(choices), []
+        overrides = make_job(flags, sets=[*sets, f"training.batch_size={batch}"]).overrides
+        config, speeds = default_config(data.profile).with_overrides(overrides), []
         for name, (workers, plan) in layouts.items():
-            warm, last = train(TrainingJob(data, recipe, plan=plan), workers, quiet)
+            warm, last = train(TrainingJob(data, config, plan=plan), workers, quiet)
             seconds, steps = last.seconds - warm.seconds, last.step - warm.step
             speeds.append(len(data.train) / seconds)
             waiting = (last.data_seconds - warm.data_seconds) / seconds

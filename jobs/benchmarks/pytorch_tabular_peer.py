@@ -22,12 +22,12 @@ import pandas as pd
 import torch
 from workloads import prepare, print_header, print_row, quiet, table_flags
 
-from tabray.training.defaults import default_recipe
+from tabray.config.job import make_job
+from tabray.engine.local import LocalEngine
+from tabray.training.defaults import default_config
 from tabray.training.job import TrainingData, TrainingJob
 from tabray.training.loop import train
 from tabray.training.workers import Workers
-from tabray.workflows.engine import LocalEngine
-from tabray.workflows.job import make_job
 
 BATCH, DIM, LAYERS = 1024, 16, "256-128-64"
 SAME_NETWORK = [
@@ -39,8 +39,8 @@ SAME_NETWORK = [
 
 
 def tabray_seconds(data: TrainingData, flags: dict[str, Any], precision: str) -> float:
-    choices = make_job(flags, sets=[*SAME_NETWORK, f"training.precision={precision}"]).choices
-    job = TrainingJob(data, default_recipe(data.profile).with_choices(choices))
+    overrides = make_job(flags, sets=[*SAME_NETWORK, f"training.precision={precision}"]).overrides
+    job = TrainingJob(data, default_config(data.profile).with_overrides(overrides))
     first, second = train(job, Workers(torch.device("cpu")), quiet)
     return second.seconds - first.seconds
 
@@ -94,7 +94,7 @@ def main() -> None:
         flags = table_flags(options.folder.absolute() / name)
         if flags["time"]:  # which the peer would not turn into the same features
             flags |= {"ignore": [*flags["ignore"], flags["time"]], "time": None}
-        data = prepare(flags, LocalEngine(quiet))
+        data = prepare(flags, LocalEngine())
         ours = [tabray_seconds(data, flags, precision) for precision in ("auto", "float32")]
         with (
             TemporaryDirectory() as logs,

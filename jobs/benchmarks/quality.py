@@ -13,16 +13,16 @@ from statistics import mean, stdev
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from workloads import print_header, print_row, quiet, reference_run, table_flags
+from workloads import print_header, print_row, reference_run, table_flags
 
-from tabray.workflows.fit import fit
-from tabray.workflows.job import make_job
+from tabray.commands.fit import fit
+from tabray.config.job import make_job
 
 
 def run(folder: Path, seed: int, baseline: bool) -> dict[str, Any]:
     with TemporaryDirectory() as out:
         flags = {**table_flags(folder), "out": out, "seed": seed, "baseline": baseline}
-        result = fit(make_job(flags), quiet)
+        result = fit(make_job(flags))
     ((name, target),) = result["targets"].items()
     return {"name": name, "cpu": result["cpu_seconds"], **target}
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
 
-from workloads import print_header, print_row, quiet, table_flags
+from workloads import print_header, print_row, table_flags
 
 from tabray.cluster.session import ray_session
-from tabray.tuning.yaml_file import read_yaml, write_yaml
-from tabray.workflows.job import make_job
-from tabray.workflows.search import search
+from tabray.commands.search import search
+from tabray.config.job import make_job
+from tabray.config.yaml_file import read_yaml, write_yaml
 
 SPACE = Path(__file__).parents[2] / "search_spaces" / "default.yaml"
 
@@ -28,9 +28,7 @@ def losses(
         space = Path(scratch) / "space.yaml"
         write_yaml(space, read_yaml(SPACE) | {"search.sampler": sampler})
         flags = {"space": str(space), "trials": n_trials, "seed": seed, "baseline": False}
-        result = search(
-            make_job(table_flags(table) | flags | {"out": f"{scratch}/run"}, sets=sets), quiet
-        )
+        result = search(make_job(table_flags(table) | flags | {"out": f"{scratch}/run"}, sets=sets))
     (target,) = result["targets"].values()
     return min(point["valid"] for point in result["front"]), target["test"]["network"]
 

@@ -80,7 +80,7 @@ def embeddings(scratch: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["rows", "embeddings"])
+    parser.add_argument("what", overrides=["rows", "embeddings"])
     options = parser.parse_args()
     print_header(["Command", "Seconds", "All processes, GB", "Largest process, GB"])
     with TemporaryDirectory() as scratch:

@@ -11,10 +11,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from workloads import print_header, print_row, quiet, table_flags
+from workloads import print_header, print_row, table_flags
 
-from tabray.workflows.fit import fit
-from tabray.workflows.job import make_job
+from tabray.commands.fit import fit
+from tabray.config.job import make_job
 
 WIDEST = 64
 
@@ -22,7 +22,7 @@ WIDEST = 64
 def run(table: Path, dim: int | str, *sets: str) -> dict[str, Any]:
     with TemporaryDirectory() as out:
         flags = table_flags(table) | {"out": out, "baseline": False}
-        result = fit(make_job(flags, sets=[f"categorical.dim={dim}", *sets]), quiet)
+        result = fit(make_job(flags, sets=[f"categorical.dim={dim}", *sets]))
     (target,) = result["targets"].values()
     dims = [f"{name} {own['dim']}" for name, own in result["columns"].items() if "dim" in own]
     return {"bytes": result["embedding_bytes"], "loss": target["test"]["network"], "dims": dims}

@@ -16,10 +16,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 from sklearn.metrics import log_loss
-from workloads import print_header, print_row, quiet
+from workloads import print_header, print_row
 
 import tabray
-from tabray.workflows.update import update
+from tabray.commands.update import update
 
 _N_UPDATES, _UPDATE_ROWS, _NEW_USERS = 3, 3800, 250
 
@@ -41,7 +41,7 @@ def losses(table: Path, part: str, seed: int, runs: Path) -> list[float]:
 
     def updated(run: str, name: str, more: pd.DataFrame) -> str:
         more.to_parquet(data := runs / f"{name}.parquet", index=False)
-        update(run, {"data": str(data), "out": str(runs / name)}, [], quiet)
+        update(run, {"data": str(data), "out": str(runs / name)}, [])
         return str(runs / name)
 
     first, fresh = (
@@ -62,7 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--part", choices=["valid", "test"], default="test")
+    parser.add_argument("--part", overrides=["valid", "test"], default="test")
     options = parser.parse_args()
     updates = [f"Update {number + 1}" for number in range(_N_UPDATES)]
     print_header(["Seed", "First fit", *updates, "Fresh fit", "New users", "Share of the gain"])

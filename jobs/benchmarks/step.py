@@ -11,16 +11,16 @@ from statistics import mean
 import torch
 from workloads import prepare_clicks, print_header, print_row, quiet
 
+from tabray.config.job import make_job
 from tabray.embeddings.routing import Route
 from tabray.features.encoder import Encoder
 from tabray.network.network import Network
 from tabray.training.batches import row_bytes, training_batches
-from tabray.training.defaults import default_recipe
+from tabray.training.defaults import default_config
 from tabray.training.job import TrainingJob
 from tabray.training.loop import train
-from tabray.training.order import Order
+from tabray.training.shuffle import Shuffle
 from tabray.training.workers import Workers
-from tabray.workflows.job import make_job
 
 BATCH, N_SHARDS = 4096, 8
 
@@ -29,26 +29,28 @@ def main() -> None:
     torch.set_num_threads(1)
     flags, data = prepare_clicks(1_000_000)
     sets = [f"training.batch_size={BATCH}", "training.epochs=2", "training.evaluations=2"]
-    choices = make_job(flags, sets=[*sets, "network.members=3"]).choices
-    recipe = default_recipe(data.profile).with_choices(choices)
-    job, worker = TrainingJob(data, recipe), Workers(torch.device("cpu"))
+    overrides = make_job(flags, sets=[*sets, "network.members=3"]).overrides
+    config = default_config(data.profile).with_overrides(overrides)
+    job, worker = TrainingJob(data, config), Workers(torch.device("cpu"))
     warm, last = train(job, worker, quiet)
     ms_a_step = 1000 / (last.step - warm.step)
 
-    tallies = [handle.get() for handle in data.tallies]
-    encoder = Encoder(data.profile, recipe.encodings, [tally.totals for tally in tallies])
-    order = Order.of(data.train, row_bytes(data.train), BATCH, seed=0)
-    chunk = next(training_batches(data.train, order, encoder, tallies, worker, first_step=0))
+    id_stats = [handle.get() for handle in data.id_stats]
+    encoder = Encoder(data.profile, config.encodings, [stats.totals for stats in id_stats])
+    order = Shuffle.of(data.train, row_bytes(data.train), BATCH, seed=0)
+    chunk = next(training_batches(data.train, order, encoder, id_stats, worker, first_step=0))
     (table,), started = job.tables, time.monotonic()
     routes = [Route(batch.ids[0], table, N_SHARDS, worker.device) for batch, _ in chunk]
     routing = (time.monotonic() - started) / len(routes)
-    network = Network(encoder.shape, data.profile.labels, recipe.network, seed=0)
-    n_cells = sum(len(tally.values) for tally in tallies)
-    tally_bytes = sum(t.values.nbytes + t.cells.codes.nbytes + t.cells.sums.nbytes for t in tallies)
+    network = Network(encoder.shape, data.profile.labels, config.network, seed=0)
+    n_cells = sum(len(stats.values) for stats in id_stats)
+    tally_bytes = sum(
+        t.values.nbytes + t.fold_sums.codes.nbytes + t.fold_sums.sums.nbytes for t in id_stats
+    )
 
     print_header(["Measure", "Value"])
     for name, value in {
-        "Columns and combinations with a statistic": len(tallies),
+        "Columns and combinations with a statistic": len(id_stats),
         "Bytes of an encoded row": row_bytes(data.train),
         "Bytes of a tally's cell": tally_bytes / n_cells,
         "Bytes of an embedding row with its optimiser": table.n_bytes / table.n_rows,

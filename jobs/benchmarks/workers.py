@@ -11,11 +11,11 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from workloads import prepare, print_header, print_row, quiet, table_flags
+from workloads import prepare, print_header, print_row, table_flags
 
-from tabray.cluster.session import output_to, ray_session
+from tabray.cluster.session import ray_session
 from tabray.training.checkpoints import Checkpoints
-from tabray.training.defaults import default_recipe
+from tabray.training.defaults import default_config
 from tabray.training.job import TrainingJob
 from tabray.training.plan import Plan
 
@@ -28,24 +28,24 @@ PLANS = {
 
 def measure(folder: Path, scratch: Path) -> list[list[object]]:
     from tabray.cluster.engine import RayEngine
-    from tabray.cluster.mailbox import open_mailbox
+    from tabray.cluster.progress import relaying_progress
     from tabray.cluster.train import train_on_workers
 
     rows: list[list[object]] = []
     speeds = []
-    with open_mailbox(quiet) as mailbox:
-        data = prepare(table_flags(folder), RayEngine(mailbox, scratch))
-        recipe = default_recipe(data.profile)
-        epochs = 750 * recipe.training.batch_size / len(data.train)
-        recipe = recipe.with_choices(
+    with relaying_progress() as progress:
+        data = prepare(table_flags(folder), RayEngine(progress, scratch))
+        config = default_config(data.profile)
+        epochs = 750 * config.training.batch_size / len(data.train)
+        config = config.with_overrides(
             {("training", "epochs"): epochs, ("training", "evaluations"): 6}
         )
         for name, plan in PLANS.items():
-            job = TrainingJob(data, recipe, plan=plan, checkpoints=scratch / name)
-            train_on_workers(job, {"CPU": 1}, mailbox, scratch)
+            job = TrainingJob(data, config, plan=plan, checkpoints=scratch / name)
+            train_on_workers(job, {"CPU": 1}, progress, scratch)
             warm, *_, last = Checkpoints(scratch / name).history()
             seconds = last.seconds - warm.seconds
-            speeds.append((last.step - warm.step) * recipe.training.batch_size / seconds)
+            speeds.append((last.step - warm.step) * config.training.batch_size / seconds)
             ratio = speeds[-1] / speeds[0]
             waiting = (last.data_seconds - warm.data_seconds) / seconds
             cells = [f"{speeds[-1]:,.0f}", f"{ratio:.2f}x", f"{waiting:.1%}", f"{last.loss:.4f}"]
@@ -58,7 +58,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("tables", nargs="+")
     options = parser.parse_args()
-    with TemporaryDirectory() as path, output_to(Path(path) / "ray.log"), ray_session():
+    with TemporaryDirectory() as path, ray_session():
         measured = [measure(options.folder / name, Path(path) / name) for name in options.tables]
     print_header(["Table", "Layout", "Rows/s", "Over one", "Waiting for data", "Validation loss"])
     for rows in measured:

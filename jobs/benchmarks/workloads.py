@@ -16,17 +16,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tabray.config.job import make_job
+from tabray.config.yaml_file import write_yaml
+from tabray.engine.local import LocalEngine
+from tabray.engine.protocol import Engine
 from tabray.features.combinations import CombinationSettings
-from tabray.models.saved import Saved
+from tabray.models.saved import SavedModel
+from tabray.preprocess.context import TableContext
+from tabray.preprocess.encode import encode_table
+from tabray.preprocess.profile import profile_table
+from tabray.preprocess.read import read_and_split
+from tabray.preprocess.sources import open_sources
 from tabray.scoring.verdict import Difference, paired_difference
 from tabray.table.source import open_table
 from tabray.training.job import TrainingData
-from tabray.tuning.yaml_file import write_yaml
-from tabray.workflows.encode import encode
-from tabray.workflows.engine import Engine, LocalEngine
-from tabray.workflows.job import make_job
-from tabray.workflows.sources import open_sources
-from tabray.workflows.survey import survey
 
 CLICK_IDS = {"user": 100_000, "item": 50_000, "query": 20_000, "site": 2000, "city": 500}
 CLICK_IDS |= {"brand": 300, "slot": 20, "device": 5}
@@ -71,11 +74,11 @@ def run_command(name: str, settings: dict[str, Any], out: Path) -> dict[str, Any
 def paired(run: Path, other: Path, test: str) -> Difference:
     """The first run's test loss minus the other's, for their calibrated networks."""
     scores = []
-    for saved in map(Saved, (run, other)):
-        (answer,), fields = saved.answers, saved.profile.fields
-        columns = [answer.target.name, *(column.name for column in fields.columns)]
+    for saved in map(SavedModel, (run, other)):
+        (spec,), fields = saved.target_specs, saved.profile.fields
+        columns = [spec.target.name, *(column.name for column in fields.columns)]
         pieces = open_table(test, columns, only_required=True).pieces
-        blocks = [fields.parse(batch, [answer.target], {}) for p in pieces for batch in p.read()]
+        blocks = [fields.parse(batch, [spec.target], {}) for p in pieces for batch in p.read()]
         scores.append(np.vstack([saved.scores("network", block)[0] for block in blocks]))
     targets = np.concatenate([block.targets[:, 0] for block in blocks])
     return paired_difference(saved.profile.labels[0], scores[0], scores[1], targets)
@@ -88,7 +91,8 @@ def as_change(difference: Difference, base: float) -> str:
 
 def prepare(flags: dict[str, Any], engine: Engine) -> TrainingData:
     job, n_combinations = make_job(flags), CombinationSettings().count
-    return encode(survey(job, open_sources(job), engine), n_combinations, job.run.max_ids, engine)
+    run = TableContext(job, open_sources(job), engine)
+    return encode_table(run, profile_table(run, read_and_split(run)), n_combinations).data
 
 
 def write_clicks(folder: Path, n_rows: int) -> None:
@@ -111,7 +115,7 @@ def prepare_clicks(n_rows: int) -> tuple[dict[str, Any], TrainingData]:
     with TemporaryDirectory() as scratch:
         write_clicks(Path(scratch) / "clicks", n_rows)
         flags = {"data": f"{scratch}/clicks", "target": ["click"], "categorical": list(CLICK_IDS)}
-        return flags, prepare(flags, LocalEngine(quiet))
+        return flags, prepare(flags, LocalEngine())
 
 
 def quiet(_: object) -> None:

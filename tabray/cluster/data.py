@@ -12,8 +12,8 @@ import torch
 from ray.data import ActorPoolStrategy, DataContext, Dataset, Datasource, ReadTask
 from ray.data.block import BlockMetadata
 
-from tabray.cluster.mailbox import Mailbox
-from tabray.cluster.resources import threads_of
+from tabray.cluster.progress import Progress
+from tabray.engine.resources import threads_of
 from tabray.features.rows import Handle, Rows
 from tabray.table.arrow_types import with_extensions
 from tabray.table.files import check_width
@@ -38,39 +38,35 @@ class Stored(Generic[T]):
         return ray.get(self.reference)
 
 
-def read(readers: Sequence[Reader], mailbox: Mailbox, cpus: float) -> Rows:
-    def metered(reader: Reader) -> Iterator[pa.Table]:
-        with mailbox.metered():
-            yield from reader()
-
+def read(readers: Sequence[Reader], progress: Progress, cpus: float) -> Rows:
     with _context():
-        return _materialise(_dataset([partial(metered, reader) for reader in readers], cpus))
+        return _materialise(_dataset(readers, progress, cpus))
 
 
-def stream(readers: Sequence[Reader], cpus: float) -> Iterator[pa.Table]:
+def stream(readers: Sequence[Reader], progress: Progress, cpus: float) -> Iterator[pa.Table]:
     """What the readers yield, in order. They run no further ahead than the memory allows."""
     with _context():
-        for bundle in _dataset(readers, cpus).iter_internal_ref_bundles():
+        for bundle in _dataset(readers, progress, cpus).iter_internal_ref_bundles():
             yield from ray.get(list(bundle.block_refs))
 
 
-def transform(rows: Rows, function: Transform, mailbox: Mailbox, cpus: float) -> Rows:
-    def metered(table: pa.Table) -> pa.Table:
-        with mailbox.metered():
+def transform(rows: Rows, function: Transform, progress: Progress, cpus: float) -> Rows:
+    def reported(table: pa.Table) -> pa.Table:
+        with progress.reporting():
             return function(table)
 
-    return _map(rows, metered, num_cpus=cpus)
+    return _map(rows, reported, num_cpus=cpus)
 
 
 def transform_on_actors(
-    rows: Rows, function: Transform, mailbox: Mailbox, n_actors: int, share: Mapping[str, float]
+    rows: Rows, function: Transform, progress: Progress, n_actors: int, share: Mapping[str, float]
 ) -> Rows:
     class Encode:
         def __init__(self) -> None:
             torch.set_num_threads(threads_of(share))
 
         def __call__(self, table: pa.Table) -> pa.Table:
-            with mailbox.metered():
+            with progress.reporting():
                 return function(table)
 
     pool = ActorPoolStrategy(min_size=1, max_size=n_actors, initial_size=n_actors)
@@ -125,10 +121,13 @@ def _map(rows: Rows, function: Any, **options: Any) -> Rows:
         )
 
 
-def _dataset(readers: Sequence[Reader], cpus: float) -> Dataset:
-    return ray.data.read_datasource(
-        _Readers(readers), override_num_blocks=len(readers), num_cpus=cpus
-    )
+def _dataset(readers: Sequence[Reader], progress: Progress, cpus: float) -> Dataset:
+    def reported(reader: Reader) -> Iterator[pa.Table]:
+        with progress.reporting():
+            yield from reader()
+
+    source = _Readers([partial(reported, reader) for reader in readers])
+    return ray.data.read_datasource(source, override_num_blocks=len(readers), num_cpus=cpus)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The engine that runs a workflow on Ray."""
+"""The engine that runs a command's steps on Ray."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,9 +12,10 @@ import ray
 from tabray.cluster import data
 from tabray.cluster.data import Reader, Stored
 from tabray.cluster.errors import plain_input_errors
-from tabray.cluster.mailbox import Mailbox, open_mailbox
-from tabray.cluster.resources import Resources, gpu_memory, hardware_of, threads_of, working_nodes
+from tabray.cluster.nodes import cluster_resources, working_nodes
+from tabray.cluster.progress import Progress, relaying_progress
 from tabray.cluster.waits import announcing_waits
+from tabray.engine.resources import Resources, gpu_memory, hardware_of, threads_of
 from tabray.errors import InputError
 from tabray.features.block import Block
 from tabray.features.rows import Rows
@@ -27,11 +28,11 @@ T = TypeVar("T")
 
 
 class RayEngine:
-    """See `workflows.engine.Engine`. Steps run one after another, so none starves another."""
+    """An `Engine` on Ray. Steps run one after another, so none starves another."""
 
-    def __init__(self, mailbox: Mailbox, storage: Location) -> None:
-        self.mailbox, self.say = mailbox, mailbox.say
-        self.resources = Resources.of_cluster().allowed()
+    def __init__(self, progress: Progress, storage: Location) -> None:
+        self.progress = progress
+        self.resources = cluster_resources().allowed()
         self.device = "cuda" if any(self.resources.gpus) else "cpu"
         self._storage, self._cpus = storage, self.resources.task_cpus
         self._task = _call.options(num_cpus=self._cpus).remote
@@ -40,27 +41,28 @@ class RayEngine:
         """On every node that is up, or else on the first to come."""
         selectors = [{"ray.io/node-id": node} for node in working_nodes()]
         looks = [_call.options(num_cpus=0, label_selector=own).remote for own in selectors]
-        if not all(ray.get([look(self.mailbox, file.exists) for look in looks or [self._task]])):
+        if not all(ray.get([look(self.progress, file.exists) for look in looks or [self._task]])):
             raise InputError(complaint)
 
     def read(self, readers: Sequence[Reader]) -> Rows:
         with plain_input_errors():
-            return data.read(readers, self.mailbox, self._cpus)
+            return data.read(readers, self.progress, self._cpus)
 
     def stream(self, readers: Sequence[Reader]) -> Iterator[pa.Table]:
         hardware = self._hardware(self._cpus)
-        return data.stream([partial(_read_using, hardware, own) for own in readers], self._cpus)
+        limited = [partial(_read_using, hardware, reader) for reader in readers]
+        return data.stream(limited, self.progress, self._cpus)
 
     def map(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows:
         with plain_input_errors():
-            return data.transform(rows, transform, self.mailbox, self._cpus)
+            return data.transform(rows, transform, self.progress, self._cpus)
 
     def map_on_actors(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows:
         n_actors = min(self.resources.n_slots, len(rows.tables))
         share = self.resources.for_each(n_actors)
         transform = partial(_call_using, hardware_of(share), transform)
         with plain_input_errors():
-            return data.transform_on_actors(rows, transform, self.mailbox, n_actors, share)
+            return data.transform_on_actors(rows, transform, self.progress, n_actors, share)
 
     def gather(
         self,
@@ -78,16 +80,16 @@ class RayEngine:
         mapper = _call.options(num_cpus=self._cpus, num_returns=n_partitions)
         summariser = ray.put(summarise_tables)
         summaries = [
-            mapper.remote(self.mailbox, summariser, *data.references(run)) for run in rows.runs()
+            mapper.remote(self.progress, summariser, *data.references(run)) for run in rows.runs()
         ]
         partitions = zip(*summaries, strict=True) if n_partitions > 1 else [summaries]
         merger = ray.put(lambda *parts: merge(parts))
-        return self._finished([self._task(self.mailbox, merger, *parts) for parts in partitions])
+        return self._finished([self._task(self.progress, merger, *parts) for parts in partitions])
 
     def run(self, tasks: Sequence[Callable[[], T]], cpus: int = 0) -> Sequence[Stored[T]]:
         start = _call.options(num_cpus=cpus or self._cpus).remote
         hardware = self._hardware(cpus or self._cpus)
-        return self._finished([start(self.mailbox, _call_using, hardware, own) for own in tasks])
+        return self._finished([start(self.progress, _call_using, hardware, own) for own in tasks])
 
     def run_on_a_node(self, task: Callable[[int], T], n_bytes: int) -> T:
         """A node is started for it only if none that is up has the memory."""
@@ -95,7 +97,7 @@ class RayEngine:
         nodes = running if max(running.memory, default=0) >= n_bytes else self.resources
         asked = nodes.node_for(n_bytes)
         with plain_input_errors():
-            return ray.get(_call.options(**asked).remote(self.mailbox, task, asked["num_cpus"]))
+            return ray.get(_call.options(**asked).remote(self.progress, task, asked["num_cpus"]))
 
     def train(self, job: TrainingJob, share: dict[str, float] | None = None) -> None:
         """With a `share`, others train beside it, and its number of workers is fixed."""
@@ -108,15 +110,15 @@ class RayEngine:
             fewest = min(plan.n_workers, max(1, needed))
         share = share or self.resources.for_each(plan.n_workers)
         with plain_input_errors():
-            train_on_workers(job, share, self.mailbox, self._storage, fewest)
+            train_on_workers(job, share, self.progress, self._storage, fewest)
 
     def memory(self, n_workers: int) -> Memory:
         on_gpu = _call.options(num_cpus=self._cpus, num_gpus=1).remote
-        gpu = ray.get(on_gpu(self.mailbox, gpu_memory)) if sum(self.resources.gpus) else None
+        gpu = ray.get(on_gpu(self.progress, gpu_memory)) if sum(self.resources.gpus) else None
         return self.resources.memory_for(n_workers, gpu)
 
     def cpu_seconds(self) -> float:
-        return self.mailbox.cpu_seconds()
+        return self.progress.cpu_seconds()
 
     def _hardware(self, cpus: float) -> Hardware:
         return Hardware(threads_of({"CPU": cpus}), "cpu" if self.device == "cpu" else "auto")
@@ -124,14 +126,14 @@ class RayEngine:
     def _finished(self, results: list[Any]) -> list[Stored[Any]]:
         """Wait, and raise what a task raised, without bringing any result to the driver."""
         with plain_input_errors():
-            ray.get([self._task(self.mailbox, lambda _: None, result) for result in results])
+            ray.get([self._task(self.progress, lambda _: None, result) for result in results])
         return [Stored(result) for result in results]
 
 
 @contextmanager
-def connect(say: Callable[[str], None], storage: Location) -> Iterator[RayEngine]:
-    with open_mailbox(say) as mailbox, announcing_waits(mailbox):
-        yield RayEngine(mailbox, storage)
+def connect(storage: Location) -> Iterator[RayEngine]:
+    with relaying_progress() as progress, announcing_waits(progress):
+        yield RayEngine(progress, storage)
 
 
 def _call_using(hardware: Hardware, function: Callable[..., T], *arguments: Any) -> T:
@@ -145,6 +147,6 @@ def _read_using(hardware: Hardware, reader: Reader) -> Iterator[pa.Table]:
 
 
 @ray.remote(scheduling_strategy="DEFAULT")  # not within the resources of a trial that calls it
-def _call(mailbox: Mailbox, function: Callable[..., Any], *arguments: Any) -> Any:
-    with mailbox.metered():
+def _call(progress: Progress, function: Callable[..., Any], *arguments: Any) -> Any:
+    with progress.reporting():
         return function(*arguments)

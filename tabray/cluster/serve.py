@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse
 from tabray.errors import InputError
 from tabray.features.pretrained import with_model
 from tabray.models.predictor import Predictor
-from tabray.models.saved import Saved
+from tabray.models.saved import SavedModel
 
 MAX_BYTES, MAX_ROWS, MAX_KEYS = 16 << 20, 10_000, 20_000
 
@@ -27,7 +27,7 @@ _FORM = "Send one row as a JSON object, or a list of them. A cell is a value, or
 
 class Predictions:
     def __init__(self, run: str, model: str) -> None:
-        saved = Saved(run)
+        saved = SavedModel(run)
         self._predictor = Predictor(saved, model, (), logging.getLogger("ray.serve").warning)
         for column in saved.profile.fields.columns:
             if column.model:

@@ -10,8 +10,8 @@ import ray
 import torch
 import torch.distributed as dist
 
-from tabray.cluster.mailbox import Mailbox
-from tabray.cluster.resources import working_nodes
+from tabray.cluster.nodes import working_nodes
+from tabray.cluster.progress import Progress
 from tabray.embeddings.calls import Caller, Door, serve
 from tabray.embeddings.served import RowServer, Server
 from tabray.embeddings.store import TableShape
@@ -32,7 +32,7 @@ class ParameterServer:
 
 
 @contextmanager
-def open_servers(job: TrainingJob, workers: Workers, mailbox: Mailbox) -> Iterator[list[Server]]:
+def open_servers(job: TrainingJob, workers: Workers, progress: Progress) -> Iterator[list[Server]]:
     """Every worker calls this. The servers belong to the first, and last for one attempt.
 
     So whoever fails, all start afresh from the checkpoint, and no push is ever applied twice.
@@ -56,7 +56,7 @@ def open_servers(job: TrainingJob, workers: Workers, mailbox: Mailbox) -> Iterat
         # A machine that vanishes closes no connection, but Ray notices.
         yield [Caller(door, partial(_cpu_seconds, actors)) for door in doors]
         workers.wait_for_all()
-        mailbox.charge(_cpu_seconds(actors))
+        progress.charge(_cpu_seconds(actors))
     finally:
         for actor in actors:
             ray.kill(actor)

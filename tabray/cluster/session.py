@@ -1,11 +1,12 @@
 """Joins the cluster that the command runs in, or starts a Ray of its own and stops it again."""
 
+import faulthandler
 import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ from tabray.storage import Location
 # Ray reads these when it is imported or started. A user's own values win.
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",  # Tune's newer reporter prints even with `verbose=0`
+    "RAY_COLOR_PREFIX": "0",
+    "RAY_TQDM_PATCH_PRINT": "0",  # or Ray replaces the built-in `print`
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` rebuilds the environment for each worker
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "15",  # then it counts the nodes again, and retries
@@ -64,7 +68,7 @@ def storage_options(folder: Location) -> dict[str, Any]:
 
 
 @contextmanager
-def ray_session(n_workers: int = 1) -> Iterator[None]:
+def ray_session(n_workers: int = 1, log: Path = Path(os.devnull)) -> Iterator[None]:
     """A Ray of its own has the current threads as CPUs, and enough for `n_workers` if it can."""
     embedded = not is_in_cluster()
     settings = _SETTINGS | (_EMBEDDED_SETTINGS if embedded else {})
@@ -72,7 +76,12 @@ def ray_session(n_workers: int = 1) -> Iterator[None]:
         stack.enter_context(_environment({k: os.environ.get(k, v) for k, v in settings.items()}))
         import ray
 
+        from tabray.cluster.logs import logging_to
+
+        stack.enter_context(logging_to(log))
         if not ray.is_initialized():
+            if not faulthandler.is_enabled():  # Ray would, and fail on a stderr that is no file
+                faulthandler.enable(2, all_threads=False)
             marks = stack.enter_context(reaping()) if embedded else None
             stack.callback(ray.shutdown)
             with _sigterm_kept():
@@ -131,25 +140,3 @@ def _sigterm_kept() -> Iterator[None]:
     finally:
         if before is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, before)
-
-
-@contextmanager
-def output_to(log: Path) -> Iterator[None]:
-    """By file descriptor, since much of Ray's noise comes from C++ and from child processes."""
-    streams = {1: sys.stdout, 2: sys.stderr}
-    saved = {number: os.dup(number) for number in streams}
-    with log.open("ab") as file:
-        for number, stream in streams.items():
-            stream.flush()
-            os.dup2(file.fileno(), number)
-    try:
-        # In a notebook, Python's own streams do not lead to those descriptors.
-        with redirect_stdout(sys.__stdout__), redirect_stderr(sys.__stderr__):
-            yield
-    finally:
-        for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
-            stream.flush()
-        for number, stream in streams.items():
-            stream.flush()
-            os.dup2(saved[number], number)
-            os.close(saved[number])

@@ -1,5 +1,6 @@
 """Runs the training loop on Ray Train's workers: gloo on CPUs, NCCL on GPUs."""
 
+import logging
 from dataclasses import replace
 from typing import Any
 
@@ -7,13 +8,15 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig, UserCallback
 from ray.train.torch import TorchTrainer, get_device
 
 from tabray.cluster.errors import is_worth_retrying
-from tabray.cluster.mailbox import Mailbox
-from tabray.cluster.resources import hardware_of
+from tabray.cluster.progress import Progress
 from tabray.cluster.session import storage_options
+from tabray.engine.resources import hardware_of
 from tabray.machine.hardware import using
-from tabray.report.progress import training_reporter
 from tabray.storage import Location
+from tabray.training.history import log_latest
 from tabray.training.job import TrainingJob
+
+logger = logging.getLogger(__name__)
 
 _RESTARTS, _RESTARTS_WITH_NODES = 3, 20
 
@@ -46,7 +49,7 @@ class _FailFast(UserCallback):
 def train_on_workers(
     job: TrainingJob,
     share: dict[str, float],
-    mailbox: Mailbox,
+    progress: Progress,
     storage: Location,
     fewest: int | None = None,
 ) -> None:
@@ -58,11 +61,9 @@ def train_on_workers(
     n_workers: Any = (fewest, most) if fewest and fewest < most else most
     _Trainer(
         _work,
-        train_loop_config={"job": job, "mailbox": mailbox, "hardware": hardware_of(share)},
+        train_loop_config={"job": job, "progress": progress, "hardware": hardware_of(share)},
         scaling_config=ScalingConfig(
-            num_workers=n_workers,
-            use_gpu="GPU" in share,
-            resources_per_worker=share,
+            num_workers=n_workers, use_gpu="GPU" in share, resources_per_worker=share
         ),
         run_config=RunConfig(
             failure_config=FailureConfig(_RESTARTS_WITH_NODES if fewest else _RESTARTS),
@@ -72,21 +73,21 @@ def train_on_workers(
     ).fit()
 
 
-def _work(config: dict[str, Any]) -> None:
+def _work(arguments: dict[str, Any]) -> None:
     from tabray.cluster.servers import open_servers
     from tabray.training.checkpoints import Checkpoints
     from tabray.training.loop import train
     from tabray.training.workers import Workers
 
-    job, mailbox = config["job"], config["mailbox"]
+    job, progress = arguments["job"], arguments["progress"]
     workers = Workers.of_process_group(get_device())
     job = replace(job, plan=replace(job.plan, n_workers=workers.count))
-    report = training_reporter(mailbox.say) if workers.rank == 0 else lambda history: None
-    if workers.rank == 0 and (history := Checkpoints(job.checkpoints).history()):
-        mailbox.say(f"  Resuming on {workers.count} worker(s) from {history[-1].done:.0%}")
+    report = log_latest if workers.rank == 0 else lambda history: None
     with (
-        using(config["hardware"]),
-        mailbox.metered(),
-        open_servers(job, workers, mailbox) as servers,
+        using(arguments["hardware"]),
+        progress.reporting(),
+        open_servers(job, workers, progress) as servers,
     ):
+        if workers.rank == 0 and (history := Checkpoints(job.checkpoints).history()):
+            logger.info(f"  Resuming on {workers.count} worker(s) from {history[-1].done:.0%}")
         train(job, workers, report, servers)

@@ -1,9 +1,9 @@
-"""Runs a search's trials with Ray Tune, both sides in the same reused actors."""
+"""Runs a search's trials with Ray Tune, those of all families in the same reused actors."""
 
+import logging
 import time
 import traceback
 from collections import Counter
-from contextlib import suppress
 from typing import Any
 
 from ray import tune
@@ -11,30 +11,33 @@ from ray.exceptions import RayTaskError
 from ray.tune.search import Searcher
 
 from tabray.cluster.errors import is_worth_retrying, plain_input_errors
-from tabray.cluster.places import Places
 from tabray.cluster.session import storage_options
+from tabray.cluster.trial_runners import TrialRunners
+from tabray.models import FAMILIES
+from tabray.models.trial import TrialSpec, is_due_to_settings
 from tabray.storage import Location
 from tabray.training.job import TrainingData
-from tabray.tuning.director import Director
-from tabray.tuning.trial import Order, is_due_to_settings, run_trial
+from tabray.tuning.scheduler import TrialScheduler
 
 _RETRIES = 2  # of a trial whose process or node is lost; a network goes on from its checkpoint
 
 
-def run_trials(director: Director, data: TrainingData, places: Places, records: Location) -> None:
+def run_on_tune(
+    scheduler: TrialScheduler, data: TrainingData, runners: TrialRunners, records: Location
+) -> None:
     """A bug or a full disk in one trial stops them all, and is raised here."""
-    if (first := director.next()) is None:
+    if (first := scheduler.next()) is None:
         return
-    searcher = _Searcher(director, first)
-    trial = tune.with_parameters(_trial, data=data, places=places)
+    searcher = _Searcher(scheduler, first)
+    trial = tune.with_parameters(_trial, data=data, runners=runners)
     tune.Tuner(
-        tune.with_resources(trial, tune.PlacementGroupFactory([places.of_actor])),
+        tune.with_resources(trial, tune.PlacementGroupFactory([runners.of_actor])),
         tune_config=tune.TuneConfig(
             search_alg=searcher,
             num_samples=-1,
-            max_concurrent_trials=places.count,
+            max_concurrent_trials=runners.count,
             reuse_actors=True,
-            trial_dirname_creator=lambda trial: trial.config["order"]().name,
+            trial_dirname_creator=lambda trial: trial.config["spec"]().name,
         ),
         run_config=tune.RunConfig(name="tune", verbose=0, **storage_options(records)),
     ).fit()
@@ -48,52 +51,54 @@ class _Searcher(Searcher):
     It also does the retrying: Tune gives a trial up if it hears twice of the same lost actor.
     """
 
-    def __init__(self, director: Director, first: Order) -> None:
+    def __init__(self, scheduler: TrialScheduler, first: TrialSpec) -> None:
         super().__init__(metric="loss", mode="min")
-        self._director, self._waiting = director, [first]
-        self._orders: dict[str, Order] = {}
+        self._scheduler, self._waiting = scheduler, [first]
+        self._specs: dict[str, TrialSpec] = {}
         self._failures = Counter[str]()
         self._fatal: RayTaskError | None = None
-        # By the type of settings: the first error, until a trial ends without one.
-        self._errors: dict[type, RayTaskError | None] = {}
+        # By family: the first error, until a trial ends without one.
+        self._errors: dict[str, RayTaskError | None] = {}
 
     def raise_errors(self) -> None:
-        """Also one that failed only its own trial, if no trial of that side did better."""
-        has_run_out = not self._director.is_interrupted
+        """Also one that failed only its own trial, if no trial of that family did better."""
+        has_run_out = not self._scheduler.is_interrupted
         for error in filter(None, [self._fatal, *(self._errors.values() if has_run_out else ())]):
             raise error.as_instanceof_cause()
 
     def suggest(self, trial_id: str) -> Any:
         if self._fatal:
             return Searcher.FINISHED
-        order = self._waiting.pop() if self._waiting else self._director.next()
-        if order is None:
-            return Searcher.FINISHED if self._director.is_idle else None
-        self._orders[trial_id] = order
-        return {"trial": order.name, "order": _Sealed(order)}
+        spec = self._waiting.pop() if self._waiting else self._scheduler.next()
+        if spec is None:
+            return Searcher.FINISHED if self._scheduler.is_idle else None
+        self._specs[trial_id] = spec
+        return {"trial": spec.name, "spec": _Sealed(spec)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if "step" in result:
-            self._director.report(self._orders[trial_id].name, result["step"], result["loss"])
+            self._scheduler.report(self._specs[trial_id].name, result["step"], result["loss"])
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        name = (order := self._orders.pop(trial_id)).name
+        name = (spec := self._specs.pop(trial_id)).name
+        if result and "raised" in result:  # for ray.log
+            logging.getLogger("ray.tune").error("%s: %s", name, result["raised"]().traceback_str)
         if not error and result and "result" in result:
-            self._errors[type(order.settings)] = None
-            self._director.end(name, result["result"](), result["seconds"], result["cpu_seconds"])
+            self._errors[spec.family] = None
+            self._scheduler.end(name, result["result"](), result["seconds"], result["cpu_seconds"])
         elif result and "raised" in result and result["fails_alone"]:
-            self._errors.setdefault(type(order.settings), result["raised"]())
-            self._director.end(name, None, 0.0, 0.0)
+            self._errors.setdefault(spec.family, result["raised"]())
+            self._scheduler.end(name, None, 0.0, 0.0)
         elif result and "raised" in result:
             self._fatal = self._fatal or result["raised"]()
-            self._director.interrupt()  # the trial is left open, so that --resume runs it again
+            self._scheduler.interrupt()  # the trial is left open, so that --resume runs it again
         elif self._failures[name] < _RETRIES:
             self._failures[name] += 1
-            self._waiting.append(order)
+            self._waiting.append(spec)
         else:
-            self._director.end(name, None, 0.0, 0.0)
+            self._scheduler.end(name, None, 0.0, 0.0)
 
     def save_to_dir(self, *arguments: Any, **named: Any) -> None:
         """Tune's snapshots are never restored: a search resumes from its journal."""
@@ -118,27 +123,25 @@ class _Sealed:
         return type(self._value).__name__
 
 
-def _trial(config: dict[str, Any], data: TrainingData, places: Places) -> None:
-    order, started, waited = config["order"](), time.monotonic(), 0.0
+def _trial(config: dict[str, Any], data: TrainingData, runners: TrialRunners) -> None:
+    spec, started, waited = config["spec"](), time.monotonic(), 0.0
 
     def report(step: int, loss: float) -> None:
-        """Returns once the director has seen it, and so has had its chance to stop the trial."""
+        """Returns once the scheduler has seen it, and so has had its chance to stop the trial."""
         nonlocal waited
         asked = time.monotonic()
         tune.report({"step": step, "loss": loss})
         waited += time.monotonic() - asked
 
     try:
-        with places.open(order) as place:
-            result = run_trial(order, data, place, report)
-            seconds, cpu_seconds = time.monotonic() - started - waited, place.cpu_seconds()
+        with runners.open(spec) as runner:
+            result = FAMILIES[spec.family].trial(spec, data, runner, report)
+            seconds, cpu_seconds = time.monotonic() - started - waited, runner.cpu_seconds()
     except Exception as error:
         if is_worth_retrying(error):
             raise
-        raised = RayTaskError(order.name, traceback.format_exc(), error)
-        with suppress(OSError):
-            traceback.print_exc()  # for ray.log, unless the disk is full
-        tune.report({"raised": _Sealed(raised), "fails_alone": is_due_to_settings(error)})
+        raised = RayTaskError(spec.name, traceback.format_exc(), error)
+        tune.report({"raised": _Sealed(raised), "fails_alone": is_due_to_settings(spec, error)})
     else:
         spent = {"seconds": seconds, "cpu_seconds": cpu_seconds}
         tune.report({"loss": result.loss, "result": _Sealed(result), **spent})

@@ -1,5 +1,6 @@
 """Says what the cluster lacks, so that waiting for machines does not look like a hang."""
 
+import logging
 import math
 import threading
 import time
@@ -11,25 +12,27 @@ import ray
 from ray.autoscaler.v2.sdk import get_cluster_resource_state
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
-from tabray.cluster.mailbox import Mailbox
-from tabray.cluster.resources import working_nodes
+from tabray.cluster.nodes import working_nodes
+from tabray.cluster.progress import Progress
 from tabray.training.plan import size
+
+logger = logging.getLogger(__name__)
 
 _POLL_SECONDS, _REPEAT_SECONDS = 10.0, 60.0
 
 
 @contextmanager
-def announcing_waits(mailbox: Mailbox) -> Iterator[None]:
+def announcing_waits(progress: Progress) -> Iterator[None]:
     closed = threading.Event()
 
     def watch() -> None:
         before, announced = None, -math.inf
         while not closed.wait(_POLL_SECONDS):
             # A queue of tasks is no wait as long as some finish, which moves the clock.
-            now = (lacking := _lacking(), mailbox.cpu_seconds())
+            now = (lacking := _lacking(), progress.cpu_seconds())
             if lacking and now == before and time.monotonic() - announced > _REPEAT_SECONDS:
                 n_nodes = len(working_nodes())
-                mailbox.say(f"  Waiting for {lacking}, with {n_nodes} worker machine(s) up")
+                logger.info(f"  Waiting for {lacking}, with {n_nodes} worker machine(s) up")
                 announced = time.monotonic()
             before = now
 

@@ -8,6 +8,7 @@ import numpy as np
 from tabray.errors import require_range
 from tabray.features.block import Block
 from tabray.features.fields import Fields
+from tabray.formats.records import stored_as
 from tabray.table.hashing import mix
 from tabray.table.ids import NULL_HASH
 
@@ -26,11 +27,13 @@ class BagSettings:
         require_range(self, dim=(1, 1024), buckets=(1, 2**40), dropout=(0, 0.99))
 
 
+@stored_as("TextSettings")
 @dataclass(frozen=True)
 class TextSettings(BagSettings):
     encoder: Literal["pairs", "words", "none"] = "pairs"  # `pairs` has the words too
 
 
+@stored_as("HistorySettings")
 @dataclass(frozen=True)
 class HistorySettings(BagSettings):
     encoder: Literal["attention", "mean", "none"] = "attention"

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from tabray.table.split import Part, groups_or_keys
+from tabray.table.split import Part, groups_or_rows
 
-_MATRIX_TYPES = {"targets": "f8", "numbers": "f4", "hashes": "u8", "places": "i4"}
+_MATRIX_TYPES = {"targets": "f8", "numbers": "f4", "hashes": "u8", "indices": "i4"}
 _MATRIX_TYPES |= {"bags": "u8", "vectors": "f4", "groups": "u8", "weights": "f4"}
 
 
@@ -17,21 +17,21 @@ _MATRIX_TYPES |= {"bags": "u8", "vectors": "f4", "groups": "u8", "weights": "f4"
 class Block:
     """Holds what any choice of encoders may need, so a search never reads the source again."""
 
-    key: np.ndarray  # uint64 [n]: the row's ordinal in the table
+    row_number: np.ndarray  # uint64 [n]: the row's ordinal in the table
     part: np.ndarray  # int8 [n]: a `Part`
-    bucket: np.ndarray  # uint8 [n]
+    subfold: np.ndarray  # uint8 [n]
     targets: np.ndarray  # float64 [n, n_targets]: class index or value, NaN if missing
     numbers: np.ndarray  # float32 [n, n_numbers], NaN if missing
     hashes: np.ndarray  # uint64 [n, n_ids]
     # int32 [n, n_keys]: a training row's cell in each tally, any other row's value; -1 if unknown
-    places: np.ndarray
+    indices: np.ndarray
     bags: np.ndarray  # uint64 [n, n_slots]: the hashes of words and histories, padded with nulls
     vectors: np.ndarray  # float32 [n, the sum of their lengths], NaN if missing
     groups: np.ndarray  # uint64 [n, 1] under --group, else [n, 0]: the hash of the row's group
     weights: np.ndarray  # float32 [n, 1] under --weight, else [n, 0]
 
     def __len__(self) -> int:
-        return len(self.key)
+        return len(self.row_number)
 
     @property
     def is_labelled(self) -> np.ndarray:
@@ -44,7 +44,7 @@ class Block:
     @property
     def group(self) -> np.ndarray | None:
         """A row without a group is a group of its own."""
-        return groups_or_keys(self.groups[:, 0], self.key) if self.groups.shape[1] else None
+        return groups_or_rows(self.groups[:, 0], self.row_number) if self.groups.shape[1] else None
 
     def labelled(self, part: Part) -> Self:
         """The rows of one part that have at least one target."""
@@ -53,8 +53,8 @@ class Block:
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
         if isinstance(rows, slice):
             return type(self)(*(array[rows] for array in self._arrays()))
-        indices = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return type(self)(*(array.take(indices, axis=0) for array in self._arrays()))
+        taken = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return type(self)(*(array.take(taken, axis=0) for array in self._arrays()))
 
     @classmethod
     def concatenate(cls, blocks: Sequence[Self]) -> Self:

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tabray.features.block import Block
+from tabray.features.id_stats import IdStats, Totals
 from tabray.features.keys import Factor, Key, class_range, classes_of
 from tabray.features.labels import MAX_STATISTIC_CLASSES
 from tabray.features.profile import Profile
 from tabray.features.statistics import Prior
-from tabray.features.tally import Tally, Totals
-from tabray.table.split import N_BUCKETS
+from tabray.table.split import N_SUBFOLDS
 
 _MOST_COUNTS = 2048  # for a row, over all of a target's ids
 _MOST_IDS = 8
@@ -49,16 +49,18 @@ class ClassCounts:
         rows, pairs = self._pairs(block)
         return self._dense(len(block), rows, pairs, self._counts(self.totals.sums[pairs]))
 
-    def by_fold(self, tally: Tally, is_timed: bool) -> np.ndarray:
+    def by_fold(self, stats: IdStats, is_timed: bool) -> np.ndarray:
         """[n_pairs, n_folds]: what each fold may see, the other folds or the earlier ones."""
         own = np.zeros((len(self.totals.sums), _N_FOLDS), np.float32)
-        np.add.at(own, (tally.values[:-1], _fold(tally.buckets)), self._counts(tally.cells.sums))
+        np.add.at(
+            own, (stats.values[:-1], _fold(stats.subfolds)), self._counts(stats.fold_sums.sums)
+        )
         seen = own.cumsum(axis=1) if is_timed else own.sum(axis=1, keepdims=True)
-        return self._counts(tally.sums_at_start())[:, None] + (seen - own).clip(0)
+        return self._counts(stats.sums_at_start())[:, None] + (seen - own).clip(0)
 
     def for_training_rows(self, block: Block, by_fold: np.ndarray) -> np.ndarray:
         rows, pairs = self._pairs(block)
-        return self._dense(len(block), rows, pairs, by_fold[pairs, _fold(block.bucket)[rows]])
+        return self._dense(len(block), rows, pairs, by_fold[pairs, _fold(block.subfold)[rows]])
 
     def _counts(self, sums: np.ndarray) -> np.ndarray:
         return self.prior.masses(sums)[:, self.target]
@@ -79,5 +81,5 @@ class ClassCounts:
         return dense
 
 
-def _fold(buckets: np.ndarray) -> np.ndarray:
-    return buckets // (N_BUCKETS // _N_FOLDS)
+def _fold(subfolds: np.ndarray) -> np.ndarray:
+    return subfolds // (N_SUBFOLDS // _N_FOLDS)

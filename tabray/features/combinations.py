@@ -12,21 +12,23 @@ from itertools import combinations
 import numpy as np
 
 from tabray.errors import require_range
-from tabray.features import tally
 from tabray.features.block import Block
+from tabray.features.id_stats import build_id_stats, frequencies, sum_by_subfold
 from tabray.features.keys import Factor, Key, each_key
-from tabray.features.labels import evidence
+from tabray.features.labels import row_sums
 from tabray.features.profile import Profile
-from tabray.features.statistics import Prior, StatisticSettings, cell_estimates
+from tabray.features.statistics import Prior, StatisticSettings, entry_estimates
+from tabray.formats.records import stored_as
 
 MAX_FACTORS = 24
 MAX_ORDER = 3
-MAX_CELLS = 8_000_000  # over all combinations, or one for each row of a tenth of a larger table
+MAX_ENTRIES = 8_000_000  # over all combinations, or one for each row of a tenth of a larger table
 _N_BINS = 32
 _MAX_SCORES = 40_000_000  # numbers held for the candidates' statistics
 _MIN_GAIN = 4.0  # in units of the residual variance, so two standard errors
 
 
+@stored_as("CombinationSettings")
 @dataclass(frozen=True)
 class CombinationSettings(StatisticSettings):
     count: int = 24
@@ -40,7 +42,7 @@ class CombinationSettings(StatisticSettings):
 class _Candidate:
     key: Key
     statistic: np.ndarray  # [n_channels, n], with what is already explained taken out
-    n_cells: float  # expected over the whole table
+    n_entries: float  # expected over the whole table
 
 
 def choose_combinations(sample: Block, profile: Profile, count: int) -> list[Key]:
@@ -60,7 +62,7 @@ def choose_combinations(sample: Block, profile: Profile, count: int) -> list[Key
     offered: set[frozenset[Factor]] = set()
     keys: list[Key] = list(combinations(factors, 2))
     chosen: list[Key] = []
-    cells_left = float(max(MAX_CELLS, profile.n_rows // 10))
+    entries_left = float(max(MAX_ENTRIES, profile.n_rows // 10))
     while len(chosen) < count:
         for key in keys:
             if len({factor.name for factor in key}) == len(key) and frozenset(key) not in offered:
@@ -69,14 +71,14 @@ def choose_combinations(sample: Block, profile: Profile, count: int) -> list[Key
                 if len(candidates) * candidates[0].statistic.size > _MAX_SCORES:
                     candidates.sort(key=selection.gain, reverse=True)
                     del candidates[len(candidates) // 2 + 1 :]
-        candidates = [candidate for candidate in candidates if candidate.n_cells <= cells_left]
+        candidates = [candidate for candidate in candidates if candidate.n_entries <= entries_left]
         best = max(candidates, key=selection.gain, default=None)
         if best is None or selection.gain(best) < _MIN_GAIN:
             break
         candidates.remove(best)
         selection.explain(best.statistic, candidates)
         chosen.append(best.key)
-        cells_left -= best.n_cells
+        entries_left -= best.n_entries
         keys = [(*best.key, factor) for factor in factors] if len(best.key) < MAX_ORDER else []
     return chosen
 
@@ -100,31 +102,31 @@ class _Selection:
 
     def __init__(self, sample: Block, profile: Profile) -> None:
         self._sample, self._profile = sample, profile
-        self._evidence = evidence(profile.labels, sample.targets, sample.weight)
+        self._evidence = row_sums(profile.labels, sample.targets, sample.weight)
         self._settings = StatisticSettings("ordered" if profile.time else "kfold")
         self._prior = Prior.of(profile.labels, self._settings.prior_weight)
         # Rows scaled by the root of their weight make plain least squares a weighted one.
         self._scales = np.sqrt(self._prior.masses(self._evidence)[:, self._prior.targets].T)
-        self._residual = self._centred(evidence(profile.labels, sample.targets))
+        self._residual = self._centred(row_sums(profile.labels, sample.targets))
         self._basis = np.zeros((len(self._residual), 0, len(sample)), np.float32)
         self._variance = self._residual_variance()
 
     def candidate(self, key: Key) -> _Candidate:
-        (hashes,), buckets = each_key([key], self._sample), self._sample.bucket
-        cells = tally.summarise(hashes, buckets, self._evidence)
-        counted = tally.finish([cells], self._prior.n_targets)
+        (hashes,), subfolds = each_key([key], self._sample), self._sample.subfold
+        fold_sums = sum_by_subfold(hashes, subfolds, self._evidence)
+        counted = build_id_stats([fold_sums], self._prior.n_targets)
         by_time, rng = self._profile.time is not None, np.random.default_rng(0)
-        estimates = cell_estimates(counted, self._prior, self._settings, by_time, rng)
+        estimates = entry_estimates(counted, self._prior, self._settings, by_time, rng)
         assert estimates is not None
-        statistic = self._centred(estimates.take(counted.find(hashes, buckets), axis=0))
+        statistic = self._centred(estimates.take(counted.find(hashes, subfolds), axis=0))
         for values, basis in zip(statistic, self._basis, strict=True):
             values -= basis @ values @ basis
         # The share of rows alone in their cell tells how fast cells still grow with rows.
-        growth = np.sum(tally.frequencies(cells.sums, self._prior.n_targets) == 1) / len(
-            cells.codes
+        growth = np.sum(frequencies(fold_sums.sums, self._prior.n_targets) == 1) / len(
+            fold_sums.codes
         )
-        n_cells = len(cells.codes) * (self._profile.n_rows / len(hashes)) ** growth
-        return _Candidate(key, statistic, n_cells)
+        n_entries = len(fold_sums.codes) * (self._profile.n_rows / len(hashes)) ** growth
+        return _Candidate(key, statistic, n_entries)
 
     def gain(self, candidate: _Candidate) -> float:
         # A negative weight on a statistic is an artefact of the folds, not a signal.

@@ -10,14 +10,14 @@ from tabray.features.block import Block
 from tabray.features.class_counts import ClassCounts
 from tabray.features.encodings import Encodings
 from tabray.features.fields import pack
+from tabray.features.id_stats import UNSEEN_ROW, IdStats, Totals, find_each
 from tabray.features.ids import IdEncoder, hashed_rows
 from tabray.features.keys import has_class
-from tabray.features.labels import evidence
+from tabray.features.labels import row_sums
 from tabray.features.numbers import NumberEncoder
 from tabray.features.profile import Profile
 from tabray.features.statistic_encoder import NewRowStatistics, StatisticEncoder
-from tabray.features.statistics import N_HOLDOUT_BUCKETS, Prior
-from tabray.features.tally import UNSEEN_ROW, Tally, Totals, find_each
+from tabray.features.statistics import N_HOLDOUT_SUBFOLDS, Prior
 from tabray.features.vectors import is_missing
 from tabray.table.hashing import mix, uniform
 from tabray.table.ids import NULL_HASH
@@ -86,12 +86,12 @@ class Encoder:
         no_rows = Block.empty(
             numbers=len(fields.numbers),
             hashes=n_ids,
-            places=len(self._totals),
+            indices=len(self._totals),
             bags=sum(field.column.width for field in fields.bags),
             vectors=sum(field.column.d for field in fields.vectors),
         )
         of_combinations = {at: own for at, own in self._statistics.items() if at >= n_ids}
-        columns = NewRowStatistics(of_combinations, self._totals)(no_rows.places.T)
+        columns = NewRowStatistics(of_combinations, self._totals)(no_rows.indices.T)
         d_combinations = sum(part.shape[1] for part in columns)
         d_dense = self.transform(no_rows).dense.shape[1]
         counted = [encoder.target for encoder in self._class_counts.values()]
@@ -103,8 +103,8 @@ class Encoder:
         return sum(encoder.n_classes for encoder in self._class_counts.values())
 
     def transform(self, block: Block) -> Inputs:
-        """For rows that are not trained on, placed by `place_new_rows`."""
-        values = block.places.T
+        """For rows that are not trained on, placed by `index_new_rows`."""
+        values = block.indices.T
         counts = [encoder.for_new_rows(block) for encoder in self._class_counts.values()]
         return self._assemble(block, list(values), counts, self._for_new_rows(values), None)
 
@@ -120,34 +120,38 @@ class Encoder:
         )
         return [(own + first).reshape(hashes.shape) for own, first in rows]
 
-    def for_training(self, tallies: Sequence[Tally], seed: int) -> Callable[[Block], Inputs]:
+    def for_training(self, id_stats: Sequence[IdStats], seed: int) -> Callable[[Block], Inputs]:
         """The transform of training rows under one draw of the folds, orders and dropped ids."""
         is_timed = self._profile.time is not None
         drawn = {
             # One draw for all keys: were their folds to differ, comparing them would leak.
-            position: encoder.draw(tallies[position], is_timed, np.random.default_rng(seed))
+            position: encoder.draw(id_stats[position], is_timed, np.random.default_rng(seed))
             for position, encoder in self._statistics.items()
         }
-        by_fold = [(e, e.by_fold(tallies[at], is_timed)) for at, e in self._class_counts.items()]
+        by_fold = [(e, e.by_fold(id_stats[at], is_timed)) for at, e in self._class_counts.items()]
         sets_aside = any(e.settings.statistic == "holdout" for e in self._statistics.values())
 
         def transform(block: Block) -> Inputs:
-            cells = np.ascontiguousarray(block.places.T)
+            entries = np.ascontiguousarray(block.indices.T)
             statistics = []
-            own = evidence(self._profile.labels, block.targets, block.weight)
+            own = row_sums(self._profile.labels, block.targets, block.weight)
             for position, encoder in self._statistics.items():
-                if (by_cell := drawn[position]) is not None:
-                    statistics.append(by_cell.take(cells[position], axis=0))
+                if (by_entry := drawn[position]) is not None:
+                    statistics.append(by_entry.take(entries[position], axis=0))
                 else:
-                    tally = tallies[position]
+                    stats = id_stats[position]
                     statistics += encoder.for_training_rows(
-                        tally.totals, tally.values[cells[position]], own, block.key, seed + position
+                        stats.totals,
+                        stats.values[entries[position]],
+                        own,
+                        block.row_number,
+                        seed + position,
                     )
-            values = [tallies[index].values[cells[index]] for index in range(len(self._ids))]
+            values = [id_stats[index].values[entries[index]] for index in range(len(self._ids))]
             counts = [encoder.for_training_rows(block, seen) for encoder, seen in by_fold]
             inputs = self._assemble(block, values, counts, statistics, seed)
             if sets_aside:
-                inputs.targets[block.bucket < N_HOLDOUT_BUCKETS] = np.nan
+                inputs.targets[block.subfold < N_HOLDOUT_SUBFOLDS] = np.nan
             return inputs
 
         return transform
@@ -168,7 +172,9 @@ class Encoder:
             elif width := encoder.settings.width(encoder.profile.n_values):
                 rows = encoder.rows(block.hashes[:, position], values[position])
                 if seed is not None:
-                    dropped = uniform(block.key, seed, f"id {position}") < encoder.settings.dropout
+                    dropped = (
+                        uniform(block.row_number, seed, f"id {position}") < encoder.settings.dropout
+                    )
                     rows = [np.where(dropped, UNSEEN_ROW, row) for row in rows]
                 if encoder.settings.encoder == "semantic":
                     content = self._encodings.content(name)
@@ -178,7 +184,7 @@ class Encoder:
             slots, is_filled = self._slots(bag, block)
             dense.append(np.log1p(is_filled.sum(axis=1)) / np.log1p(bag.n_slots))
             if seed is not None:
-                keys = mix(block.key)[:, None] + np.arange(bag.n_slots, dtype=np.uint64)
+                keys = mix(block.row_number)[:, None] + np.arange(bag.n_slots, dtype=np.uint64)
                 is_filled &= uniform(keys, seed, f"bag {index}") >= bag.dropout
             lookups[bag.d].append(slots)
             filled.append(is_filled)
@@ -202,7 +208,9 @@ class Encoder:
             widened=pack(widened, n_rows, "f4"),
             dense=np.hstack([*counts, packed]) if counts else packed,
             targets=pack(
-                [label.in_model_units(label.clipped(own)) for label, own in labelled], n_rows, "f4"
+                [label.objective.in_model_units(label.clipped(own)) for label, own in labelled],
+                n_rows,
+                "f4",
             ),
             weights=block.weights.copy(),  # torch wants it writable
         )
@@ -220,13 +228,13 @@ class Encoder:
         return block.vectors[:, self._profile.fields.vector_spans[name]]
 
 
-def place_training_rows(block: Block, profile: Profile, tallies: Sequence[Tally]) -> Block:
+def index_training_rows(block: Block, profile: Profile, id_stats: Sequence[IdStats]) -> Block:
     """Find each row's cell in every tally: done once, however many trials follow."""
-    hashed = zip(tallies, profile.key_hashes(block), strict=True)
-    places = [tally.find(hashes, block.bucket) for tally, hashes in hashed]
-    return replace(block, places=pack(places, len(block), "i4"))
+    hashed = zip(id_stats, profile.key_hashes(block), strict=True)
+    indices = [stats.find(hashes, block.subfold) for stats, hashes in hashed]
+    return replace(block, indices=pack(indices, len(block), "i4"))
 
 
-def place_new_rows(block: Block, profile: Profile, totals: Sequence[Totals]) -> Block:
-    places = find_each(totals, profile.key_hashes(block))
-    return replace(block, places=np.ascontiguousarray(places.T))
+def index_new_rows(block: Block, profile: Profile, totals: Sequence[Totals]) -> Block:
+    indices = find_each(totals, profile.key_hashes(block))
+    return replace(block, indices=np.ascontiguousarray(indices.T))

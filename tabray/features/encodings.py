@@ -8,12 +8,13 @@ from tabray.errors import InputError, suggestion
 from tabray.features.bags import NO_ITEM, Bag, HistorySettings, TextSettings
 from tabray.features.combinations import CombinationSettings
 from tabray.features.fields import TEXT_VECTOR
+from tabray.features.id_stats import IdStats, Totals
 from tabray.features.ids import IdSettings
 from tabray.features.numbers import NumberSettings
 from tabray.features.profile import Profile
 from tabray.features.statistics import StatisticSettings, by_time
-from tabray.features.tally import Tally, Totals
 from tabray.features.vectors import VectorSettings
+from tabray.formats.records import stored_as
 
 # Each kind of field: its settings, and where `Encodings` keeps them.
 KINDS: dict[str, tuple[type, str]] = {
@@ -25,6 +26,7 @@ KINDS: dict[str, tuple[type, str]] = {
 }
 
 
+@stored_as("Encodings")
 @dataclass(frozen=True)
 class Encodings:
     ids: dict[str, IdSettings]
@@ -107,12 +109,12 @@ class Encodings:
         combinations = [self.combinations] * min(self.combinations.count, len(profile.combinations))
         return [*(self.ids[name] for name in profile.ids), *combinations]
 
-    def totals(self, profile: Profile, tallies: Sequence[Tally]) -> list[Totals]:
+    def totals(self, profile: Profile, id_stats: Sequence[IdStats]) -> list[Totals]:
         """What rows that are not trained on are encoded with."""
-        totals = [tally.totals for tally in tallies]
+        totals = [stats.totals for stats in id_stats]
         for index, settings in enumerate(self.statistics(profile)):
             if profile.time and settings.statistic == "ordered" and settings.recency:
-                totals[index] = replace(totals[index], recent=by_time(tallies[index], settings)[1])
+                totals[index] = replace(totals[index], recent=by_time(id_stats[index], settings)[1])
         return totals
 
     def _item(self, history: str) -> str | None:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tabray.features.block import Block
+from tabray.formats.records import stored_as
 from tabray.table.cells import plain
 from tabray.table.csv import CsvOptions
 from tabray.table.hashing import mix
@@ -37,6 +38,7 @@ TEXT_VECTOR = "vector"
 _FEW_ROWS = 256
 
 
+@stored_as("Field")
 @dataclass(frozen=True)
 class Field:
     column: Column
@@ -51,6 +53,7 @@ class Field:
         return _PERIODS.get(self.aspect)
 
 
+@stored_as("Fields")
 @dataclass(frozen=True)
 class Fields:
     ids: tuple[Field, ...]
@@ -164,13 +167,13 @@ class Fields:
             )
             labels[weights[0] == 0] = np.nan
         return Block(
-            key=np.arange(n_rows, dtype=np.uint64),
+            row_number=np.arange(n_rows, dtype=np.uint64),
             part=np.zeros(n_rows, np.int8),
-            bucket=np.zeros(n_rows, np.uint8),
+            subfold=np.zeros(n_rows, np.uint8),
             targets=labels,
             numbers=pack([values(field) for field in self.numbers], n_rows, "f4"),
             hashes=pack(ids, n_rows, "u8"),
-            places=pack([], n_rows, "i4"),
+            indices=pack([], n_rows, "i4"),
             bags=pack([cells[field.name] for field in self.bags], n_rows, "u8"),
             vectors=pack(vectors, n_rows, "f4"),
             groups=pack(groups, n_rows, "u8"),

@@ -9,10 +9,11 @@ from typing import Literal
 import numpy as np
 
 from tabray.errors import require_range
+from tabray.features.id_stats import UNSEEN_ROW, Totals
 from tabray.features.profile import KeyProfile
 from tabray.features.statistics import StatisticSettings
-from tabray.features.tally import UNSEEN_ROW, Totals
 from tabray.features.vectors import N_CODES, N_LEVELS
+from tabray.formats.records import stored_as
 
 IdEncoding = Literal["embedding", "hash", "qr", "onehot", "semantic", "none"]
 MAX_RULE_DIM = 128
@@ -23,6 +24,7 @@ _SIZE_RULES: dict[str, Callable[[int], int]] = {
 }
 
 
+@stored_as("IdSettings")
 @dataclass(frozen=True)
 class IdSettings(StatisticSettings):
     encoder: IdEncoding = "embedding"

@@ -8,13 +8,15 @@ import numpy as np
 
 from tabray.features.block import Block
 from tabray.features.fields import hash_numbers
+from tabray.formats.records import stored_as
 from tabray.table.hashing import mix
-from tabray.table.split import N_BUCKETS
+from tabray.table.split import N_SUBFOLDS
 
 # A class takes the ten bits above a tally's buckets, so that an id's classes sort together.
-_CLASS_UNIT, _CLASS_BITS = np.uint64(N_BUCKETS), np.uint64(1024 * N_BUCKETS - 1)
+_CLASS_UNIT, _CLASS_BITS = np.uint64(N_SUBFOLDS), np.uint64(1024 * N_SUBFOLDS - 1)
 
 
+@stored_as("Factor")
 @dataclass(frozen=True)
 class Factor:
     """An id, a number's exact value, the bin between `borders` that it falls in, or a class."""

@@ -1,56 +1,53 @@
 """What the training rows say of each target, and the units in which models see it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from tabray.features.fields import pack
-from tabray.table.options import LOG_LINKED, Loss, Task
+from tabray.formats.records import stored_as
+from tabray.objectives import LOSSES
+from tabray.objectives.base import Objective
+from tabray.objectives.logloss import Binary, Multiclass
+from tabray.table.options import Task
 from tabray.table.schema import Target
 
 MAX_STATISTIC_CLASSES = 8
-MAX_LOG_RATIO = 30.0  # of a prediction to the mean, under a log link
 _MAX_DEVIATIONS = 6.0  # one wild amount should not own a value's statistic
-# Under `mae`, a value is wild if it is this many times as far out as 98% of the others.
+# Under a robust loss, a value is wild if it is this many times as far out as 98% of the others.
 _WILD, _WILD_FOR_THE_SCALE = 100.0, 10.0
 
 
+@stored_as("Label")
 @dataclass(frozen=True)
 class Label:
-    """Models give raw scores [n, n_outputs]: logits, the target centred and scaled, or under a
-    log link the log of its ratio to the mean.
-    """
+    """A target's distribution in the training rows, and the objective that goes with it."""
 
     name: str
     task: Task
     shares: tuple[float, ...] = ()
-    mean: float = 0.0  # under `mae`, the median
+    mean: float = 0.0  # under a robust loss, the median
     scale: float = 1.0
-    loss: Loss = "rmse"
-    reach: float | None = field(
-        default=None, repr=False
-    )  # from `mean`, of values that are not wild
+    loss: str = "rmse"
+    reach: float | None = None  # from `mean`, of values that are not wild
 
-    @property
-    def metric(self) -> str:
-        return self.loss if self.task == "regression" else "logloss"
+    def __post_init__(self) -> None:
+        LOSSES.check(self.loss, f'The loss of "{self.name}"')  # a saved model may name any
 
-    @property
-    def has_log_link(self) -> bool:
-        return self.loss in LOG_LINKED
+    @cached_property
+    def objective(self) -> Objective:
+        kind = {"binary": Binary, "multiclass": Multiclass}.get(self.task) or LOSSES[self.loss]
+        return kind(self.mean, self.scale, self.shares)
 
     @property
     def n_outputs(self) -> int:
-        return len(self.shares) if self.task == "multiclass" else 1
+        return len(self.objective.constant)
 
     @property
-    def constant(self) -> np.ndarray:
-        """The raw scores [n_outputs] of the best prediction that ignores the features."""
-        if self.task == "regression":
-            return np.zeros(1)
-        logs = np.log(self.shares)
-        return logs if self.task == "multiclass" else logs[1:] - logs[0]
+    def loss_name(self) -> str:
+        return self.loss if self.task == "regression" else "logloss"
 
     @property
     def statistic_classes(self) -> list[int]:
@@ -68,9 +65,6 @@ class Label:
         """
         return values.clip(self.mean - self.reach, self.mean + self.reach) if self.reach else values
 
-    def in_model_units(self, values: np.ndarray) -> np.ndarray:
-        return values / self.mean if self.has_log_link else self.standardise(values)
-
 
 def typical_value(values: np.ndarray, weights: np.ndarray | None) -> float:
     """The median of the known values."""
@@ -82,9 +76,9 @@ def typical_value(values: np.ndarray, weights: np.ndarray | None) -> float:
 
 
 def made_robust(label: Label, sample: np.ndarray) -> Label:
-    """Under `mae`, with a scale that a few wild values do not set."""
+    """Under a robust loss, the label with a scale that a few wild values do not set."""
     distances = np.abs(sample[~np.isnan(sample)] - label.mean)
-    if label.loss != "mae" or not distances.any():
+    if not label.objective.is_robust or not distances.any():
         return label
     far = float(np.quantile(distances[distances > 0], 0.98, method="lower"))
     tamed = float(distances.clip(max=_WILD_FOR_THE_SCALE * far).mean())
@@ -108,13 +102,13 @@ def label_from_counts(target: Target, counts: np.ndarray, origin: float) -> Labe
     if target.task != "regression":
         return Label(target.name, target.task, tuple((counts / counts.sum()).tolist()))
     shift, square, distance = (counts[1:] / counts[0]).tolist()
-    if target.loss == "mae":
+    if LOSSES[target.loss].is_robust:
         return Label(target.name, target.task, (), origin, distance or 1.0, target.loss)
     deviation = float(np.sqrt(max(square - shift**2, 0.0)))
     return Label(target.name, target.task, (), origin + shift, deviation or 1.0, target.loss)
 
 
-def evidence(
+def row_sums(
     labels: Sequence[Label], targets: np.ndarray, weights: np.ndarray | None = None
 ) -> np.ndarray:
     """What each row adds to its value's tally: [n, n_targets + n_channels].

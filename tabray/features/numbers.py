@@ -3,28 +3,39 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
 from tabray.errors import require_range
+from tabray.formats.records import stored_as
+from tabray.registry import Registry
 
 N_QUANTILES = 257
-_MAX_DEVIATIONS = 10.0
-_HARMONICS = np.arange(1, 4, dtype=np.float32)
+# What a number's `encoder` setting takes, besides `none`.
+NUMBER_ENCODERS = Registry[Callable[["NumberEncoder", np.ndarray], np.ndarray]](
+    standard="tabray.features.number_transforms:standard",
+    log="tabray.features.number_transforms:log",
+    sigmoid="tabray.features.number_transforms:sigmoid",
+    cdf="tabray.features.number_transforms:cdf",
+    periodic="tabray.features.number_transforms:periodic",
+    bins="tabray.features.number_transforms:bin_position",
+    ple="tabray.features.number_transforms:bin_position",
+)
 
-NumberEncoding = Literal["standard", "log", "sigmoid", "cdf", "periodic", "bins", "ple", "none"]
 
-
+@stored_as("NumberSettings")
 @dataclass(frozen=True)
 class NumberSettings:
-    encoder: NumberEncoding = "ple"
+    encoder: str = "ple"
     bins: int = 32
 
     def __post_init__(self) -> None:
+        if self.encoder != "none":
+            NUMBER_ENCODERS.check(self.encoder, "encoder")
         require_range(self, bins=(1, N_QUANTILES - 1))
 
 
+@stored_as("Distribution")
 @dataclass(frozen=True)
 class Distribution:
     """A number's distribution over a sample of the training rows."""
@@ -88,49 +99,4 @@ class NumberEncoder:
         """[n] or [n, d], always finite. A missing value becomes the median; its flag is apart."""
         filled = values.astype(np.float64)
         filled[np.isnan(filled)] = self.distribution.median
-        return _ENCODERS[self.settings.encoder](self, filled)
-
-
-def _standard(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
-    scaled = (values - encoder.distribution.mean) / encoder.distribution.deviation
-    return scaled.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
-
-
-def _log(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
-    logs, typical = (
-        np.sign(array) * np.log1p(np.abs(array))
-        for array in (values, np.array(encoder.distribution.quantiles))
-    )
-    return ((logs - typical.mean()) / (typical.std() or 1)).clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
-
-
-def _sigmoid(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
-    return 2 * np.tanh(_standard(encoder, values) / 2)  # the logistic curve, centred, of slope 1
-
-
-def _cdf(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
-    distinct, counts = np.unique(encoder.distribution.quantiles, return_counts=True)
-    return np.interp(values, distinct, (np.cumsum(counts) - counts / 2) / N_QUANTILES)
-
-
-def _periodic(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
-    if encoder.period is None:
-        return _standard(encoder, values)
-    angles = (2 * np.pi / encoder.period * values).astype(np.float32)[:, None] * _HARMONICS
-    return np.concatenate([np.sin(angles), np.cos(angles)], axis=1)
-
-
-def _bin_position(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
-    """The bin's index, plus the share of the bin that lies below the value."""
-    return np.interp(values, encoder.borders, np.arange(len(encoder.borders)))
-
-
-_ENCODERS: dict[str, Callable[[NumberEncoder, np.ndarray], np.ndarray]] = {
-    "standard": _standard,
-    "log": _log,
-    "sigmoid": _sigmoid,
-    "cdf": _cdf,
-    "periodic": _periodic,
-    "bins": _bin_position,
-    "ple": _bin_position,
-}
+        return NUMBER_ENCODERS[self.settings.encoder](self, filled)

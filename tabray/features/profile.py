@@ -6,13 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from tabray.features.fields import Fields
+from tabray.features.id_stats import IdStats, frequencies
 from tabray.features.keys import Key, KeyHasher, has_class
 from tabray.features.labels import Label
 from tabray.features.numbers import Distribution
-from tabray.features.tally import Tally, frequencies
 from tabray.features.vectors import VectorSpace
+from tabray.formats.records import stored_as
 
 
+@stored_as("KeyProfile")
 @dataclass(frozen=True)
 class KeyProfile:
     key: Key
@@ -23,18 +25,19 @@ class KeyProfile:
     capped: bool
 
     @classmethod
-    def of(cls, key: Key, tally: Tally, n_targets: int) -> "KeyProfile":
-        counts = frequencies(tally.totals.sums, n_targets).astype(np.float64)
+    def of(cls, key: Key, stats: IdStats, n_targets: int) -> "KeyProfile":
+        counts = frequencies(stats.totals.sums, n_targets).astype(np.float64)
         return cls(
             key=key,
-            n_values=len(tally.totals.hashes),
-            n_rows=int(tally.totals.rows.max()) + 1,
+            n_values=len(stats.totals.hashes),
+            n_rows=int(stats.totals.rows.max()) + 1,
             most_frequent=int(counts.max()),
             typical_log_count=float(np.average(np.log1p(counts), weights=counts)),
-            capped=tally.cells.capped,
+            capped=stats.fold_sums.capped,
         )
 
 
+@stored_as("Profile")
 @dataclass(frozen=True)
 class Profile:
     n_rows: int

@@ -6,8 +6,8 @@ from itertools import groupby
 
 import numpy as np
 
-from tabray.features.statistics import ROW_STATISTICS, Prior, StatisticSettings, cell_estimates
-from tabray.features.tally import Tally, Totals
+from tabray.features.id_stats import IdStats, Totals
+from tabray.features.statistics import ROW_STATISTICS, Prior, StatisticSettings, entry_estimates
 from tabray.table.hashing import uniform
 
 _SMALLEST_SHARE = 1e-5
@@ -19,24 +19,29 @@ class StatisticEncoder:
     prior: Prior
     typical_log_count: float | np.ndarray  # or float32 [n_keys, 1], for several keys at once
 
-    def draw(self, tally: Tally, by_time: bool, rng: np.random.Generator) -> np.ndarray | None:
+    def draw(self, stats: IdStats, by_time: bool, rng: np.random.Generator) -> np.ndarray | None:
         """This epoch's inputs for each cell, and last for unknown ones; None if they are by row."""
-        estimates = cell_estimates(tally, self.prior, self.settings, by_time, rng)
+        estimates = entry_estimates(stats, self.prior, self.settings, by_time, rng)
         if estimates is None:
             return None
-        unknown = self.prior.estimate(tally.totals.sums[-1:])
+        unknown = self.prior.estimate(stats.totals.sums[-1:])
         return np.stack(self.inputs(np.concatenate([estimates, unknown])), axis=1)
 
     def for_training_rows(
-        self, totals: Totals, values: np.ndarray, own: np.ndarray, keys: np.ndarray, seed: int
+        self,
+        totals: Totals,
+        values: np.ndarray,
+        own: np.ndarray,
+        row_numbers: np.ndarray,
+        seed: int,
     ) -> list[np.ndarray]:
         """For the statistics that `draw` leaves out. `own` is each row's own evidence."""
-        noise = np.zeros((len(keys), len(self.prior.means)), np.float32)
+        noise = np.zeros((len(row_numbers), len(self.prior.means)), np.float32)
         if self.settings.statistic == "noisy_loo":
             from scipy.special import ndtri
 
             for channel, column in enumerate(noise.T):
-                column[:] = ndtri(uniform(keys, seed, f"noise {channel}").clip(1e-9))
+                column[:] = ndtri(uniform(row_numbers, seed, f"noise {channel}").clip(1e-9))
         counted = own * (values >= 0)[:, None]  # a value beyond the cap has no totals to take from
         statistic = ROW_STATISTICS[self.settings.statistic]
         return self.inputs(statistic(totals.sums.take(values, axis=0), counted, self.prior, noise))

@@ -11,14 +11,14 @@ from typing import Literal
 import numpy as np
 
 from tabray.errors import require_range
+from tabray.features.id_stats import IdStats
 from tabray.features.labels import Label
-from tabray.features.tally import Tally
-from tabray.table.split import N_BUCKETS
+from tabray.table.split import N_SUBFOLDS
 
 Statistic = Literal[
     "ordered", "analytic", "kfold", "holdout", "loo", "noisy_loo", "greedy", "beta", "count", "none"
 ]
-N_HOLDOUT_BUCKETS = N_BUCKETS // 4
+N_HOLDOUT_SUBFOLDS = N_SUBFOLDS // 4
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class StatisticSettings:
     lag: float = 0.0
 
     def __post_init__(self) -> None:
-        require_range(self, permutations=(1, 64), folds=(2, N_BUCKETS), prior_weight=(0.001, 1e6))
+        require_range(self, permutations=(1, 64), folds=(2, N_SUBFOLDS), prior_weight=(0.001, 1e6))
         require_range(self, recency=(0, 64), lag=(0, 0.5))
 
 
@@ -81,60 +81,63 @@ class Prior:
 # Statistics that are the same for every row of a cell: [n_cells, n_targets + n_channels].
 
 
-def ordered(tally: Tally, prior: Prior, orders: Sequence[np.ndarray]) -> np.ndarray:
+def ordered(stats: IdStats, prior: Prior, orders: Sequence[np.ndarray]) -> np.ndarray:
     """The estimate from earlier buckets, averaged over several orders of the buckets."""
-    members = _cells_by_group(tally.buckets, N_BUCKETS)
-    buckets = [(cells, tally.values[cells], tally.cells.sums.take(cells, 0)) for cells in members]
-    mean, earlier = np.zeros_like(tally.cells.sums), np.empty_like(tally.cells.sums)
+    by_subfold = _entries_by_group(stats.subfolds, N_SUBFOLDS)
+    subfolds = [
+        (entries, stats.values[entries], stats.fold_sums.sums.take(entries, 0))
+        for entries in by_subfold
+    ]
+    mean, earlier = np.zeros_like(stats.fold_sums.sums), np.empty_like(stats.fold_sums.sums)
     for order in orders:
-        running = tally.sums_at_start()
-        for cells, values, sums in (buckets[bucket] for bucket in order):
+        running = stats.sums_at_start()
+        for entries, values, sums in (subfolds[subfold] for subfold in order):
             before = running.take(values, axis=0)
-            _put_rows(earlier, cells, before)
+            _put_rows(earlier, entries, before)
             _put_rows(running, values, before + sums)
         mean += prior.estimate(earlier)
     return mean / np.float32(len(orders))
 
 
-def by_time(tally: Tally, settings: StatisticSettings) -> tuple[np.ndarray, np.ndarray]:
+def by_time(stats: IdStats, settings: StatisticSettings) -> tuple[np.ndarray, np.ndarray]:
     """The weighted sums that each cell may see, and those of each value after the last bucket."""
-    members = _cells_by_group(tally.buckets, N_BUCKETS)
+    by_subfold = _entries_by_group(stats.subfolds, N_SUBFOLDS)
     fading, n_hidden = (
-        np.float32(0.5 ** (settings.recency / N_BUCKETS)),
-        round(settings.lag * N_BUCKETS),
+        np.float32(0.5 ** (settings.recency / N_SUBFOLDS)),
+        round(settings.lag * N_SUBFOLDS),
     )
-    running = tally.sums_at_start()
-    earlier = running.take(tally.values[:-1], axis=0)
-    for bucket, cells in enumerate(members):
+    running = stats.sums_at_start()
+    earlier = running.take(stats.values[:-1], axis=0)
+    for subfold, entries in enumerate(by_subfold):
         if settings.recency:
             running *= fading
-        values = tally.values[cells]
-        _put_rows(running, values, running.take(values, 0) + tally.cells.sums.take(cells, 0))
-        for later in members[bucket + 1 + n_hidden :][:1]:
-            _put_rows(earlier, later, running.take(tally.values[later], axis=0))
+        values = stats.values[entries]
+        _put_rows(running, values, running.take(values, 0) + stats.fold_sums.sums.take(entries, 0))
+        for later in by_subfold[subfold + 1 + n_hidden :][:1]:
+            _put_rows(earlier, later, running.take(stats.values[later], axis=0))
     return earlier, running
 
 
-def out_of_fold(tally: Tally, prior: Prior, fold_of_bucket: np.ndarray) -> np.ndarray:
+def out_of_fold(stats: IdStats, prior: Prior, fold_of_subfold: np.ndarray) -> np.ndarray:
     """The estimate from the buckets of the other folds."""
-    others = np.empty_like(tally.cells.sums)
-    folds = fold_of_bucket.astype(np.uint8)[tally.buckets]
-    for cells in _cells_by_group(folds, int(fold_of_bucket.max()) + 1):
-        values = tally.values[cells]
-        own_fold = _sum_by_value(values, tally.cells.sums.take(cells, axis=0))
-        _put_rows(others, cells, tally.totals.sums.take(values, axis=0) - own_fold)
+    others = np.empty_like(stats.fold_sums.sums)
+    folds = fold_of_subfold.astype(np.uint8)[stats.subfolds]
+    for entries in _entries_by_group(folds, int(fold_of_subfold.max()) + 1):
+        values = stats.values[entries]
+        own_fold = _sum_by_value(values, stats.fold_sums.sums.take(entries, axis=0))
+        _put_rows(others, entries, stats.totals.sums.take(values, axis=0) - own_fold)
     return prior.estimate(others)
 
 
-def holdout(tally: Tally, prior: Prior) -> np.ndarray:
+def holdout(stats: IdStats, prior: Prior) -> np.ndarray:
     """The estimate from the first buckets, whose rows are then not trained on."""
-    set_aside = tally.cells.sums * (tally.buckets < N_HOLDOUT_BUCKETS)[:, None]
-    values = tally.values[:-1]
-    return prior.estimate(tally.sums_at_start()[values] + _sum_by_value(values, set_aside))
+    set_aside = stats.fold_sums.sums * (stats.subfolds < N_HOLDOUT_SUBFOLDS)[:, None]
+    values = stats.values[:-1]
+    return prior.estimate(stats.sums_at_start()[values] + _sum_by_value(values, set_aside))
 
 
-def cell_estimates(
-    tally: Tally,
+def entry_estimates(
+    stats: IdStats,
     prior: Prior,
     settings: StatisticSettings,
     is_timed: bool,
@@ -143,14 +146,14 @@ def cell_estimates(
     """One epoch's draw of a statistic that is made of buckets; None for the others."""
     match settings.statistic:
         case "ordered" if is_timed:
-            return prior.estimate(by_time(tally, settings)[0])
+            return prior.estimate(by_time(stats, settings)[0])
         case "ordered":
-            orders = [rng.permutation(N_BUCKETS) for _ in range(settings.permutations)]
-            return ordered(tally, prior, orders)
+            orders = [rng.permutation(N_SUBFOLDS) for _ in range(settings.permutations)]
+            return ordered(stats, prior, orders)
         case "kfold" | "beta":
-            return out_of_fold(tally, prior, rng.permutation(N_BUCKETS) % settings.folds)
+            return out_of_fold(stats, prior, rng.permutation(N_SUBFOLDS) % settings.folds)
         case "holdout":
-            return holdout(tally, prior)
+            return holdout(stats, prior)
     return None
 
 
@@ -197,7 +200,7 @@ def _mean_of_others(others: np.ndarray, prior: Prior) -> tuple[np.ndarray, np.nd
     return counts, n_others, np.where(n_others > 0, sums / np.maximum(masses, 1e-3), prior.means)
 
 
-def _cells_by_group(groups: np.ndarray, n_groups: int) -> list[np.ndarray]:
+def _entries_by_group(groups: np.ndarray, n_groups: int) -> list[np.ndarray]:
     ends = np.cumsum(np.bincount(groups, minlength=n_groups))
     return np.split(np.argsort(groups, kind="stable"), ends[:-1])
 

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from tabray.errors import require_range
+from tabray.formats.records import stored_as
 
 MAX_COMPONENTS = 128
 N_LEVELS, N_CODES = 3, 32
@@ -18,6 +19,7 @@ _MAX_DEVIATIONS = 10.0
 Matrix = tuple[tuple[float, ...], ...]
 
 
+@stored_as("VectorSettings")
 @dataclass(frozen=True)
 class VectorSettings:
     encoder: Literal["components", "none"] = "components"
@@ -27,6 +29,7 @@ class VectorSettings:
         require_range(self, dim=(1, MAX_COMPONENTS))
 
 
+@stored_as("VectorSpace")
 @dataclass(frozen=True)
 class VectorSpace:
     """Fitted on the distinct vectors in a sample of the training rows."""

@@ -1,1 +1,18 @@
-"""Saved predictors: the network, CatBoost and their blend."""
+"""The model families, and the saved model that holds one model of each."""
+
+from typing import TYPE_CHECKING, Any
+
+from tabray.registry import Registry
+
+if TYPE_CHECKING:
+    from tabray.models.family import Family
+
+# A name is the family's folder in `model/`, its key in `result.json`, and what `--model` takes.
+FAMILIES: "Registry[Family[Any]]" = Registry(
+    network="tabray.models.network.family:NETWORK",
+    catboost="tabray.models.catboost.family:CATBOOST",
+    lightgbm="tabray.models.lightgbm.family:LIGHTGBM",
+)
+BASELINES = tuple(name for name in FAMILIES if name != "network")
+EXTRA_BASELINES = tuple(name for name in BASELINES if name != "catboost")
+DEFAULT_CATBOOST = "catboost_default"  # a search scores it beside the tuned one, and never ships it

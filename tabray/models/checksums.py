@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from tabray.models.documents import reading
+from tabray.formats.documents import reading
 from tabray.storage import Location, fetched, find
 
 _CHUNK_BYTES = 1 << 20

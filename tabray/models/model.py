@@ -13,15 +13,17 @@ from pandas.api.internals import create_dataframe_from_blocks
 
 from tabray.machine.hardware import Device, Hardware, using
 from tabray.models.predictor import Predictor
-from tabray.models.saved import Saved
+from tabray.models.saved import SavedModel
 from tabray.table.shards import Sharded, memory_shard
 from tabray.table.source import Data, in_order, is_ray_dataset
 
 
 class Model:
+    """A finished run's model, as `tabray.load` returns it."""
+
     def __init__(self, path: str | Path) -> None:
         """`path` is a run, or the `model` folder of one."""
-        self._saved = Saved(path)
+        self._saved = SavedModel(path)
         Predictor(self._saved, "best", (), warnings.warn)  # so that damage shows now
 
     def predict(
@@ -37,8 +39,8 @@ class Model:
         """One row for each row of `data`: the `keep` columns, each target and its probabilities.
 
         `data` is a path, a frame as for `tabray.fit`, a Ray Dataset, one row as a dict, or a list
-        of such rows. `model` is `best` (what the run shipped), `network`, `catboost`, `blend` or
-        `constant`.
+        of such rows. `model` is `best` (what the run shipped), `network`, a baseline such as
+        `catboost`, `blend` or `constant`.
         Of two classes, the second is predicted from the probability `threshold` on.
         `threads` and `device` are as for `tabray predict`.
         """

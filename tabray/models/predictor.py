@@ -11,9 +11,8 @@ from tabray.errors import InputError, naming
 from tabray.features import pretrained
 from tabray.features.block import Block
 from tabray.features.labels import Label
-from tabray.models.saved import Answer, Saved, members_of
+from tabray.models.saved import SavedModel, TargetSpec, families_of
 from tabray.models.unseen import UnseenValues
-from tabray.scoring.losses import log_probabilities, predicted_values
 from tabray.table.csv import CsvOptions
 from tabray.table.frames import as_arrow, is_in_memory
 from tabray.table.source import Data, Table, open_table
@@ -28,7 +27,7 @@ class Predictor:
 
     def __init__(
         self,
-        saved: Saved,
+        saved: SavedModel,
         model: str,
         keep: Sequence[str],
         warn: Callable[[str], None],
@@ -46,9 +45,10 @@ class Predictor:
         self._singles = [
             c.name for c in self._fields.columns if c.kind not in ("history", "vector")
         ]
-        for member in members_of(saved.mixtures(model)):
-            saved.members.load(member)
-        outputs = [name for answer in saved.answers for name in answer.output_names]
+        for family in families_of(saved.blends(model)):
+            saved.files.load(family)
+        self._names = list(map(_column_names, saved.target_specs, saved.profile.labels))
+        outputs = [name for names in self._names for name in names]
         self._batch_rows = max(1, _OUTPUT_CELLS // len(outputs))
         if clash := next((name for name in self.keep if name in outputs), None):
             raise InputError(f'--keep "{clash}" has the name of a prediction. Rename or omit it.')
@@ -64,11 +64,11 @@ class Predictor:
             data = as_arrow(data, self._needed, singles=self._singles)
             # Columns that need no matching skip what takes a fifth of one row's time.
             if len(data) < _FEW_ROWS and sorted(data.column_names) == sorted(set(self._needed)):
-                return pa.concat_tables(self._answers([(data, self._parse(data, ()))]))
+                return pa.concat_tables(self._predict_batches([(data, self._parse(data, ()))]))
         return pa.concat_tables(self.stream(self.open(data)))
 
     def stream(self, table: Table) -> Iterator[pa.Table]:
-        return self._answers(self._parsed(table))
+        return self._predict_batches(self._parsed(table))
 
     def _parsed(self, table: Table) -> Iterator[tuple[pa.Table, Block]]:
         """At least one batch, so that a table with no rows still gets its columns."""
@@ -92,37 +92,44 @@ class Predictor:
             self._warned.add(message)
             self._warn(message)
 
-    def _answers(self, batches: Iterable[tuple[pa.Table, Block]]) -> Iterator[pa.Table]:
-        unseen = UnseenValues(self._saved.members)
+    def _predict_batches(self, batches: Iterable[tuple[pa.Table, Block]]) -> Iterator[pa.Table]:
+        unseen = UnseenValues(self._saved.files)
         for batch, block in batches:
             unseen.count(block)
             if len(block) <= self._batch_rows:
-                yield self._answer(batch, block)
+                yield self._predict_batch(batch, block)
                 continue
             for start in range(0, len(block), self._batch_rows):
                 rows = slice(start, start + self._batch_rows)
-                yield self._answer(batch[rows], block[rows])
+                yield self._predict_batch(batch[rows], block[rows])
         for message in unseen.warnings():
             self._warn(message)
 
-    def _answer(self, batch: pa.Table, block: Block) -> pa.Table:
+    def _predict_batch(self, batch: pa.Table, block: Block) -> pa.Table:
         saved, columns = self._saved, {name: batch[name] for name in self.keep}
         scored = saved.scores(self._model, block)
-        for answer, label, scores in zip(saved.answers, saved.profile.labels, scored, strict=True):
-            columns |= zip(answer.output_names, self._values(answer, label, scores), strict=True)
+        values = map(self._values, saved.target_specs, saved.profile.labels, scored)
+        for names, arrays in zip(self._names, values, strict=True):
+            columns |= zip(names, arrays, strict=True)
         return pa.Table.from_pydict(columns)
 
-    def _values(self, answer: Answer, label: Label, scores: np.ndarray) -> list[Any]:
+    def _values(self, spec: TargetSpec, label: Label, scores: np.ndarray) -> list[Any]:
+        predictions = label.objective.predictions(scores)
         if label.task == "regression":
-            return [predicted_values(label, scores)]
-        probabilities = np.exp(log_probabilities(scores))
-        chosen = probabilities.argmax(axis=1)
+            return list(predictions.T)
+        chosen = predictions.argmax(axis=1)
         if self._threshold is not None and label.task == "binary":
-            chosen = (probabilities[:, 1] >= self._threshold).astype(int)
-        return [answer.labels.take(chosen), *probabilities.T]
+            chosen = (predictions[:, 1] >= self._threshold).astype(int)
+        return [spec.labels.take(chosen), *predictions.T]
 
 
-def _check_threshold(threshold: float, saved: Saved) -> None:
+def _column_names(spec: TargetSpec, label: Label) -> list[str]:
+    """For a target with classes, the predicted class comes before the probabilities."""
+    suffixes = label.objective.column_suffixes(spec.labels.to_pylist())
+    return [label.name + suffix for suffix in ([""] if label.shares else []) + suffixes]
+
+
+def _check_threshold(threshold: float, saved: SavedModel) -> None:
     if not 0 <= threshold <= 1:
         raise InputError(f"--threshold is {threshold}. Give a probability, from 0 to 1.")
     if all(label.task != "binary" for label in saved.profile.labels):

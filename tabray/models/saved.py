@@ -9,100 +9,93 @@ import pyarrow as pa
 
 from tabray.errors import InputError
 from tabray.features.block import Block
-from tabray.models.checksums import checksums_of
-from tabray.models.documents import read_document, write_document
-from tabray.models.members import Members
-from tabray.scoring.mixture import Mixture
+from tabray.formats.documents import read_document
+from tabray.formats.records import stored_as
+from tabray.models import FAMILIES
+from tabray.models.folder import MANIFEST_FILE, ModelFolder
+from tabray.scoring.blend import Blend
 from tabray.storage import Location, locate, reaching
 from tabray.table.csv import CsvOptions
 from tabray.table.schema import Target
 
-MODEL_FILE = "model.json"
 
-
+@stored_as("Answer", mixtures="blends")
 @dataclass(frozen=True)
-class Answer:
+class TargetSpec:
     """How one target is predicted."""
 
     target: Target
-    mixtures: dict[str, Mixture]  # by the name that `--model` takes
+    blends: dict[str, Blend]  # by the name that `--model` takes
     shipped: str
-    # By side: how its training was cut short, which any later verdict must own up to as well.
-    held_back: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    # By family: how its training was cut short, which any later verdict must own up to as well.
+    held_back: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        # A member's name is a folder's, and must not lead out of the model.
-        members = members_of(self.mixtures.values())
-        if members - {"network", "catboost"} or self.shipped not in self.mixtures:
+        # A family's name is a folder's, and must not lead out of the model.
+        if families_of(self.blends.values()) - set(FAMILIES) or self.shipped not in self.blends:
             raise ValueError("unknown model")
 
     @cached_property
     def labels(self) -> pa.Array:
         return self.target.labels()
 
-    @cached_property
-    def output_names(self) -> list[str]:
-        name = self.target.name
-        return [name, *(f"{name}_proba_{label}" for label in self.labels.to_pylist())]
 
-
+@stored_as("Manifest", answers="target_specs")
 @dataclass(frozen=True)
 class Manifest:
-    answers: tuple[Answer, ...]
+    """The contents of `model.json`."""
+
+    target_specs: tuple[TargetSpec, ...]
     is_refitted: bool = False
     # The id columns whose validation rows seldom had a known value. Format 1 did not note them.
     mostly_new: tuple[str, ...] | None = None
     checksums: dict[str, int] = field(default_factory=dict)  # of the model's other files
 
 
-def write_manifest(folder: Location, manifest: Manifest) -> None:
-    """Last of all, since the model loads once it is there."""
-    (folder / MODEL_FILE).unlink(missing_ok=True)
-    write_document(folder / MODEL_FILE, replace(manifest, checksums=checksums_of(folder)))
+class SavedModel:
+    """A finished run's model: each family's files, and how they combine for each target."""
 
-
-class Saved:
     def __init__(self, path: str | Location) -> None:
         """`path` is a run, or the `model` folder of one."""
         run = locate(str(path))
         with reaching(run, "Check the address, and that you may read it."):
             self.folder = run / "model" if (run / "model").is_dir() else run
-            is_there = (self.folder / MODEL_FILE).exists()
+            is_there = (self.folder / MANIFEST_FILE).exists()
         if not is_there:
             raise InputError(
-                f"{path} holds no model: {self.folder / MODEL_FILE} is missing. "
+                f"{path} holds no model: {self.folder / MANIFEST_FILE} is missing. "
                 "Give the --out folder of a finished run."
             )
-        self.manifest = manifest = read_document(self.folder / MODEL_FILE, Manifest)
-        self.answers, self.is_refitted = manifest.answers, manifest.is_refitted
-        self.members = Members(self.folder, manifest.checksums)
-        self.profile = self.members.profile
+        self.manifest = manifest = read_document(self.folder / MANIFEST_FILE, Manifest)
+        self.target_specs, self.is_refitted = manifest.target_specs, manifest.is_refitted
+        self.files = ModelFolder(self.folder, manifest.checksums)
+        self.profile = self.files.profile
 
     @property
-    def member_names(self) -> list[str]:
-        return sorted(members_of(self.answers[0].mixtures.values()))
+    def families(self) -> list[str]:
+        return sorted(families_of(self.target_specs[0].blends.values()))
 
     def targets(self, csv: CsvOptions) -> tuple[Target, ...]:
-        """For a file that may be written unlike the training data."""
-        targets = (answer.target for answer in self.answers)
+        """The targets as they are read from a file that may be written unlike the training data."""
+        targets = (spec.target for spec in self.target_specs)
         return tuple(replace(own, decimal=csv.decimal or own.decimal) for own in targets)
 
-    def mixtures(self, model: str) -> list[Mixture]:
-        """For each target."""
-        known = ["best", *self.answers[0].mixtures]
+    def blends(self, model: str) -> list[Blend]:
+        """Each target's blend under the name that `--model` takes."""
+        known = ["best", *self.target_specs[0].blends]
         if model not in known:
             raise InputError(f'This run has no model "{model}". It has {", ".join(known)}.')
-        return [a.mixtures[a.shipped if model == "best" else model] for a in self.answers]
+        return [a.blends[a.shipped if model == "best" else model] for a in self.target_specs]
 
     def scores(self, model: str, block: Block) -> list[np.ndarray]:
         """Calibrated raw scores [n, n_outputs] for each target."""
-        mixtures = self.mixtures(model)
-        raw = {member: self.members.scores(member, block) for member in members_of(mixtures)}
+        blends = self.blends(model)
+        raw = {family: self.files.load(family).scores(block) for family in families_of(blends)}
         return [
-            mixture.apply({member: scores[index] for member, scores in raw.items()}, len(block))
-            for index, mixture in enumerate(mixtures)
+            blend.apply({family: scores[index] for family, scores in raw.items()}, len(block))
+            for index, blend in enumerate(blends)
         ]
 
 
-def members_of(mixtures: Iterable[Mixture]) -> set[str]:
-    return {member for mixture in mixtures for member in mixture.weights}
+def families_of(blends: Iterable[Blend]) -> set[str]:
+    return {family for blend in blends for family in blend.weights}

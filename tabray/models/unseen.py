@@ -4,21 +4,21 @@ import numpy as np
 
 from tabray.features.block import Block
 from tabray.features.fields import Field
-from tabray.models.members import Members
+from tabray.models.folder import ModelFolder
 from tabray.table.ids import NULL_HASH
 
 _MIN_ROWS = 20
 
 
 class UnseenValues:
-    def __init__(self, members: Members) -> None:
-        self._members = members
+    def __init__(self, files: ModelFolder) -> None:
+        self._files = files
         self._counts: dict[Field, np.ndarray] = {}  # rows with a value, and with a new one
 
     def count(self, block: Block) -> None:
         if len(block) < _MIN_ROWS:
             return
-        profile = self._members.profile
+        profile = self._files.profile
         # Times only seconds apart, across midnight, have a date but no trend.
         trends = {f.column: i for i, f in enumerate(profile.fields.numbers) if f.aspect == "trend"}
         for position, field in enumerate(profile.fields.ids):
@@ -26,7 +26,7 @@ class UnseenValues:
             if (field.aspect and not is_date) or profile.keys[position].capped:
                 continue
             present = block.hashes[:, position] != NULL_HASH
-            is_new = self._members.id_totals[position].find(block.hashes[present, position]) < 0
+            is_new = self._files.id_totals[position].find(block.hashes[present, position]) < 0
             if is_date:
                 trend = trends[field.column]
                 is_new &= block.numbers[present, trend] > profile.distributions[trend].quantiles[-1]

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tabray.features.tally import Totals
-from tabray.models.documents import reading
+from tabray.features.id_stats import Totals
+from tabray.formats.documents import reading
 from tabray.storage import Location
 from tabray.table.cells import plain
-from tabray.table.ids import NULL_HASH, hash_keys, id_keys
+from tabray.table.ids import NULL_HASH, hash_texts, id_texts
 
 VOCABULARY_FILE = "keys.parquet"
 _SCHEMA = pa.schema({"position": pa.int32(), "key": pa.string()})
@@ -22,7 +22,7 @@ def first_sightings(runs: Iterable[Keys], totals: Sequence[Totals]) -> Iterator[
     """Each key that the totals know, once, as it was first spelled."""
     is_new = [np.append(np.ones(len(own.hashes), bool), False) for own in totals]
     for position, keys in runs:
-        hashes = hash_keys(id_keys(keys))
+        hashes = hash_texts(id_texts(keys))
         values = np.where(hashes == NULL_HASH, -1, totals[position].find(hashes))
         values, firsts = np.unique(values, return_index=True)
         new = keys.take(np.sort(firsts[is_new[position][values]]))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tabray.errors import require_range
 from tabray.features.encoder import InputShape
 from tabray.features.labels import Label
+from tabray.formats.records import stored_as
 from tabray.network.class_scores import ClassScores
 from tabray.network.interactions import Interactions
 from tabray.network.number_layers import NumberLayers
@@ -19,6 +20,7 @@ from tabray.network.trunk import Trunk, TrunkSettings
 from tabray.network.views import member_masks, weightings
 
 
+@stored_as("NetworkSettings")
 @dataclass(frozen=True)
 class NetworkSettings(TrunkSettings):
     members: int = 6
@@ -41,7 +43,7 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.n_outputs = [label.n_outputs for label in labels]
-        constant = np.concatenate([label.constant for label in labels], dtype=np.float32)
+        constant = np.concatenate([label.objective.constant for label in labels], dtype=np.float32)
         self.register_buffer("constant", torch.from_numpy(constant), persistent=False)
 
         self.pooling = Pooling(shape)

@@ -11,7 +11,10 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tabray.models import EXTRA_BASELINES
+
 COLOURS = {
+    **dict.fromkeys(EXTRA_BASELINES, "#2f9e6e"),
     "network": "#2563c9",
     "catboost": "#d9730d",
     "catboost_default": "#b08d68",
@@ -43,7 +46,7 @@ _LEFT, _RIGHT, _BOTTOM, _TOP = 0.78, 0.22, 0.5, 0.2
 
 
 @dataclass(frozen=True)
-class Key:
+class LegendEntry:
     """One entry of a legend."""
 
     text: str
@@ -56,11 +59,15 @@ class Chart:
     """Legends and users' words are set by the page, which escapes and wraps them."""
 
     svg: Markup
-    legend: Sequence[Key]
+    legend: Sequence[LegendEntry]
 
 
 def draw(
-    plot: Callable[[Axes], None], x: str, y: str, legend: Sequence[Key] = (), wide: bool = False
+    plot: Callable[[Axes], None],
+    x: str,
+    y: str,
+    legend: Sequence[LegendEntry] = (),
+    wide: bool = False,
 ) -> Chart:
     # matplotlib reads its SVG options from its settings alone; these are restored on the way out.
     with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE):

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tabray.features.id_stats import UNSEEN_ROW, frequencies
 from tabray.features.statistics import Prior
-from tabray.features.tally import UNSEEN_ROW, frequencies
-from tabray.models.network_model import NetworkModel
+from tabray.models.network.model import NetworkModel
 
 _MIN_IDS, _MAX_IDS = 5, 800
 
@@ -22,7 +22,7 @@ class EmbeddingMap:
 
 def map_largest_embedding(model: NetworkModel) -> EmbeddingMap | None:
     """Reads only the rows that it draws."""
-    profile, settings = model.profile, model.recipe.encodings.ids
+    profile, settings = model.profile, model.config.encodings.ids
     weights = {
         name: width * sum(settings[name].table_sizes(key))
         for name, key in profile.ids.items()

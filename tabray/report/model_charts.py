@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from tabray.models.catboost_fit import CatBoostFit
-from tabray.report.drawing import COLOURS, Chart, Key, draw
+from tabray.models.trees.boosting import TreeFit
+from tabray.report.drawing import COLOURS, Chart, LegendEntry, draw
 from tabray.report.embedding_map import EmbeddingMap
 from tabray.scoring.diagnosis import Calibration
 from tabray.table.options import Task
@@ -25,7 +25,7 @@ _CALIBRATION_AXES = {
 def learning_charts(
     history: Sequence[Evaluation],
     epochs: float,
-    fits: Mapping[str, Sequence[CatBoostFit]],
+    fits: Mapping[str, Sequence[TreeFit]],
     names: Mapping[str, str],
 ) -> list[Chart]:
     """The network's and CatBoost's, on one scale."""
@@ -44,8 +44,10 @@ def learning_charts(
                 axes.plot(x[y.argmin()], y.min(), "*", markersize=12, color=COLOURS[model])
             axes.set(xlim=(0, None), ylim=(low - margin, high + margin))
 
-        legend = [Key(names[model], model) for model in lines]
-        return draw(plot, unit, "validation loss", [*legend, Key("lowest", "guide", "star")])
+        legend = [LegendEntry(names[model], model) for model in lines]
+        return draw(
+            plot, unit, "validation loss", [*legend, LegendEntry("lowest", "guide", "star")]
+        )
 
     charts = [chart({"network": network}, "epochs", "o")]
     return [*charts, chart(trees, "trees", "")] if trees else charts
@@ -62,8 +64,10 @@ def calibration_chart(
             gid = f"calibration-{model}"
             axes.plot(curve.predicted, curve.observed, "o-", color=COLOURS[model], gid=gid)
 
-    legend = [Key(names[model], model) for model in curves]
-    return draw(plot, *_CALIBRATION_AXES[task], [*legend, Key("perfect", "guide", "dashes")])
+    legend = [LegendEntry(names[model], model) for model in curves]
+    return draw(
+        plot, *_CALIBRATION_AXES[task], [*legend, LegendEntry("perfect", "guide", "dashes")]
+    )
 
 
 def colour_range(embedding: EmbeddingMap) -> tuple[float, float]:
@@ -96,7 +100,7 @@ def map_chart(embedding: EmbeddingMap) -> Chart:
     return draw(plot, x, y, wide=True)
 
 
-def _joint_curve(fits: Sequence[CatBoostFit]) -> np.ndarray:
+def _joint_curve(fits: Sequence[TreeFit]) -> np.ndarray:
     """Trees and loss [2, n]: the geometric mean over targets, as the network's loss is."""
     n_trees = max(len(fit.curve) for fit in fits)
     # A target whose model has stopped stays at its best.

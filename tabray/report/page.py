@@ -7,60 +7,60 @@ from typing import Any
 
 import jinja2
 
-from tabray.models.catboost_fit import CatBoostFit
+from tabray.models.network.sizes import Sizing
+from tabray.models.trees.boosting import TreeFit
 from tabray.report import model_charts, search_charts, summary
 from tabray.report.drawing import COLOURS
 from tabray.report.embedding_map import EmbeddingMap
-from tabray.report.findings import Findings, signs
+from tabray.report.table_summary import TableSummary, signs
 from tabray.scoring.diagnosis import FREQUENT, Diagnosis
 from tabray.table.schema import Target
 from tabray.training.history import Evaluation
 from tabray.training.plan import size
-from tabray.tuning.records import Record
-from tabray.tuning.sizes import Cut
+from tabray.tuning.records import TrialRecord
 
 # So that neither the page nor the time to draw it grows with the table.
 MAX_DETAILED_TARGETS, _MAX_LISTED = 4, 200
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ReportData:
     """What the page shows beyond `result.json`."""
 
     data: str  # the table's name
-    findings: Findings
+    summary: TableSummary
     history: Sequence[Evaluation]
     epochs: float
-    fits: Mapping[str, Sequence[CatBoostFit]]  # by model
+    fits: Mapping[str, Sequence[TreeFit]]  # by model
     diagnoses: Mapping[str, Diagnosis]  # by target
     embedding: EmbeddingMap | None
-    trials: Sequence[Record]
-    winners: Mapping[str, int]
-    front: Sequence[Cut]
+    trials: Sequence[TrialRecord]
+    best_trials: Mapping[str, int]
+    front: Sequence[Sizing]
 
 
-def render_page(result: Mapping[str, Any], evidence: Evidence) -> str:
-    targets, embedding = evidence.findings.targets, evidence.embedding
+def render_page(result: Mapping[str, Any], shown: ReportData) -> str:
+    targets, embedding = shown.summary.targets, shown.embedding
     names = summary.model_names(result["targets"][targets[0].name])
-    trials, winners = evidence.trials, evidence.winners
+    trials, best_trials = shown.trials, shown.best_trials
     return _template().render(
         result=result,
-        evidence=evidence,
+        shown=shown,
         names=names,
         detailed=targets[:MAX_DETAILED_TARGETS],
         others=targets[MAX_DETAILED_TARGETS:],
-        signs=signs(evidence.findings),
+        signs=signs(shown.summary),
         columns=_by_importance(result["columns"]),
-        time_chart=search_charts.time_chart(trials, winners),
-        bytes_chart=search_charts.bytes_chart(trials, winners),
-        estimate_chart=search_charts.estimate_chart(evidence.front, result["embedding_bytes"]),
+        time_chart=search_charts.time_chart(trials, best_trials),
+        bytes_chart=search_charts.bytes_chart(trials, best_trials),
+        estimate_chart=search_charts.estimate_chart(shown.front, result["embedding_bytes"]),
         learning_charts=model_charts.learning_charts(
-            evidence.history, evidence.epochs, evidence.fits, names
+            shown.history, shown.epochs, shown.fits, names
         ),
         calibration_charts=[
             (target, model_charts.calibration_chart(target.task, diagnosis.calibration, names))
             for target in targets
-            if (diagnosis := evidence.diagnoses.get(target.name))
+            if (diagnosis := shown.diagnoses.get(target.name))
         ],
         map_chart=embedding and model_charts.map_chart(embedding),
         colour_range=embedding and model_charts.colour_range(embedding),

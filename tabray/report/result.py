@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from tabray.features.keys import key_name
 from tabray.features.profile import Profile
-from tabray.models.catboost_fit import CatBoostSettings
-from tabray.report.findings import Findings
+from tabray.formats.records import as_stored, stored_as
+from tabray.report.table_summary import TableSummary
 from tabray.report.trials import counted, trial_front
 from tabray.scoring.verdict import Difference, Verdict
 from tabray.table.options import Task
-from tabray.training.recipe import Recipe
-from tabray.tuning.records import Record
+from tabray.training.config import NetworkConfig
+from tabray.tuning.records import TrialRecord
 
 FORMAT = 1
 
 
+@stored_as("Change")
 @dataclass(frozen=True)
 class Change:
     """The shipped model's loss on some of an update's test rows."""
@@ -27,6 +28,7 @@ class Change:
     after: float
 
 
+@stored_as("Before")
 @dataclass(frozen=True)
 class Before:
     """The run that was updated, on the new test rows."""
@@ -36,12 +38,15 @@ class Before:
     by_ids: dict[str, Change]  # the rows whose ids were all `known`, and those with a `new` one
 
 
+@stored_as("TargetResult")
 @dataclass(frozen=True)
 class TargetResult:
+    """One target's entry in `result.json`."""
+
     task: Task
     metric: str
     test: dict[str, float]  # each model's loss
-    valid: dict[str, float]  # cross-fitted where the validation rows fitted a mixture
+    valid: dict[str, float]  # cross-fitted where the validation rows fitted a blend
     metrics: dict[str, dict[str, float]]  # by model, on the test rows
     difference: Difference | None  # None without a baseline, as is the verdict
     verdict: Verdict | None  # a tie unless it is conclusive
@@ -53,33 +58,34 @@ class TargetResult:
 
 
 def result_document(
-    findings: Findings,
-    recipe: Recipe,
+    summary: TableSummary,
+    config: NetworkConfig,
     importances: Mapping[str, float],
     targets: dict[str, TargetResult],
     cpu_seconds: dict[str, float],
 ) -> dict[str, Any]:
-    profile = findings.profile
-    combinations = profile.combinations[: recipe.encodings.combinations.count]
+    profile = summary.profile
+    combinations = profile.combinations[: config.encodings.combinations.count]
     return {
         "format": FORMAT,
-        "rows": dict(zip(("train", "valid", "test"), findings.n_rows, strict=True)),
-        "columns": _columns(profile, recipe, importances),
-        "dropped": findings.dropped,
+        "rows": dict(zip(("train", "valid", "test"), summary.n_rows, strict=True)),
+        "columns": _columns(profile, config, importances),
+        "dropped": summary.dropped,
         "combinations": [key_name(combination.key) for combination in combinations],
-        "targets": {name: asdict(result) for name, result in targets.items()},
+        "targets": as_stored(targets),
         "trials": 0,
-        "embedding_bytes": recipe.embedding_bytes(profile),
-        "cpu_seconds": {side: round(seconds, 2) for side, seconds in cpu_seconds.items()},
+        "embedding_bytes": config.embedding_bytes(profile),
+        "cpu_seconds": {name: round(seconds, 2) for name, seconds in cpu_seconds.items()},
     }
 
 
-def search_entries(trials: Sequence[Record], tuned: CatBoostSettings | None) -> dict[str, Any]:
-    """What a search adds to `result_document`."""
+def search_entries(trials: Sequence[TrialRecord], tuned: Mapping[str, Any]) -> dict[str, Any]:
+    """What a search adds to `result_document`. `tuned` has each baseline's best settings."""
     return {
         "trials": len(counted(trials, "network")),
-        "catboost_trials": len(counted(trials, "catboost")),
-        "catboost": asdict(tuned) if tuned else None,
+        **{f"{name}_trials": len(counted(trials, name)) for name in ("catboost", *tuned)},
+        "catboost": None,
+        **{name: vars(settings) for name, settings in tuned.items()},
         "front": [
             {"number": trial.number, "embedding_bytes": trial.n_bytes, "valid": trial.loss}
             for trial in trial_front(trials)
@@ -88,12 +94,12 @@ def search_entries(trials: Sequence[Record], tuned: CatBoostSettings | None) -> 
 
 
 def _columns(
-    profile: Profile, recipe: Recipe, importances: Mapping[str, float]
+    profile: Profile, config: NetworkConfig, importances: Mapping[str, float]
 ) -> dict[str, dict[str, Any]]:
     """The table's own columns, then the fields that its timestamps and texts gave."""
     columns: dict[str, dict[str, Any]] = {c.name: {"kind": c.kind} for c in profile.fields.columns}
     for name, key in profile.ids.items():
-        settings = recipe.encodings.ids[name]
+        settings = config.encodings.ids[name]
         columns[name] = {
             "kind": "categorical",
             "cardinality": key.n_values,
@@ -102,14 +108,14 @@ def _columns(
             "statistic": settings.statistic,
             "permutations": settings.permutations,
         }
-    for name, number in recipe.encodings.numbers.items():
+    for name, number in config.encodings.numbers.items():
         columns[name] = {"kind": "numeric", "encoder": number.encoder}
-    for name, own in (recipe.encodings.texts | recipe.encodings.histories).items():
+    for name, own in (config.encodings.texts | config.encodings.histories).items():
         columns[name] |= {"encoder": own.encoder, "dim": 0}
-    for bag in recipe.encodings.bags(profile):
+    for bag in config.encodings.bags(profile):
         columns[bag.field]["dim"] = bag.d
     for field in profile.fields.vectors:
-        vector = recipe.encodings.vectors[field.name]
+        vector = config.encodings.vectors[field.name]
         dim = min(vector.dim, len(profile.spaces[field.name].axes)) * (vector.encoder != "none")
         described = {"encoder": vector.encoder, "dim": dim, "model": field.column.model}
         columns.setdefault(field.name, {"kind": "vector"}).update(described)

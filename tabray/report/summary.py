@@ -3,18 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tabray.report.findings import tabulate
+from tabray.models import FAMILIES
+from tabray.report.table_summary import tabulate
+from tabray.scoring.metrics import METRICS
 from tabray.storage import Location
 
-NAMES = {"constant": "constant", "catboost": "CatBoost", "network": "network", "blend": "blend"}
+NAMES = {"constant": "constant", "blend": "blend"} | {n: f.title for n, f in FAMILIES.items()}
 _AFTER_TUNING = {"catboost": "tuned CatBoost", "catboost_default": "default CatBoost"}
-_SIDE_METRICS = {
-    "auc": "AUC",
-    "average_precision": "average precision",
-    "accuracy": "accuracy",
-    "mae": "MAE",
-}
-_SIDE_METRICS |= {"predicted_mean": "mean"}
 _HEADLINES = {
     "network": "the network beats CatBoost",
     "catboost": "CatBoost beats the network",
@@ -60,11 +55,12 @@ def comparison(target: Document) -> str:
 
 
 def cost(result: Document) -> str:
-    n_trials = {"network": result["trials"], "catboost": result.get("catboost_trials")}
+    n_trials = {name: result.get(f"{name}_trials") for name in FAMILIES}
+    n_trials["network"] = result["trials"]
     costs = [
-        f"{NAMES[side]} {seconds:,.0f} s"
-        + (f" with {n:,} trial{'s' * (n > 1)}" if (n := n_trials[side]) else "")
-        for side, seconds in result["cpu_seconds"].items()
+        f"{NAMES[name]} {seconds:,.0f} s"
+        + (f" with {n:,} trial{'s' * (n > 1)}" if (n := n_trials[name]) else "")
+        for name, seconds in result["cpu_seconds"].items()
     ]
     return f"CPU time: {', '.join(costs)}."
 
@@ -81,14 +77,14 @@ def _is_tuned(target: Document) -> bool:
 
 def score_table(target: Document) -> tuple[list[str], dict[str, list[str]]]:
     """The headings, and each model's figures on the test rows."""
-    shown = [key for key in _SIDE_METRICS if key in target["metrics"]["network"]]
-    shown = [key for key in shown if key != target["metric"]]
+    shown = [key for key in METRICS if key in target["metrics"]["network"]]
+    shown = [key for key in shown if key not in (target["metric"], "actual_mean")]
     figures = {
         model: [f"{loss:#.5g}", *(f"{target['metrics'][model][key]:#.4g}" for key in shown)]
         for model, loss in target["test"].items()
         if model != "catboost_default" or _is_tuned(target)
     }
-    return [f"test {target['metric']}", *(_SIDE_METRICS[key] for key in shown)], figures
+    return [f"test {target['metric']}", *(METRICS[key].title for key in shown)], figures
 
 
 def describe_target(name: str, target: Document) -> str:
@@ -99,5 +95,8 @@ def describe_target(name: str, target: Document) -> str:
         rows.append([model_names(target)[model], *own, mark])
     verdict = f"{name}: {headline(target)}. {comparison(target)}".rstrip()
     if (mean := target["metrics"]["network"].get("actual_mean")) is not None:
-        rows.append(["actual", *[""] * (len(headings) - 1), f"{mean:#.4g}", ""])
+        cells = [
+            f"{mean:#.4g}" * (heading == METRICS["predicted_mean"].title) for heading in headings
+        ]
+        rows.append(["actual", *cells, ""])
     return "\n".join([verdict, *remarks(target), tabulate(rows)])

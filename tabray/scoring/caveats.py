@@ -11,23 +11,24 @@ from tabray.scoring.verdict import Verdict
 Unit = Literal["days", "times", "groups"]
 
 NO_BASELINE = "CatBoost was not run. Drop --no-baseline to compare with it."
-_SIDES = {"network": "The network", "catboost": "CatBoost"}
+_COMPARED = {"network": "The network", "catboost": "CatBoost"}
 _FEWEST_ROWS, _FEWEST_OF_OTHER_CLASSES = 100, 10
 _FEWEST_DRAWS = {"days": 4, "times": 4, "groups": 10}
 _MORE_ROWS = "Add rows, or give more with --test."
 
 
-def sides_held_back(held_back: Mapping[str, Sequence[str]], leader: Verdict) -> list[str]:
-    """A side that won while held back would have won anyway."""
-    return [reason for side, reasons in held_back.items() if side != leader for reason in reasons]
+def held_back(by_family: Mapping[str, Sequence[str]], leader: Verdict) -> list[str]:
+    """A model that won while held back would have won anyway."""
+    behind = set(_COMPARED) - {leader}
+    return [reason for name, reasons in by_family.items() if name in behind for reason in reasons]
 
 
-def sides_below_constant(losses: Mapping[str, float]) -> list[str]:
+def below_constant(losses: Mapping[str, float]) -> list[str]:
     return [
         f"{name} did no better than a constant on the test rows. Check the columns' kinds with "
         "`tabray profile`, or add rows or columns that tell the target."
-        for side, name in _SIDES.items()
-        if not losses[side] < losses["constant"]
+        for family, name in _COMPARED.items()
+        if not losses[family] < losses["constant"]
     ]
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from tabray.features.labels import Label
-from tabray.scoring.losses import log_probabilities, loss, predicted_values
 
 FREQUENT = 10  # training rows
 _BANDS = ("unseen", "rare", "frequent")
@@ -34,7 +33,7 @@ class Band:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """One target's, on the test rows."""
+    """One target's calibration and losses by id frequency, on the test rows."""
 
     calibration: dict[str, Calibration]  # by model
     bands: dict[str, list[Band]]  # by column
@@ -57,13 +56,10 @@ def calibration(
     label: Label, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None
 ) -> Calibration:
     """With many classes: the likeliest one's probability, against how often it was right."""
-    if label.task == "regression":
-        predicted, observed = predicted_values(label, scores), targets
-    elif label.task == "binary":
-        predicted, observed = np.exp(log_probabilities(scores)[:, 1]), targets
-    else:
-        predicted = np.exp(log_probabilities(scores).max(axis=1))
-        observed = scores.argmax(axis=1) == targets
+    predictions = label.objective.predictions(scores)
+    predicted, observed = predictions[:, -1], targets
+    if label.task == "multiclass":
+        predicted, observed = predictions.max(axis=1), scores.argmax(axis=1) == targets
     n_bins = int(np.clip(len(targets) // _MIN_BIN_ROWS, 1, _MAX_BINS))
     # Bins go by value, not by rank: equal predictions must not be parted by the order of rows.
     borders = np.quantile(predicted, np.arange(1, n_bins) / n_bins)
@@ -88,7 +84,7 @@ def bands(
             name,
             int(rows.sum()),
             {
-                model: loss(label, raw[rows], targets[rows], weights[rows])
+                model: label.objective.loss(raw[rows], targets[rows], weights[rows])
                 for model, raw in scores.items()
             },
         )

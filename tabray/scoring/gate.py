@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tabray.features.labels import Label
-from tabray.scoring.losses import loss
 from tabray.scoring.verdict import mean_difference
 
 _STANDARD_ERRORS = 1.645  # 95%, one-sided
@@ -56,7 +55,7 @@ class Gate:
         )
 
     def _loss(self, scores: np.ndarray) -> float:
-        return loss(self.label, scores[self.rows], *self._counted()[:2])
+        return self.label.objective.loss(scores[self.rows], *self._counted()[:2])
 
     def _counted(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
         weights, groups = (None if a is None else a[self.rows] for a in (self.weights, self.groups))

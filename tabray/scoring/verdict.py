@@ -6,12 +6,13 @@ from typing import Literal
 import numpy as np
 
 from tabray.features.labels import Label
-from tabray.scoring.losses import loss_from_mean, row_losses
+from tabray.formats.records import stored_as
 
 Verdict = Literal["network", "catboost", "tie"]
 _MOST_TIME_BLOCKS = 12  # few and long, so that a spell of several days falls within one
 
 
+@stored_as("Difference")
 @dataclass(frozen=True)
 class Difference:
     """The network's loss minus CatBoost's, with a paired 95% interval."""
@@ -52,12 +53,9 @@ def mean_difference(
     """One's loss minus the other's, its standard error by the jackknife, and the draws."""
     weights = np.ones(len(targets)) if weights is None else weights.astype(np.float64)
     shares = weights / weights.sum()
-    ours, theirs = (row_losses(label, scores, targets) for scores in (one, other))
-    our_loss, their_loss = (loss_from_mean(label, shares @ losses) for losses in (ours, theirs))
-    differences = (ours - theirs) * loss_from_mean(label, 1.0)
-    if label.metric == "rmse":
-        # a - b = (a² - b²) / (a + b) turns a difference of squared errors into one of RMSEs.
-        differences *= label.scale / ((our_loss + their_loss) or 1)
+    ours, theirs = (label.objective.row_losses(scores, targets) for scores in (one, other))
+    our_loss, their_loss = (label.objective.reported(shares @ losses) for losses in (ours, theirs))
+    differences = (ours - theirs) * label.objective.reported_slope(our_loss, their_loss)
     mean = our_loss - their_loss
     errors = shares * (differences - mean)
     if groups is not None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.table.cells import Cells, floats, is_missing, plain
-from tabray.table.ids import id_keys
+from tabray.table.ids import id_texts
 
 # False, then true.
 _BOOLEANS = (("false", "true"), ("0", "1"))
@@ -41,9 +41,9 @@ def sorted_classes(keys: Iterable[str | None], task: str | None = None) -> tuple
 
 def class_indices(cells: Cells, classes: Sequence[str]) -> np.ndarray:
     """As float64, NaN if there is none. Another spelling counts if it fits just one class."""
-    keys = id_keys(cells)
+    keys = id_texts(cells)
     # Format 1 kept a decimal zero as 0E-10.
-    indices = floats(pc.index_in(keys, id_keys(pa.array(classes, pa.string()))))
+    indices = floats(pc.index_in(keys, id_texts(pa.array(classes, pa.string()))))
     is_other = np.isnan(indices) & keys.is_valid().to_numpy(zero_copy_only=False)
     if not is_other.any():
         return indices
@@ -60,7 +60,7 @@ def class_indices(cells: Cells, classes: Sequence[str]) -> np.ndarray:
 
 def find_truths(cells: Cells) -> tuple[str, ...]:
     """The ids for false and true, if a column has no other."""
-    keys = id_keys(plain(cells).unique())
+    keys = id_texts(plain(cells).unique())
     present = set(keys.filter(pc.invert(is_missing(keys)))[:5].to_pylist())
     if not present <= {key for pair in _BOOLEANS for key in pair}:
         return ()
@@ -69,7 +69,7 @@ def find_truths(cells: Cells) -> tuple[str, ...]:
 
 def respell_truths(cells: Cells, truths: Sequence[str]) -> pa.Array:
     """Id keys, with true, false, 1 and 0 written as `truths` writes them."""
-    keys = id_keys(cells)
+    keys = id_texts(cells)
     found = pc.index_in(keys, pa.array([key for pair in _BOOLEANS for key in pair]))
     return pc.coalesce(pa.array([*truths] * len(_BOOLEANS)).take(found), keys)
 

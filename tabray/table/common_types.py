@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from tabray.errors import InputError
 from tabray.table.arrow_types import as_text, is_list, plain, plain_type
 from tabray.table.csv import UNTYPED
-from tabray.table.ids import id_keys
+from tabray.table.ids import id_texts
 from tabray.table.numbers import parse_numbers
 from tabray.table.shards import Shard
 
@@ -56,7 +56,7 @@ def cast(cells: pa.Array, dtype: pa.DataType) -> pa.Array:
     if pa.types.is_duration(cells.type):
         cells = pa.array(parse_numbers(cells).values)  # seconds, and not a count of its unit
     # A plain cast would write a long id as 1e+15.
-    return id_keys(cells) if pa.types.is_floating(cells.type) else as_text(cells)
+    return id_texts(cells) if pa.types.is_floating(cells.type) else as_text(cells)
 
 
 def _is_inside(shard: Shard, own: str) -> bool:

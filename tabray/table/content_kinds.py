@@ -10,7 +10,7 @@ from tabray.errors import InputError
 from tabray.table import lists
 from tabray.table.arrow_types import as_text, decoded
 from tabray.table.cells import is_missing, is_number, plain, plain_type
-from tabray.table.ids import id_keys
+from tabray.table.ids import id_texts
 from tabray.table.numbers import parse_numbers
 from tabray.table.options import Kind
 from tabray.table.pictures import looks_like_pictures
@@ -45,7 +45,7 @@ def guess_content(cells: pa.Array, name: str, folders: Sequence[str]) -> Column 
         return _as_lists(cells, name) if is_plain else None
     if looks_like_pictures(cells, folders):
         return Column(name, "image", "pictures")
-    if not pa.types.is_string(cells.type) or not len(text := _inspected(id_keys(cells))):
+    if not pa.types.is_string(cells.type) or not len(text := _inspected(id_texts(cells))):
         return None
     if pc.all(lists.are_bracketed(text.filter(pc.invert(is_missing(text)))), min_count=1).as_py():
         is_nested = pc.any(pc.match_substring_regex(text, r"^\[\s*[\[{]")).as_py()

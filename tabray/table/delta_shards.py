@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from tabray.table.delta import LoggedFile
 from tabray.table.files import File
-from tabray.table.shards import Part, Shard
+from tabray.table.shards import Chunk, Shard
 
 
 @dataclass(frozen=True)
-class LoggedPart:
-    part: Part
+class LoggedChunk:
+    part: Chunk
     in_file: dict[str, str]  # the table's name for a column -> the file's, if the file has it
     deleted: np.ndarray  # positions in the part
 
@@ -54,7 +54,7 @@ def _as_logged(shard: Shard, logged: LoggedFile) -> Shard:
         first, last = np.searchsorted(logged.deleted, [start, start + n_rows])
         deleted = logged.deleted[first:last] - start
         if n_left := n_rows - len(deleted):
-            parts.append((LoggedPart(part, in_file, deleted), n_left))
+            parts.append((LoggedChunk(part, in_file, deleted), n_left))
         start += n_rows
     fits_float = frozenset(name for name, own in in_file.items() if own in shard.fits_float)
     return replace(shard, schema=schema, parts=tuple(parts), fits_float=fits_float)

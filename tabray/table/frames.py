@@ -172,7 +172,7 @@ def _to_arrow(name: str, cells: pd.Series | list[Any], is_single: bool) -> pa.Ar
         array = pa.array(cells, from_pandas=True)
         if _is_extension(array.type):
             return plain(array)
-        # The bins of `pd.cut` are spelt as pandas yields them: see `interval_keys`.
+        # The bins of `pd.cut` are spelt as pandas yields them: see `interval_texts`.
         has_bins = pa.types.is_dictionary(array.type) and _is_extension(array.type.value_type)
         if not has_bins and not _is_blurred(cells, array):
             return array

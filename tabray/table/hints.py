@@ -13,7 +13,7 @@ from pandas.tseries.api import guess_datetime_format
 from tabray.table import lists
 from tabray.table.cells import is_missing
 from tabray.table.csv import CsvOptions
-from tabray.table.ids import id_keys
+from tabray.table.ids import id_texts
 from tabray.table.integers import why_ids
 from tabray.table.numbers import parse_numbers
 from tabray.table.options import TableOptions
@@ -70,7 +70,7 @@ def _distinct(cells: pa.Array) -> pa.Array:
     distinct = cells.unique()
     if len(distinct) > _N_INSPECTED:
         distinct = pa.concat_arrays([distinct[: _N_INSPECTED // 2], distinct[-_N_INSPECTED // 2 :]])
-    keys = id_keys(distinct)
+    keys = id_texts(distinct)
     return keys.filter(pc.invert(is_missing(keys)))
 
 
@@ -184,7 +184,7 @@ def _list_hint(name: str, distinct: pa.Array) -> str | None:
         flag = "--vector"
     # Places such as "Nice, Alpes" are no lists: their parts are as many as the wholes.
     elif len(joined) < len(distinct) / 5 or (
-        separator != "|" and len(id_keys(items).unique()) >= len(distinct)
+        separator != "|" and len(id_texts(items).unique()) >= len(distinct)
     ):
         return None
     return (

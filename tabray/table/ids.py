@@ -19,14 +19,14 @@ _MEANT = pa.array([None, "true", "true", "false", "false", *["0"] * len(_ZEROS)]
 _INTERVAL = r"^[(\[]-?(\d|inf)\S*, \S+[)\]]$"
 
 
-def id_keys(column: Cells) -> pa.Array:
+def id_texts(column: Cells) -> pa.Array:
     """Each cell as text, such that 2, 2.0, "2", " 2" and "2.0" agree. Null if empty or NaN.
 
     Text is never read as a number, so "01234", "1e5" and 20-digit ids stay what they are.
     """
     cells = plain(column)
     if pa.types.is_floating(cells.type):
-        return _float_keys(cells)
+        return _float_texts(cells)
     text = as_text(cells)
     if pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type):
         return text
@@ -45,14 +45,14 @@ def id_keys(column: Cells) -> pa.Array:
 def id_hashes(column: Cells) -> np.ndarray:
     """A uint64 hash of each cell's key. Saved models depend on these values."""
     encoded = plain(column).dictionary_encode(null_encoding="encode")
-    return hash_keys(id_keys(encoded.dictionary))[encoded.indices.to_numpy()]
+    return hash_texts(id_texts(encoded.dictionary))[encoded.indices.to_numpy()]
 
 
 def first_id_hashes(column: Cells) -> np.ndarray:
     """As in format 1, where a decimal's zero kept Arrow's spelling."""
     hashes = id_hashes(cells := plain(column))
     if pa.types.is_decimal(cells.type) and (zero := f"0E-{cells.type.scale}") in _ZEROS:
-        plain_zero, spelt_zero = hash_keys(pa.array(["0", zero]))
+        plain_zero, spelt_zero = hash_texts(pa.array(["0", zero]))
         hashes[hashes == plain_zero] = spelt_zero
     return hashes
 
@@ -62,10 +62,10 @@ def few_id_hashes(columns: Sequence[pa.Array]) -> np.ndarray:
     by_type: dict[pa.DataType, list[int]] = {}
     for index, cells in enumerate(columns):
         by_type.setdefault(cells.type, []).append(index)
-    keys = [id_keys(pa.concat_arrays([columns[i] for i in own])) for own in by_type.values()]
+    keys = [id_texts(pa.concat_arrays([columns[i] for i in own])) for own in by_type.values()]
     hashes = np.empty((len(columns), len(columns[0])), np.uint64)
     order = [index for own in by_type.values() for index in own]
-    hashes[order] = hash_keys(pa.concat_arrays(keys)).reshape(hashes.shape)
+    hashes[order] = hash_texts(pa.concat_arrays(keys)).reshape(hashes.shape)
     return hashes
 
 
@@ -75,21 +75,21 @@ def are_intervals(cells: pa.Array) -> bool:
     return bool(pc.all(pc.match_substring_regex(cells, _INTERVAL)).as_py())
 
 
-def interval_keys(cells: Cells) -> pa.Array:
+def interval_texts(cells: Cells) -> pa.Array:
     """pandas writes the bin (0, 5] as (0.0, 5.0] if another cell of its column is missing."""
-    return pc.replace_substring_regex(id_keys(cells), r"\.0([,)\]])", r"\1")
+    return pc.replace_substring_regex(id_texts(cells), r"\.0([,)\]])", r"\1")
 
 
-def typed_keys(keys: pa.Array) -> pa.Array:
+def typed_ids(keys: pa.Array) -> pa.Array:
     """Keys as numbers or booleans, if that loses nothing."""
     for dtype in (pa.int64(), pa.float64(), pa.bool_()):
         with suppress(pa.ArrowInvalid):
-            if id_keys(typed := keys.cast(dtype)).equals(keys):
+            if id_texts(typed := keys.cast(dtype)).equals(keys):
                 return typed
     return keys
 
 
-def _float_keys(cells: pa.Array) -> pa.Array:
+def _float_texts(cells: pa.Array) -> pa.Array:
     values = cells.to_numpy(zero_copy_only=False)
     whole = (np.abs(values) < 2.0**63) & (values == np.floor(values))
     integers = pa.array(np.where(whole, values, 0).astype(np.int64), mask=~whole)
@@ -97,14 +97,14 @@ def _float_keys(cells: pa.Array) -> pa.Array:
     return pc.coalesce(integers.cast(pa.string()), others.cast(pa.string()))
 
 
-def hash_keys(keys: pa.Array) -> np.ndarray:
+def hash_texts(keys: pa.Array) -> np.ndarray:
     """Of text or bytes, none empty. Mix each 8-byte word with its position, sum a key's words,
     and mix in its length.
     """
     if keys.null_count or not len(keys):
         hashes = np.full(len(keys), NULL_HASH)
         if keys.null_count < len(keys):
-            hashes[keys.is_valid().to_numpy(zero_copy_only=False)] = hash_keys(keys.drop_null())
+            hashes[keys.is_valid().to_numpy(zero_copy_only=False)] = hash_texts(keys.drop_null())
         return hashes
     _, offset_buffer, data = keys.buffers()
     offsets = np.frombuffer(offset_buffer, np.int32, len(keys) + 1, 4 * keys.offset)

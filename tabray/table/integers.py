@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.table.cells import is_missing
-from tabray.table.ids import id_keys
+from tabray.table.ids import id_texts
 
 
 def _words(text: str) -> frozenset[str]:
@@ -33,7 +33,7 @@ def why_ids(name: str, cells: pa.Array, values: np.ndarray) -> str | None:
     """The reason to take `cells`, which read as the numbers `values`, for ids; else None."""
     if pa.types.is_duration(cells.type):
         return None
-    keys = id_keys(cells.unique())
+    keys = id_texts(cells.unique())
     keys = keys.filter(pc.invert(is_missing(keys)))
     if not pc.all(pc.match_substring_regex(keys, r"^-?\d+$|^\d+[eE]\d+$")).as_py():
         return None

@@ -15,7 +15,7 @@ from tabray.table.classes import find_truths, sorted_classes
 from tabray.table.content_kinds import bytes_as_text, content_column, guess_content
 from tabray.table.csv import UNTYPED, CsvOptions
 from tabray.table.hints import find_hints
-from tabray.table.ids import are_intervals, id_keys
+from tabray.table.ids import are_intervals, id_texts
 from tabray.table.integers import why_ids
 from tabray.table.numbers import find_decimal, parse_numbers, possible_marks
 from tabray.table.options import TableOptions, Task
@@ -72,7 +72,7 @@ def infer_schema(
             continue
         cells = known[name]
         is_single = is_supported(cells.type)
-        if (id_keys(cells) if is_single else cells).null_count == len(cells):
+        if (id_texts(cells) if is_single else cells).null_count == len(cells):
             dropped[name] = "empty in every row"
             continue
         column = _content(cells, name, options, csv, folders)
@@ -192,7 +192,7 @@ def _column(
     if name in options.numeric:
         return Column(name, "numeric", "--numeric", csv.decimal or find_decimal(cells, name, usual))
     if pa.types.is_boolean(cells.type) or pa.types.is_time(cells.type):
-        cells = id_keys(cells)  # as they would be in a CSV file
+        cells = id_texts(cells)  # as they would be in a CSV file
     if not _has_values(cells):
         return Column(name, "categorical", "text")
     times = _as_times(cells, name, csv)
@@ -261,7 +261,7 @@ def _target(
     if not is_supported(cells.type) or is_time(cells.type):
         raise InputError(f'Target "{name}" has the type {cells.type}. Use numbers or labels.')
     distinct = cells.unique()
-    keys = id_keys(distinct).to_pylist()
+    keys = id_texts(distinct).to_pylist()
     classes = sorted_classes(keys, task)
     if not classes:
         raise InputError(f'Target "{name}" is empty in every training row. Check --target.')

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tabray.errors import InputError
 from tabray.table.arrow_types import is_list
 from tabray.table.cells import Cells, is_missing, plain, plain_type
-from tabray.table.ids import NULL_HASH, id_hashes, id_keys
+from tabray.table.ids import NULL_HASH, id_hashes, id_texts
 from tabray.table.numbers import parse_numbers
 
 MAX_WORDS, MAX_HISTORY, MAX_VECTOR = 256, 64, 8192
@@ -30,7 +30,7 @@ class ListError(ValueError):
 
 
 def texts(cells: Cells) -> pa.Array:
-    return id_keys(pc.utf8_slice_codeunits(id_keys(cells), 0, MAX_CHARACTERS))
+    return id_texts(pc.utf8_slice_codeunits(id_texts(cells), 0, MAX_CHARACTERS))
 
 
 def words(cells: Cells) -> pa.Array:
@@ -48,7 +48,7 @@ def find_separator(cells: Cells) -> str | None:
     """Of lists that are written without brackets: the first of these that occurs."""
     if is_list(plain_type(cells.type)):
         return None
-    text = id_keys(cells)
+    text = id_texts(cells)
     bare = text.filter(pc.invert(are_bracketed(text)))
     return next((mark for mark in "|;, " if pc.any(pc.match_substring(bare, mark)).as_py()), None)
 
@@ -65,7 +65,7 @@ def items(cells: Cells, separator: str | None = None) -> pa.Array:
 
 
 def _written_items(cells: pa.Array, separator: str | None) -> pa.Array:
-    text = id_keys(cells)
+    text = id_texts(cells)
     text = pc.if_else(is_missing(text), None, text)
     split = pc.split_pattern_regex(text, f"[{separator or '|;,'}]")
     if not pc.any(bracketed := are_bracketed(text)).as_py():

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, cast, get_args
 
 from tabray.errors import InputError, suggestion
+from tabray.objectives import LOSSES
 
 Task = Literal["binary", "multiclass", "regression"]
-Loss = Literal["rmse", "mae", "poisson", "tweedie"]
-LOG_LINKED = ("poisson", "tweedie")  # losses whose predictions are above zero
 Kind = Literal["categorical", "numeric", "time", "text", "image", "history", "vector"]
 # Those that a flag of the same name gives to a column.
 KINDS: tuple[Kind, ...] = ("categorical", "numeric", "text", "image", "history", "vector")
@@ -19,7 +18,7 @@ _NO_CLASH = (("--group", "--categorical"), ("--weight", "--numeric"))
 class TableOptions:
     target: tuple[str, ...] = ()
     task: tuple[str, ...] = ()  # "regression" for every target, or "rating=regression" for one
-    loss: Loss | None = None  # of every regression target
+    loss: str | None = None  # of every regression target: one of `LOSSES`
     time: str | None = None
     valid_from: str | None = None  # a time, written as that column's cells may be
     test_from: str | None = None
@@ -36,6 +35,8 @@ class TableOptions:
     image_model: str | None = None
 
     def __post_init__(self) -> None:
+        if self.loss is not None:
+            LOSSES.check(self.loss, "loss")
         for name, task in self._tasks.items():
             if task not in get_args(Task):
                 raise InputError(f'--task is "{task}". Use one of {", ".join(get_args(Task))}.')

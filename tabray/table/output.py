@@ -1,8 +1,8 @@
 """Writing a stream of batches as one CSV or Parquet file, whole or not at all."""
 
-import warnings
+import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 import pyarrow as pa
@@ -13,6 +13,8 @@ import pyarrow.parquet
 from tabray.errors import InputError
 from tabray.storage import Location, move, partial_beside, reaching
 from tabray.table.arrow_types import Cells, as_text, plain
+
+logger = logging.getLogger(__name__)
 
 _SPACES = r"[\s\p{Z}]*"  # which a spreadsheet may trim before it looks
 _FORMULA = rf"^([\t\r]|{_SPACES}[=+\-@])"
@@ -37,7 +39,6 @@ def write_table(
     path: Location,
     overwrite: bool = True,
     escape_formulas: bool = True,
-    warn: Callable[[str], None] = warnings.warn,
 ) -> None:
     """`batches` must yield at least once."""
     partial, escaped = partial_beside(path), Counter[str]()
@@ -59,10 +60,10 @@ def write_table(
     finally:
         partial.unlink(missing_ok=True)
     if escaped := +escaped:
-        places = ", ".join(f"{count:,} in {place}" for place, count in escaped.items())
-        warn(
+        listed = ", ".join(f"{count:,} in {place}" for place, count in escaped.items())
+        logger.warning(
             f"{escaped.total():,} cell(s) of {path} got a leading ', so that a spreadsheet does "
-            f"not run them ({places:.500}). They no longer match the originals: for a join, pass "
+            f"not run them ({listed:.500}). They no longer match the originals: for a join, pass "
             "--no-escape-formulas or write Parquet."
         )
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tabray.credentials import holds_credentials
 from tabray.storage import Location, Remote, locate
 from tabray.table.cells import Cells, plain
-from tabray.table.ids import id_keys
+from tabray.table.ids import id_texts
 
 _NAME = r"^data:image/|\.(jpe?g|png|webp|gif|bmp|tiff?|avif)(\?[\w.-]+=.*)?$"
 _IS_WHOLE = r"^(/|~|data:|\w+://)"
@@ -34,7 +34,7 @@ def picture_sources(cells: Cells, folders: Sequence[str]) -> pa.Array:
     cells = plain(cells)
     if holds_bytes(cells.type):
         return pc.if_else(pc.greater(pc.binary_length(cells), 0), cells, None).cast(pa.binary())
-    text = id_keys(cells)
+    text = id_texts(cells)
     is_whole = pc.match_substring_regex(text, _IS_WHOLE)
     starts = _BETWEEN.join(dict.fromkeys([*folders, str(locate("."))]))
     return pc.if_else(is_whole, text, pc.binary_join_element_wise(starts, text, _BETWEEN))
@@ -51,7 +51,7 @@ def looks_like_pictures(cells: pa.Array, folders: Sequence[str]) -> bool:
         )
     if not pa.types.is_string(cells.type):
         return False
-    first = id_keys(cells[:1000]).drop_null()
+    first = id_texts(cells[:1000]).drop_null()
     if (pc.mean(pc.match_substring_regex(first, _NAME, ignore_case=True)).as_py() or 0) < 0.5:
         return False
     sources = picture_sources(first.unique()[:_N_PROBED], folders).to_pylist()

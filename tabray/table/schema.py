@@ -9,20 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError
+from tabray.formats.records import stored_as
+from tabray.objectives import LOSSES
 from tabray.table import lists
 from tabray.table.arrow_types import as_text
 from tabray.table.cells import Cells, Parsed
 from tabray.table.classes import class_indices, respell_truths, sorted_classes
-from tabray.table.ids import first_id_hashes, id_hashes, interval_keys, typed_keys
+from tabray.table.ids import first_id_hashes, id_hashes, interval_texts, typed_ids
 from tabray.table.nulls import with_nulls
 from tabray.table.numbers import LIMIT, parse_either_mark, parse_numbers
-from tabray.table.options import LOG_LINKED, Kind, Loss, Task
+from tabray.table.options import Kind, Task
 from tabray.table.times import parse_either_order, parse_times
 from tabray.table.zones import on_clock
 
 MAX_CLASSES = 1000
 
 
+@stored_as("Column")
 @dataclass(frozen=True)
 class Column:
     name: str
@@ -36,14 +39,13 @@ class Column:
     d: int = 0  # the length of its vectors, be they given or made by `model`
     model: str | None = None  # the pretrained encoder of a text or picture
     typed_as_text: bool = False  # so its id "17" must not come back as 17
-    # Left out of the repr, by which an unfinished run is recognised.
-    nulls: tuple[str, ...] = field(default=(), repr=False)  # from --null
-    truths: tuple[str, ...] = field(default=(), repr=False)  # its ids for false and true, if so
-    clock: str | None = field(default=None, repr=False)  # see `zones.find_clock`
-    origin: float = field(default=0.0, repr=False)  # blocks hold the distance from it, in float32
-    is_binned: bool = field(default=False, repr=False)  # its ids are intervals, such as (0, 5]
+    nulls: tuple[str, ...] = ()  # from --null
+    truths: tuple[str, ...] = ()  # its ids for false and true, if so
+    clock: str | None = None  # see `zones.find_clock`
+    origin: float = 0.0  # blocks hold the distance from it, in float32
+    is_binned: bool = False  # its ids are intervals, such as (0, 5]
     # Of the model that first read it. Format 1 learned periods and decimal zeros otherwise.
-    format: int = field(default=1, repr=False, compare=False)
+    format: int = field(default=1, compare=False)
 
     @property
     def wants_ordinals(self) -> bool:
@@ -57,7 +59,7 @@ class Column:
             cells = cells.cast(cells.type.storage_type)
         cells = with_nulls(cells, self.nulls)
         if self.is_binned:
-            return interval_keys(cells)
+            return interval_texts(cells)
         return respell_truths(cells, self.truths) if self.truths else cells
 
     def read(self, cells: Cells) -> np.ndarray:
@@ -82,6 +84,7 @@ class Column:
             return on_clock(seconds, cells, self.clock, self.name)
 
 
+@stored_as("Target")
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -92,8 +95,8 @@ class Target:
     decimal: str | None = None
     text_labels: bool = False  # labels were typed as text, so "1" must not come back as 1
     spellings: tuple[tuple[str, str], ...] = ()  # (key, label) where they differ, as for "True"
-    loss: Loss = "rmse"  # if it is a regression
-    nulls: tuple[str, ...] = field(default=(), repr=False)  # from --null
+    loss: str = "rmse"  # if it is a regression
+    nulls: tuple[str, ...] = ()  # from --null
 
     def read(self, cells: Cells) -> np.ndarray:
         """The value or class index as float64; NaN for null, infinity and an unknown class."""
@@ -102,7 +105,7 @@ class Target:
             if self.task == "regression":
                 values = _read_numbers(cells, self.name, self.decimal)
                 values = np.where(np.abs(values) < LIMIT, values, np.nan)
-                if self.loss in LOG_LINKED and len(negative := values[values < 0]):
+                if not LOSSES[self.loss].takes_negatives and len(negative := values[values < 0]):
                     raise InputError(
                         f'Target "{self.name}" has the value {negative[0]:g}, but --loss '
                         f"{self.loss} takes none below zero. Correct it, or use rmse or mae."
@@ -114,7 +117,7 @@ class Target:
         """The user's own label for each class."""
         keys = pa.array(self.classes, pa.string())
         if not self.text_labels:
-            return typed_keys(keys)
+            return typed_ids(keys)
         spelling = dict(self.spellings)
         return pa.array([spelling.get(key, key) for key in self.classes], pa.string())
 
@@ -145,6 +148,7 @@ class Target:
         return replace(self, classes=classes)
 
 
+@stored_as("Weight")
 @dataclass(frozen=True)
 class Weight:
     column: Column

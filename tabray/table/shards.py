@@ -20,7 +20,7 @@ _COMPRESSION_RATIO = 5  # a guess, for sizes
 _INTERVAL = pa.binary(12)  # what Arrow makes of Parquet's months, days and milliseconds
 
 
-class Part(Protocol):
+class Chunk(Protocol):
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """The rows, with at least these columns, in the shard's own names and types."""
 
@@ -29,7 +29,7 @@ class Part(Protocol):
 class Shard:
     name: str
     schema: pa.Schema
-    parts: tuple[tuple[Part, int | None], ...]  # each with its number of rows; none if no rows
+    parts: tuple[tuple[Chunk, int | None], ...]  # each with its number of rows; none if no rows
     n_bytes: int
     partition: tuple[tuple[str, str | None], ...] = ()
     fits_float: frozenset[str] = frozenset()  # integer columns known to be within ±2**53

@@ -19,7 +19,7 @@ from tabray.table.nulls import with_nulls
 from tabray.table.shards import (
     BATCH_BYTES,
     BATCH_ROWS,
-    Part,
+    Chunk,
     Shard,
     Sharded,
     file_shards,
@@ -39,7 +39,7 @@ class Piece:
     name: str
     n_rows: int | None  # None when only reading can tell
     schema: pa.Schema
-    part: Part
+    part: Chunk
     own_names: dict[str, str]  # the table's name for a column -> the shard's
     partition: dict[str, str | None]  # by the shard's names
     folders: tuple[str, ...]  # see `File.folders`

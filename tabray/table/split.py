@@ -9,7 +9,7 @@ import numpy as np
 from tabray.table.hashing import draw, uniform
 from tabray.table.ids import NULL_HASH
 
-N_BUCKETS = 32
+N_SUBFOLDS = 32
 VALID_SHARE, TEST_SHARE = 0.1, 0.2
 # More held-out rows than this barely narrow the interval, and are better spent on training.
 MAX_VALID_ROWS, MAX_TEST_ROWS = 500_000, 1_000_000
@@ -38,12 +38,12 @@ class Split:
     seed: int
     valid_from: float
     test_from: float
-    bucket_borders: tuple[float, ...] = ()
+    subfold_borders: tuple[float, ...] = ()
 
     @classmethod
     def from_sample(
         cls,
-        keys: np.ndarray,
+        row_numbers: np.ndarray,
         times: np.ndarray | None,
         seed: int,
         n_rows: int,
@@ -51,14 +51,14 @@ class Split:
         given: Mapping[Part, float],
     ) -> "Split":
         """Place the borders that are not `given` on a uniform sample of a table of `n_rows`."""
-        positions = np.sort(_positions(keys, times, seed))
+        positions = np.sort(_positions(row_numbers, times, seed))
         borders = [np.inf]
         for part, share, most in _HELD_OUT:
             border = borders[-1]
             if part in given:
                 border = given[part]
             elif part in held_out and len(positions):
-                n_held = len(keys) * min(share, most / n_rows)
+                n_held = len(row_numbers) * min(share, most / n_rows)
                 if Part.VALID in given:  # the two share what comes after it
                     n_later = np.sum(positions >= given[Part.VALID])
                     n_held = n_later * TEST_SHARE / (TEST_SHARE + VALID_SHARE)
@@ -67,27 +67,27 @@ class Split:
             borders.append(float(border))
         if times is None or not len(positions):
             return cls(seed, borders[2], borders[1])
-        starts = positions[np.arange(1, N_BUCKETS) * len(positions) // N_BUCKETS]
+        starts = positions[np.arange(1, N_SUBFOLDS) * len(positions) // N_SUBFOLDS]
         return cls(seed, borders[2], borders[1], tuple(starts.tolist()))
 
-    def parts(self, keys: np.ndarray, times: np.ndarray | None) -> np.ndarray:
-        positions = _positions(keys, times, self.seed)
+    def parts(self, row_numbers: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+        positions = _positions(row_numbers, times, self.seed)
         return np.searchsorted([self.valid_from, self.test_from], positions, "right").astype("i1")
 
-    def buckets(self, keys: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+    def subfolds(self, row_numbers: np.ndarray, times: np.ndarray | None) -> np.ndarray:
         """Folds and orders of target statistics are made of buckets, so they need no sort."""
         if times is None:
-            return (draw(keys, self.seed, "bucket") % np.uint64(N_BUCKETS)).astype("u1")
-        positions = _positions(keys, times, self.seed)
-        return np.searchsorted(self.bucket_borders, positions, "right").astype("u1")
+            return (draw(row_numbers, self.seed, "bucket") % np.uint64(N_SUBFOLDS)).astype("u1")
+        positions = _positions(row_numbers, times, self.seed)
+        return np.searchsorted(self.subfold_borders, positions, "right").astype("u1")
 
 
 def stratified_parts(
-    keys: np.ndarray, strata: np.ndarray, seed: int, n_rows: int, held_out: Collection[Part]
+    row_numbers: np.ndarray, strata: np.ndarray, seed: int, n_rows: int, held_out: Collection[Part]
 ) -> np.ndarray:
     """Each stratum is cut as the whole table is, but leaves no part empty that it can fill."""
-    order = np.lexsort((_positions(keys, None, seed), strata))
-    parts = np.full(len(keys), Part.TRAIN, np.int8)
+    order = np.lexsort((_positions(row_numbers, None, seed), strata))
+    parts = np.full(len(row_numbers), Part.TRAIN, np.int8)
     for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
         n_left = len(rows)
         for part, share, most in _HELD_OUT:
@@ -98,11 +98,11 @@ def stratified_parts(
     return parts
 
 
-def groups_or_keys(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    return np.where(groups == NULL_HASH, keys, groups)
+def groups_or_rows(groups: np.ndarray, row_numbers: np.ndarray) -> np.ndarray:
+    return np.where(groups == NULL_HASH, row_numbers, groups)
 
 
-def _positions(keys: np.ndarray, times: np.ndarray | None, seed: int) -> np.ndarray:
+def _positions(row_numbers: np.ndarray, times: np.ndarray | None, seed: int) -> np.ndarray:
     if times is None:
-        return uniform(keys, seed, "split")
+        return uniform(row_numbers, seed, "split")
     return np.nan_to_num(times, nan=np.finfo(np.float64).min)  # no time counts as the earliest

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from tabray.table import lists
 from tabray.table.cells import Parsed, is_missing, plain
 from tabray.table.csv import CsvOptions
-from tabray.table.ids import id_keys
+from tabray.table.ids import id_texts
 from tabray.table.kinds import BALANCED_CLASSES, is_supported
 from tabray.table.numbers import parse_numbers, possible_marks
 from tabray.table.options import TableOptions
@@ -39,7 +39,7 @@ def _surprise(cells: pa.Array, n_few: int, is_guessed: bool, csv: CsvOptions) ->
         return None if _is_filled(cells).any() else _is_filled
     # The first cells rule out most columns cheaply.
     if all(_n_values(part) <= n_few for part in (cells[:1000], cells)):
-        return partial(_is_new, id_keys(cells.unique()))
+        return partial(_is_new, id_texts(cells.unique()))
     if not is_guessed or not pa.types.is_string(cells.type):
         return None
     if marks := possible_marks(cells):
@@ -59,7 +59,7 @@ def _surprise(cells: pa.Array, n_few: int, is_guessed: bool, csv: CsvOptions) ->
 
 
 def _n_values(cells: pa.Array) -> int:
-    keys = id_keys(cells.unique())
+    keys = id_texts(cells.unique())
     return len(keys.filter(pc.invert(is_missing(keys))).unique())
 
 
@@ -77,7 +77,7 @@ def _is_code(cells: pa.Array) -> np.ndarray:
 
 def _is_new(known: pa.Array, cells: pa.Array) -> np.ndarray:
     encoded = cells.dictionary_encode(null_encoding="encode")
-    is_known = pc.is_in(id_keys(encoded.dictionary), known).to_numpy(zero_copy_only=False)
+    is_known = pc.is_in(id_texts(encoded.dictionary), known).to_numpy(zero_copy_only=False)
     return ~is_known[encoded.indices.to_numpy()]
 
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tabray.errors import InputError
 from tabray.table.cells import Cells, Parsed, floats, is_missing, parse_text, plain
-from tabray.table.ids import id_keys
+from tabray.table.ids import id_texts
 
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 EPOCH = "%s"
@@ -48,7 +48,7 @@ def parse_times(cells: Cells, date_format: str | None = None) -> Parsed:
     cells = plain(cells)
     if is_time(cells.type):
         return Parsed(_seconds(cells.to_numpy(zero_copy_only=False)))
-    text = id_keys(cells)
+    text = id_texts(cells)
     parse = partial(_parse_written, date_format=date_format)
     if (parsed := parse_text(text, parse)).unreadable is None:
         return parsed
@@ -69,7 +69,7 @@ def parse_either_order(cells: Cells, name: str) -> Parsed:
     is_unclear = np.abs(day_first - month_first) > 0
     needs_month_first = np.isnan(day_first) & ~np.isnan(month_first)
     if not needs_month_first.any():
-        is_dotted = pc.match_substring_regex(id_keys(cells), r"^\D*\d\d?\.").fill_null(False)
+        is_dotted = pc.match_substring_regex(id_texts(cells), r"^\D*\d\d?\.").fill_null(False)
         is_unclear &= ~is_dotted.to_numpy(zero_copy_only=False)
     if len(unclear := np.flatnonzero(is_unclear)):
         raise InputError(

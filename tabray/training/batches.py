@@ -12,10 +12,10 @@ from torch import Tensor
 
 from tabray.embeddings.transfer import to_device
 from tabray.features.encoder import Encoder, Inputs
+from tabray.features.id_stats import IdStats
 from tabray.features.rows import Rows
-from tabray.features.tally import Tally
 from tabray.table.hashing import draw
-from tabray.training.order import Order
+from tabray.training.shuffle import Shuffle
 from tabray.training.workers import Workers
 
 _CHUNK_BYTES = 8 << 20  # rows are encoded this many at a time: few calls, yet still in the cache
@@ -70,26 +70,28 @@ def row_bytes(rows: Rows) -> int:
 
 def training_batches(
     rows: Rows,
-    order: Order,
+    shuffle: Shuffle,
     encoder: Encoder,
-    tallies: Sequence[Tally],
+    id_stats: Sequence[IdStats],
     workers: Workers,
     first_step: int,
 ) -> Iterator[list[tuple[Batch, int]]]:
     """This worker's part of each global batch, with that batch's size, a few batches at a time."""
     n_bytes = row_bytes(rows) + 4 * encoder.n_class_counts
-    per_chunk = max(1, _CHUNK_BYTES * workers.count // (n_bytes * order.batch_size))
+    per_chunk = max(1, _CHUNK_BYTES * workers.count // (n_bytes * shuffle.batch_size))
 
     def chunks() -> Iterator[tuple[Batch, np.ndarray, np.ndarray]]:
-        first_epoch, skipped = divmod(first_step, order.steps_per_epoch)
+        first_epoch, skipped = divmod(first_step, shuffle.steps_per_epoch)
         for epoch in count(first_epoch):
-            seed = int(np.random.default_rng([order.seed, epoch]).integers(2**62))
-            transform = encoder.for_training(tallies, seed)
-            for window in order.windows(rows, epoch, skipped, workers.rank, workers.count):
+            seed = int(np.random.default_rng([shuffle.seed, epoch]).integers(2**62))
+            transform = encoder.for_training(id_stats, seed)
+            for window in shuffle.windows(rows, epoch, skipped, workers.rank, workers.count):
                 for first in range(0, len(window.global_sizes), per_chunk):
                     cuts = window.cuts[first : first + per_chunk + 1]
                     block = window.block[window.order[cuts[0] : cuts[-1]]]
-                    draws = (draw(block.key, seed, "dropout") >> np.uint64(33)).astype(np.int64)
+                    draws = (draw(block.row_number, seed, "dropout") >> np.uint64(33)).astype(
+                        np.int64
+                    )
                     chunk = Batch.of(transform(block), workers.device, draws)
                     yield chunk, cuts - cuts[0], window.global_sizes[first : first + per_chunk]
                 del window  # before the next one is gathered

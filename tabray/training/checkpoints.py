@@ -5,8 +5,9 @@ kept.
 """
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
+from tabray.formats.records import as_stored, from_stored
 from tabray.network.network import Network
 from tabray.storage import Location, fetched, find, move, remove_tree, writing
 from tabray.training.history import Evaluation, best_of, scheduled
@@ -39,7 +40,7 @@ class Checkpoints:
             entries = json.loads(manifest.read_bytes())["history"] if manifest else []
         except FileNotFoundError:  # training has just replaced it
             return self.history()
-        return [Evaluation(**entry) for entry in entries]
+        return from_stored(list[Evaluation], entries)
 
     def save(self, learner: Learner, history: list[Evaluation], workers: Workers) -> None:
         from safetensors.torch import save_file
@@ -54,7 +55,7 @@ class Checkpoints:
                 save_file({name: value.clone() for name, value in weights.items()}, network)
         workers.wait_for_all()
         if workers.rank == 0:
-            manifest = {"format": _FORMAT, "history": [asdict(entry) for entry in history]}
+            manifest = {"format": _FORMAT, "history": as_stored(history)}
             (folder / "manifest.partial").write_bytes(json.dumps(manifest).encode())
             move(folder / "manifest.partial", folder / _MANIFEST)
             self._remove_all_but(history)

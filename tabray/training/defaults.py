@@ -12,7 +12,7 @@ from tabray.features.profile import Profile
 from tabray.features.statistics import Statistic
 from tabray.features.vectors import VectorSettings
 from tabray.network.network import NetworkSettings
-from tabray.training.recipe import Recipe, TrainingSettings
+from tabray.training.config import NetworkConfig, TrainingSettings
 
 # What all the columns of a kind share, so that a wide table costs no more than it must.
 _EMBEDDING_WIDTH, _NUMBER_WIDTH, _BINS = 2048, 1024, 8192
@@ -22,7 +22,7 @@ _MONTH_DAYS = 30.0
 _MANY_ROWS = 3_000_000  # beyond which there is little variance left for an ensemble to remove
 
 
-def default_recipe(profile: Profile) -> Recipe:
+def default_config(profile: Profile) -> NetworkConfig:
     n_rows, n_ids, n_numbers = profile.n_rows, len(profile.ids), len(profile.fields.numbers)
     dim = _share(_EMBEDDING_WIDTH, n_ids, 2, 16)
     number_dim, bins = _share(_NUMBER_WIDTH, n_numbers, 1, 8), _share(_BINS, n_numbers, 4, 32)
@@ -43,7 +43,7 @@ def default_recipe(profile: Profile) -> Recipe:
         else:
             histories[name] = HistorySettings(dim, buckets, item=profile.items.get(name, NO_ITEM))
     vectors = {field.name: VectorSettings() for field in profile.fields.vectors}
-    return Recipe(
+    return NetworkConfig(
         Encodings(ids, numbers, CombinationSettings(statistic), texts, histories, vectors),
         NetworkSettings(members=6 if n_rows < _MANY_ROWS else 3, number_dim=number_dim),
         TrainingSettings(epochs=epochs, batch_size=int(np.clip(batch_size, 64, 4096))),

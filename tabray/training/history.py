@@ -1,11 +1,19 @@
-"""A run's validation losses, and when they say to stop."""
+"""A run's validation losses, and the rules for stopping early."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+
+from tabray.formats.records import stored_as
+
+logger = logging.getLogger(__name__)
 
 
+@stored_as("Evaluation")
 @dataclass(frozen=True)
 class Evaluation:
+    """The validation loss at one step of training."""
+
     step: int
     done: float  # the share of the planned steps
     loss: float
@@ -13,7 +21,7 @@ class Evaluation:
     seconds: float  # spent training so far
     data_seconds: float = 0.0  # of those, fetching and encoding batches
     # Made out of turn, as the run was stopped. It is forgotten when the run goes on.
-    is_interim: bool = field(default=False, repr=False)
+    is_interim: bool = False
 
 
 def scheduled(history: Sequence[Evaluation]) -> list[Evaluation]:
@@ -34,3 +42,9 @@ def has_reached(history: Sequence[Evaluation], share: float) -> bool:
     """To the nearest evaluation."""
     history = scheduled(history)
     return bool(history) and history[-1].done * (1 + 0.5 / len(history)) >= share
+
+
+def log_latest(history: Sequence[Evaluation]) -> None:
+    latest = history[-1]
+    mark = " (best)" if latest is best_of(history) else ""
+    logger.info(f"  network {latest.done:4.0%}: validation loss {latest.loss:.5g}{mark}")

@@ -5,12 +5,12 @@ import time
 from dataclasses import dataclass, field
 
 from tabray.embeddings.store import TableShape
+from tabray.features.id_stats import IdStats
 from tabray.features.profile import Profile
 from tabray.features.rows import Handle, Rows
-from tabray.features.tally import Tally
 from tabray.storage import Location
+from tabray.training.config import NetworkConfig
 from tabray.training.plan import Plan
-from tabray.training.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class TrainingData:
     """Holds no test rows, so nothing that trains or searches can see them."""
 
     profile: Profile
-    tallies: tuple[Handle[Tally], ...]
+    id_stats: tuple[Handle[IdStats], ...]
     train: Rows
     valid: Rows
 
@@ -37,7 +37,7 @@ class Limit:
 @dataclass(frozen=True)
 class TrainingJob:
     data: TrainingData
-    recipe: Recipe
+    config: NetworkConfig
     seed: int = 0
     plan: Plan = field(default_factory=Plan)
     checkpoints: Location | None = None
@@ -47,4 +47,4 @@ class TrainingJob:
 
     @property
     def tables(self) -> list[TableShape]:
-        return self.recipe.tables(self.data.profile)
+        return self.config.tables(self.data.profile)

@@ -13,9 +13,8 @@ from tabray.embeddings.store import Store, Update
 from tabray.features.labels import Label
 from tabray.network.loss import row_losses
 from tabray.network.network import Network, mix
-from tabray.scoring.losses import loss_from_mean
 from tabray.training.batches import Batch
-from tabray.training.recipe import TrainingSettings
+from tabray.training.config import TrainingSettings
 from tabray.training.workers import Workers
 
 _WARM_UP = 0.03  # the share of the steps over which the learning rates rise
@@ -114,7 +113,8 @@ class Learner:
         self._workers.sum(sums)
         means, best = (sums[:, :-2] / sums[:, -2:-1]).min(dim=1)
         network.member_weights.copy_(weightings[best])
-        losses = list(map(loss_from_mean, self._labels, means.tolist()))
+        by_target = zip(self._labels, means.tolist(), strict=True)
+        losses = [label.objective.reported(mean) for label, mean in by_target]
         return math.prod(loss ** (1 / len(losses)) for loss in losses), int(sums[0, -1])
 
     def averaged_network(self) -> Network:

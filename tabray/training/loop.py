@@ -16,8 +16,8 @@ from tabray.training.checkpoints import Checkpoints, load_network
 from tabray.training.history import Evaluation, has_reached, is_finished, scheduled
 from tabray.training.job import TrainingJob
 from tabray.training.learner import Learner
-from tabray.training.lookout import Lookout
-from tabray.training.order import Order
+from tabray.training.limit_check import LimitCheck
+from tabray.training.shuffle import Shuffle
 from tabray.training.workers import Workers
 
 
@@ -28,25 +28,27 @@ def train(
     servers: Sequence[Server] = (),
 ) -> list[Evaluation]:
     """Train, or resume, until the schedule ends, validation stops improving or it diverges."""
-    data, settings = job.data, job.recipe.training
-    tallies = [handle.get() for handle in data.tallies]
-    encodings = job.recipe.encodings
-    encoder = Encoder(data.profile, encodings, encodings.totals(data.profile, tallies))
-    order = Order.of(data.train, row_bytes(data.train), settings.batch_size, job.seed)
-    network = Network(encoder.shape, data.profile.labels, job.recipe.network, job.seed)
+    data, settings = job.data, job.config.training
+    id_stats = [handle.get() for handle in data.id_stats]
+    encodings = job.config.encodings
+    encoder = Encoder(data.profile, encodings, encodings.totals(data.profile, id_stats))
+    shuffle = Shuffle.of(data.train, row_bytes(data.train), settings.batch_size, job.seed)
+    network = Network(encoder.shape, data.profile.labels, job.config.network, job.seed)
     store = _open_store(job, workers, servers)
     if job.start:
         load_network(network, job.start)
         store.load(job.start)
-    learner = Learner(network, store, data.profile.labels, settings, order.steps_per_epoch, workers)
+    learner = Learner(
+        network, store, data.profile.labels, settings, shuffle.steps_per_epoch, workers
+    )
 
     checkpoints = Checkpoints(job.checkpoints) if job.checkpoints else None
     history = checkpoints.resume(learner, workers) if checkpoints else []
     last = history[-1] if history else Evaluation(step=0, done=0, loss=0, n_rows=0, seconds=0)
     step, started = last.step, time.monotonic() - last.seconds
-    feed = _Feed(training_batches(data.train, order, encoder, tallies, workers, step), store)
+    feed = _Feed(training_batches(data.train, shuffle, encoder, id_stats, workers, step), store)
     n_evaluations = min(settings.evaluations, learner.n_steps)
-    lookout, is_stopped = Lookout(job.limit, workers), False
+    limit_check, is_stopped = LimitCheck(job.limit, workers), False
     while not (
         is_stopped or is_finished(history, settings.patience) or has_reached(history, job.until)
     ):
@@ -54,7 +56,7 @@ def train(
         while step < due and not is_stopped:
             learner.step(*feed.next(), step)
             step += 1
-            is_stopped = lookout.stops_after_step()
+            is_stopped = limit_check.stops_after_step()
         loss, n_rows = learner.evaluate(scoring_batches(data.valid, encoder, workers))
         if not math.isfinite(loss):
             break
@@ -64,7 +66,7 @@ def train(
         if checkpoints:
             checkpoints.save(learner, history, workers)
         report(history)
-        is_stopped = is_stopped or lookout.stops_after_validation()
+        is_stopped = is_stopped or limit_check.stops_after_validation()
     return history
 
 

@@ -32,6 +32,15 @@ class Memory:
 
 
 @dataclass(frozen=True)
+class WorkerOptions:
+    """What the user asked for with `--workers`, `--placement` and `--servers`."""
+
+    n_workers: int = 1
+    placement: Placement | None = None
+    n_servers: int | None = None
+
+
+@dataclass(frozen=True)
 class Plan:
     placement: Placement = "local"
     n_workers: int = 1
@@ -51,14 +60,9 @@ class Plan:
         return f"{self.placement} placement, {size(self.n_bytes)} of embeddings {where}"
 
 
-def choose_plan(
-    shapes: Sequence[TableShape],
-    memory: Memory,
-    n_workers: int,
-    placement: Placement | None = None,
-    n_servers: int | None = None,
-) -> Plan:
+def choose_plan(shapes: Sequence[TableShape], memory: Memory, asked: WorkerOptions) -> Plan:
     """Rows stay with the workers, where they are fastest, unless they do not fit there."""
+    n_workers, placement, n_servers = asked.n_workers, asked.placement, asked.n_servers
     n_bytes = sum(shape.n_bytes for shape in shapes)
     need = f"The embeddings and their optimiser need {size(n_bytes)}"
     room = memory.room

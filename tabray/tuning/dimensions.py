@@ -5,13 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from tabray.config.overrides import check_name, check_override, validated
 from tabray.errors import InputError, require_range
-from tabray.training.recipe import Path
-from tabray.tuning.choices import check_choice, check_name, validated
+from tabray.formats.records import stored_as
+from tabray.models import BASELINES
+from tabray.training.config import SettingPath
 
 DEFAULT = "default"  # in a list, whatever the setting is for this table
 
 
+@stored_as("Range")
 @dataclass(frozen=True)
 class Range:
     low: Any
@@ -43,9 +46,9 @@ def is_written_as_mapping(value: Any) -> bool:
     )
 
 
-def read_dimension(path: Path, written: Any) -> Written:
+def read_dimension(path: SettingPath, written: Any) -> Written:
     name = ".".join(path)
-    if path[0] == "sizes" or path in (("catboost", "max_seconds"), ("catboost", "max_rows")):
+    if path[0] == "sizes" or (path[0] in BASELINES and path[-1] in ("max_seconds", "max_rows")):
         raise InputError(f"{name} cannot be searched. Give it with --set.")
     check_name(path)
     values = written.get("times", written) if isinstance(written, Mapping) else written
@@ -53,11 +56,11 @@ def read_dimension(path: Path, written: Any) -> Written:
         raise InputError(f"{name} has an empty list. Give it a value, or remove it.")
     if not isinstance(written, Mapping):
         listed = values if isinstance(values, list) else [values]
-        return tuple(dict.fromkeys(v if v == DEFAULT else check_choice(path, v) for v in listed))
+        return tuple(dict.fromkeys(v if v == DEFAULT else check_override(path, v) for v in listed))
     if "times" in written:
         return validated(Multiples, written, f"{name}.")
     given = validated(Range, {"low": None, "high": None, **written}, f"{name}.")
-    low, high = check_choice(path, given.low), check_choice(path, given.high)
+    low, high = check_override(path, given.low), check_override(path, given.high)
     if not all(type(end) in (int, float) for end in (low, high)) or low > high:
         raise InputError(f"{name} needs two numbers, low and then high, or a list of values.")
     if given.log and low <= 0:
@@ -65,7 +68,7 @@ def read_dimension(path: Path, written: Any) -> Written:
     return Range(low, high, given.log)
 
 
-def resolve(path: Path, written: Written, default: Any) -> Dimension:
+def resolve(path: SettingPath, written: Written, default: Any) -> Dimension:
     """Empty if it rests on a default that there is not, or that is no number."""
     if isinstance(written, Range):
         return written
@@ -76,7 +79,7 @@ def resolve(path: Path, written: Written, default: Any) -> Dimension:
         for factor in written.times if type(default) in (int, float) else ():
             value = round(default * factor, None if isinstance(default, int) else 12)
             with suppress(InputError):  # beyond the setting's limits
-                values.append(check_choice(path, value))
+                values.append(check_override(path, value))
     return tuple(dict.fromkeys(value for value in values if value is not None))
 
 

@@ -3,15 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Side = Literal["network", "catboost"]
 # `cut` ran out of time, and still has a model. `lost` was running when the search was killed.
 State = Literal["running", "finished", "cut", "pruned", "failed", "lost"]
 DEFAULTS, WIDEST = "defaults", "widest sizes"  # two of the roles
 
 
 @dataclass(frozen=True)
-class Record:
-    side: Side
+class TrialRecord:
+    """One trial of one family, as the journal has it."""
+
+    family: str
     number: int
     role: str  # why it was tried: `defaults`, `start 1`, `sampled`, `repeat of 3`, ...
     state: State
@@ -21,7 +22,7 @@ class Record:
     cpu_seconds: float = 0.0
     n_bytes: int = 0  # of a network's embeddings
     is_over_cap: bool = False  # so it cannot win
-    findings: dict[str, Any] = field(default_factory=dict)  # whatever else the trial measured
+    measured: dict[str, Any] = field(default_factory=dict)  # whatever else the trial measured
     value: float | None = None  # its model's validation loss
 
     @property
@@ -31,7 +32,7 @@ class Record:
     @property
     def sizes(self) -> dict[str, int]:
         """What `learned` meant in this trial."""
-        return self.findings.get("sizes", {})
+        return self.measured.get("sizes", {})
 
     @property
     def has_model(self) -> bool:

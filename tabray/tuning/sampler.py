@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from optuna import Study
+import optuna
 from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler, RandomSampler
 from optuna.trial import FrozenTrial
@@ -29,7 +29,7 @@ _EFFECT, _NOISE, _MOVE_COST = 0.5, 0.4, 0.15
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class SearchState:
     leader: Parameters
     scores: Sequence[tuple[Parameters, float]]  # lower is better
     tried: Sequence[Parameters]  # running ones too
@@ -38,7 +38,9 @@ class Knowledge:
 
 
 class StructuredSampler(BaseSampler):
-    def __init__(self, suggestions: Suggestions, seed: int, know: Callable[[], Knowledge]) -> None:
+    def __init__(
+        self, suggestions: Suggestions, seed: int, know: Callable[[], SearchState]
+    ) -> None:
         self.is_exhausted = False  # it found nothing new for its latest trial
         self._suggestions, self._seed, self._know = suggestions, seed, know
         self._fallback = RandomSampler(seed)
@@ -54,7 +56,7 @@ class StructuredSampler(BaseSampler):
         self._groups = list(groups.values())
 
     def infer_relative_search_space(
-        self, study: Study, trial: FrozenTrial
+        self, study: optuna.Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
         distributions = self._suggestions.distributions
         return {name: distributions[name] for group in self._groups for name in group}
@@ -63,7 +65,7 @@ class StructuredSampler(BaseSampler):
         return self._fallback.sample_independent(*arguments, **named)
 
     def sample_relative(
-        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> Parameters:
         rng, known = np.random.default_rng([self._seed, trial.number]), self._know()
         base = {name: _move(dimension, None, rng) for name, dimension in self._dimensions.items()}

@@ -1,24 +1,26 @@
 """A search-space file, and the dimensions it has for one table."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from pathlib import Path as FilePath
+from pathlib import Path
 from typing import Any, Literal
 
-from tabray.errors import InputError, naming, require_range, suggestion
-from tabray.features.combinations import CombinationSettings
-from tabray.features.encodings import KINDS
-from tabray.features.profile import Profile
-from tabray.storage import locate
-from tabray.training.recipe import Choices, Path
-from tabray.tuning.choices import (
+from tabray.config.overrides import (
     check_against_kind,
-    check_choice,
+    check_override,
     flatten,
     parse_path,
     validated,
 )
+from tabray.config.yaml_file import read_yaml
+from tabray.errors import InputError, naming, require_range, suggestion
+from tabray.features.combinations import CombinationSettings
+from tabray.features.encodings import KINDS
+from tabray.features.profile import Profile
+from tabray.models import FAMILIES
+from tabray.storage import Location, locate
+from tabray.training.config import Overrides, SettingPath
 from tabray.tuning.dimensions import (
     Dimension,
     Written,
@@ -27,10 +29,9 @@ from tabray.tuning.dimensions import (
     read_dimension,
     resolve,
 )
-from tabray.tuning.yaml_file import read_yaml
 
 MAX_RULE_COLUMNS = 64
-_READY_SPACES = FilePath(__file__).parent / "spaces"
+_READY_SPACES = Path(__file__).parent / "spaces"
 
 
 @dataclass(frozen=True)
@@ -69,13 +70,13 @@ class Selector:
 
 @dataclass(frozen=True)
 class Space:
-    named: dict[Path, Written]
+    named: dict[SettingPath, Written]
     # Each column that a rule selects gets dimensions of its own. Later rules win.
     rules: tuple[tuple[Selector, dict[str, Written]], ...]
-    starts: tuple[Choices, ...] = ()  # changes that are tried first, each on the best so far
+    starts: tuple[Overrides, ...] = ()  # changes that are tried first, each on the best so far
     strategy: Strategy = Strategy()
 
-    def most_combinations(self, pinned: Choices) -> int:
+    def most_combinations(self, pinned: Overrides) -> int:
         path = ("combinations", "count")
         counts = resolve(path, self.named.get(path, ()), CombinationSettings().count)
         return 0 if path in pinned else max(ends(counts), default=0)
@@ -85,11 +86,11 @@ class Space:
         return [s.match for s, _ in self.rules if s.match != "*" and not s.fields(profile)]
 
     def dimensions(
-        self, profile: Profile, pinned: Choices, defaults: Choices, widest: int
-    ) -> dict[Path, Dimension]:
+        self, profile: Profile, pinned: Overrides, defaults: Overrides, widest: int
+    ) -> dict[SettingPath, Dimension]:
         """What is left to search once the user's own settings are `pinned`."""
         kinds = profile.fields.kinds
-        written: dict[Path, Written] = {
+        written: dict[SettingPath, Written] = {
             ("columns", name, key): dimension
             for selector, settings in self.rules
             for name in selector.fields(profile)
@@ -132,6 +133,17 @@ def read_space(name: str) -> Space:
             f'--space "{name}" is neither a file nor one of {", ".join(sorted(ready))}.'
             + suggestion(name, ready)
         )
+    space = _read_file(path)
+    for family in FAMILIES.values():  # a space that is silent on one must not leave it untuned
+        if family.search_space and not any(key[0] in family.sections for key in space.named):
+            more = _read_file(family.search_space)
+            space = replace(
+                space, named=space.named | more.named, starts=space.starts + more.starts
+            )
+    return space
+
+
+def _read_file(path: Location) -> Space:
     document = read_yaml(path)
     with naming(path):
         rules, starts = (_mappings(document, key) for key in ("rules", "starts"))
@@ -141,22 +153,12 @@ def read_space(name: str) -> Space:
         if not entries and not rules:
             raise InputError("There is nothing to search. Give a setting a list or a range.")
         named = {parse_path(key): value for key, value in entries.items()}
-        space = Space(
+        return Space(
             {key: read_dimension(key, value) for key, value in named.items()},
             tuple(map(_rule, rules)),
             tuple(map(_start, starts)),
             validated(Strategy, strategy, "search."),
         )
-    if any(key[0] == "catboost" for key in named):
-        return space
-    return _with_catboost_of(read_space(str(ready["default"])), space)
-
-
-def _with_catboost_of(ready: Space, space: Space) -> Space:
-    """A space that is silent on CatBoost must not leave it untuned."""
-    named = {path: written for path, written in ready.named.items() if path[0] == "catboost"}
-    starts = [start for start in ready.starts if set(start) <= set(named)]
-    return Space(space.named | named, space.rules, (*space.starts, *starts), space.strategy)
 
 
 def _mappings(document: dict[str, Any], key: str) -> list[Mapping[str, Any]]:
@@ -173,5 +175,5 @@ def _rule(rule: Mapping[str, Any]) -> tuple[Selector, dict[str, Written]]:
     return selector, {key: read_dimension((selector.kind, key), v) for key, v in settings.items()}
 
 
-def _start(start: Mapping[str, Any]) -> Choices:
-    return {parse_path(key): check_choice(parse_path(key), v) for key, v in flatten(start)}
+def _start(start: Mapping[str, Any]) -> Overrides:
+    return {parse_path(key): check_override(parse_path(key), v) for key, v in flatten(start)}

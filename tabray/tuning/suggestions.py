@@ -1,4 +1,4 @@
-"""One side's dimensions as Optuna parameters, and parameters as settings."""
+"""One family's dimensions as Optuna parameters, and parameters as settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,9 +14,8 @@ from optuna.distributions import (
 )
 
 from tabray.features.encodings import KINDS
-from tabray.models.catboost_fit import CatBoostSettings
-from tabray.training.recipe import Choices, Path, Recipe
-from tabray.tuning.choices import SECTIONS
+from tabray.models import FAMILIES
+from tabray.training.config import NetworkConfig, Overrides, SettingPath
 from tabray.tuning.dimensions import Dimension, Range
 
 Parameters = dict[str, Any]
@@ -35,12 +34,11 @@ _NEEDS = {
 }
 
 
-def spelled_out(recipe: Recipe, catboost: CatBoostSettings) -> dict[Path, Any]:
+def spelled_out(config: NetworkConfig, baselines: Overrides) -> dict[SettingPath, Any]:
     """Every setting, each column's kind, and the settings on which all of a kind agree."""
-    settings = recipe.as_choices()
-    settings |= {("catboost", key): value for key, value in vars(catboost).items()}
-    kinds = {name: kind for kind, own in recipe.encodings.by_kind.items() for name in own}
-    by_kind: dict[Path, set[Any]] = {}
+    settings = {**config.as_overrides(), **baselines}
+    kinds = {name: kind for kind, own in config.encodings.by_kind.items() for name in own}
+    by_kind: dict[SettingPath, set[Any]] = {}
     for path, value in settings.items():
         if path[0] == "columns":
             by_kind.setdefault((kinds[path[1]], path[2]), set()).add(value)
@@ -50,11 +48,11 @@ def spelled_out(recipe: Recipe, catboost: CatBoostSettings) -> dict[Path, Any]:
 
 @dataclass(frozen=True)
 class Suggestions:
-    settings: Choices  # before any search, from `spelled_out`
-    dimensions: Mapping[Path, Dimension]
+    settings: Overrides  # before any search, from `spelled_out`
+    dimensions: Mapping[SettingPath, Dimension]
 
     @cached_property
-    def paths(self) -> dict[str, Path]:
+    def paths(self) -> dict[str, SettingPath]:
         """By parameter, each after the one it depends on."""
         ordered = sorted(self.dimensions, key=lambda path: path[-1] in _NEEDS)
         return {parameter_name(path): path for path in ordered}
@@ -89,15 +87,15 @@ class Suggestions:
         """Without those that the others leave no meaning."""
         return {k: v for k, v in parameters.items() if self._matters(self.paths[k], parameters)}
 
-    def choices(self, parameters: Parameters) -> dict[Path, Any]:
+    def overrides(self, parameters: Parameters) -> dict[SettingPath, Any]:
         return {self.paths[name]: value for name, value in parameters.items()}
 
-    def parameters(self, choices: Choices) -> Parameters:
+    def parameters(self, overrides: Overrides) -> Parameters:
         """Those that the dimensions hold. A kind's setting stands for its columns' too."""
         found = {}
         for name, path in self.paths.items():
             shared = (self._kind(path[1]), path[2]) if path[0] == "columns" else path
-            value = choices.get(path, choices.get(shared))
+            value = overrides.get(path, overrides.get(shared))
             if value is not None and value in self.dimensions[path]:
                 found[name] = value
         return found
@@ -105,7 +103,7 @@ class Suggestions:
     def _kind(self, column: str) -> str:
         return self.settings["columns", column, "kind"]
 
-    def _matters(self, path: Path, parameters: Parameters) -> bool:
+    def _matters(self, path: SettingPath, parameters: Parameters) -> bool:
         if path[-1] not in _NEEDS:
             return True
         key, values = _NEEDS[path[-1]]
@@ -119,9 +117,10 @@ class Suggestions:
         return parameters.get(parameter_name(owner), self.settings.get(owner, values[0])) in values
 
 
-def parameter_name(path: Path) -> str:
+def parameter_name(path: SettingPath) -> str:
     """`tailnum.dim`, unless that could be taken for another section's setting."""
-    is_clear = path[0] == "columns" and path[1].split(".")[0] not in (*SECTIONS, "columns")
+    taken = (*FAMILIES["network"].sections, "catboost", "columns")  # journals hold these names
+    is_clear = path[0] == "columns" and path[1].split(".")[0] not in taken
     return ".".join(path[1:] if is_clear else path)
 
 

@@ -13,7 +13,7 @@ def cluster():
 @pytest.fixture
 def engine(cluster, tmp_path):
     from tabray.cluster.engine import RayEngine
-    from tabray.cluster.mailbox import open_mailbox
+    from tabray.cluster.progress import relaying_progress
 
-    with open_mailbox(lambda line: None) as mailbox:
-        yield RayEngine(mailbox, tmp_path / "train")
+    with relaying_progress() as progress:
+        yield RayEngine(progress, tmp_path / "train")

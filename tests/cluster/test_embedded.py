@@ -79,3 +79,56 @@ def test_a_hung_worker_ends_with_the_embedded_ray_and_other_children_do_not():
         assert other.poll() is None
     _, left = psutil.wait_procs([worker], timeout=30)
     assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
+
+
+SEARCHING_BESIDE_A_THREAD = """
+import logging, os, sys, threading
+import optuna, ray.data, tabray
+from tests import tables
+
+class Stream:  # as a task queue puts in place of stderr: it has no descriptor
+    write, flush = sys.stderr.write, sys.stderr.flush
+
+def state():
+    loggers = map(logging.getLogger, ("", "ray", "ray.data", "optuna"))
+    return (
+        [print, sys.stdout, sys.stderr, ray._private.worker.print_worker_logs],
+        [os.fstat(number).st_ino for number in (1, 2)],
+        [(own.level, own.propagate, [(h, h.formatter) for h in own.handlers]) for own in loggers],
+    )
+
+def talk():
+    while not done.wait(0.2):
+        if ray.is_initialized():
+            print(f"printed {len(turns)}", flush=True)
+            logging.warning(f"logged {len(turns)}")
+            turns.append(None)
+
+sys.stderr = Stream()
+logging.basicConfig(level=logging.INFO, format="%(message)s")
+logging.getLogger("ray").setLevel(logging.ERROR)
+before, done, turns = state(), threading.Event(), []
+(thread := threading.Thread(target=talk, daemon=True)).start()
+rows = tables.only(tables.shop(600), "bought")
+options = {"trials": 1, "baseline": False, "threads": 1, "set": tables.QUICK, "quiet": True}
+tabray.search(rows, target="bought", out=sys.argv[1], **options)
+done.set()
+thread.join()
+assert state() == before
+print(len(turns))
+"""
+
+
+def test_a_search_leaves_the_callers_output_alone_and_adds_nothing_to_it(tmp_path):
+    command = [sys.executable, "-c", SEARCHING_BESIDE_A_THREAD, tmp_path / "run"]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert ended.returncode == 0, ended.stderr
+    *printed, n_turns = ended.stdout.splitlines()
+    # Ray's C++ says so itself, the first time that a user starts Ray.
+    logged = [line for line in ended.stderr.splitlines() if "new authentication token" not in line]
+    assert int(n_turns) > 0
+    assert printed == [f"printed {turn}" for turn in range(int(n_turns))]
+    assert logged == [f"logged {turn}" for turn in range(int(n_turns))]
+    log = (tmp_path / "run" / "ray.log").read_text()
+    assert "Started a local Ray instance" in log
+    assert "printed 0" not in log

@@ -9,23 +9,25 @@ from dataclasses import replace
 import pytest
 
 from tabray.cluster.engine import RayEngine
-from tabray.cluster.mailbox import open_mailbox
-from tabray.cluster.places import Places
-from tabray.cluster.tune import run_trials
+from tabray.cluster.logs import logging_to
+from tabray.cluster.progress import relaying_progress
+from tabray.cluster.trial_runners import TrialRunners
+from tabray.cluster.tune import run_on_tune
 from tabray.machine.shortages import is_out_of_disk, is_out_of_memory
+from tabray.models.trial import TrialSpec
 from tabray.training.job import Limit
-from tabray.tuning.trial import Order
+from tests import tables
 
 
 class Queue:
     """A director that hands out its orders one at a time."""
 
-    def __init__(self, orders):
-        self.orders, self.ended, self.is_idle, self.is_interrupted = orders, {}, True, False
+    def __init__(self, specs):
+        self.specs, self.ended, self.is_idle, self.is_interrupted = specs, {}, True, False
 
     def next(self):
-        self.is_idle = not self.orders
-        return self.orders.pop(0) if self.orders else None
+        self.is_idle = not self.specs
+        return self.specs.pop(0) if self.specs else None
 
     def report(self, name, step, loss):
         pass
@@ -39,42 +41,51 @@ class Queue:
 
 @pytest.fixture
 def try_out(cluster, shop_job, tmp_path):
-    """Runs trials that go wrong as they are named. Gives the director, attempts and error."""
+    """Runs trials that go wrong as they are named. Gives the scheduler, attempts and error."""
 
-    class Faulty(Places):
-        def open(self, order):
+    class Faulty(TrialRunners):
+        def open(self, spec):
             with (tmp_path / "attempts").open("a+") as file:
                 file.seek(0)
-                is_first = order.name not in file.read().split()
-                print(order.name, file=file)
-            if order.name == "lost" and is_first:
+                is_first = spec.name not in file.read().split()
+                print(spec.name, file=file)
+            if spec.name == "lost" and is_first:
                 os._exit(1)
-            if order.name == "huge":
+            if spec.name == "huge":
                 bytearray(1 << 60)
-            if order.name == "bug":
+            if spec.name == "bug":
                 raise ZeroDivisionError("a bug")
-            return super().open(order)
+            return super().open(spec)
 
     def run(*names):
-        recipe, error = shop_job.recipe, None
-        director = Queue([Order(name, recipe, 0, tmp_path / name, Limit()) for name in names])
+        config, error = shop_job.config, None
+        scheduler = Queue(
+            [TrialSpec(name, "network", config, 0, tmp_path / name, Limit()) for name in names]
+        )
         try:
-            run_trials(director, shop_job.data, Faulty(1, 1, {"CPU": 1}, tmp_path), tmp_path)
+            run_on_tune(scheduler, shop_job.data, Faulty(1, 1, {"CPU": 1}, tmp_path), tmp_path)
         except Exception as raised:
             error = raised
-        return director, (tmp_path / "attempts").read_text().split(), error
+        return scheduler, (tmp_path / "attempts").read_text().split(), error
 
     return run
 
 
-def test_a_lost_trial_is_retried_a_huge_one_fails_alone_and_a_bug_ends_the_search(try_out):
-    director, attempts, error = try_out("huge", "lost", "bug", "later")
+def test_a_lost_trial_is_retried_a_huge_one_fails_alone_and_a_bug_ends_the_search(
+    try_out, tmp_path, capfd
+):
+    with logging_to(tmp_path / "ray.log"):
+        scheduler, attempts, error = try_out("huge", "lost", "bug", "later")
     assert attempts == ["huge", "lost", "lost", "bug"]
-    assert director.ended.keys() == {"huge", "lost"}
-    assert director.ended["huge"] is None
-    assert director.ended["lost"].is_whole
+    assert scheduler.ended.keys() == {"huge", "lost"}
+    assert scheduler.ended["huge"] is None
+    assert scheduler.ended["lost"].is_whole
     assert isinstance(error, ZeroDivisionError)
     assert 'raise ZeroDivisionError("a bug")' in str(error)
+    log = (tmp_path / "ray.log").read_text()
+    for reason in ("bytearray(1 << 60)", "A worker died", "ZeroDivisionError: a bug"):
+        assert reason in log
+    assert capfd.readouterr() == ("", "")
 
 
 def test_when_no_trial_has_the_memory_that_is_the_error(try_out):
@@ -102,16 +113,18 @@ def test_ctrl_c_frees_the_workers_of_a_ray_that_stays(cluster, shop_job, tmp_pat
 
     endless = {("training", "epochs"): 1000, ("training", "evaluations"): 500}
     endless[("training", "patience")] = 500
-    job = replace(shop_job, recipe=shop_job.recipe.with_choices(endless), checkpoints=tmp_path)
-    lines = []
+    job = replace(shop_job, config=shop_job.config.with_overrides(endless), checkpoints=tmp_path)
 
     def press_ctrl_c(line):
-        if not lines:
+        if len(lines) == 1:
             os.kill(os.getpid(), signal.SIGINT)
-        lines.append(line)
 
-    with open_mailbox(press_ctrl_c) as mailbox, pytest.raises(KeyboardInterrupt) as kept:
-        RayEngine(mailbox, tmp_path / "train").train(job)
+    with (
+        tables.logged(press_ctrl_c) as lines,
+        relaying_progress() as progress,
+        pytest.raises(KeyboardInterrupt) as kept,
+    ):
+        RayEngine(progress, tmp_path / "train").train(job)
     patience = time.monotonic() + 30
     while ray.available_resources().get("CPU") != ray.cluster_resources()["CPU"]:
         assert time.monotonic() < patience, kept

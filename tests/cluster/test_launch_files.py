@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tabray.workflows.job import make_job
-from tabray.workflows.predict import make_prediction
+from tabray.config.job import make_job
+from tabray.config.prediction import make_prediction
 from tests.jobs import CHECKOUT
 
 

@@ -10,12 +10,13 @@ import pytest
 import torch
 
 import tabray
+from tabray.commands.predict import predict
+from tabray.commands.update import update
+from tabray.config.prediction import Prediction
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.loop import train
 from tabray.training.plan import Plan
 from tabray.training.workers import Workers
-from tabray.workflows.predict import Prediction, predict
-from tabray.workflows.update import update
 from tests import tables
 from tests.training.layouts import assert_same_weights
 
@@ -27,7 +28,7 @@ def test_ray_data_encodes_as_one_process_does(engine, shop_data, tmp_path):
     assert data.profile.distributions == shop_data.profile.distributions
     for ours, theirs in ((data.train, shop_data.train), (data.valid, shop_data.valid)):
         np.testing.assert_equal(vars(ours.block()), vars(theirs.block()))
-    for ours, theirs in zip(data.tallies, shop_data.tallies, strict=True):
+    for ours, theirs in zip(data.id_stats, shop_data.id_stats, strict=True):
         np.testing.assert_allclose(ours.get().cells.sums, theirs.get().cells.sums, atol=1e-4)
 
 
@@ -76,16 +77,17 @@ def test_content_and_an_update_on_servers_give_one_processs_model(cluster, tmp_p
     new = tables.write_shards(frame.assign(item=frame["item"] + "0"), tmp_path / "new", 2)
     for name, flags in {"one": {"engine": "local"}, "two": {"workers": 2, "servers": 2}}.items():
         flags |= {"data": new, "out": str(tmp_path / name)}
-        update(str(tmp_path / "run"), flags, sets[:2], tables.quiet)
+        update(str(tmp_path / "run"), flags, sets[:2])
     one, two = (tabray.load(tmp_path / name).predict(frame) for name in ("one", "two"))
     pd.testing.assert_frame_equal(one.iloc[:, 1:], two.iloc[:, 1:], atol=1e-3)
 
 
 def test_predict_streams_through_ray_data_in_order(cluster, tmp_path):
-    frame, lines = tables.only(tables.shop(), "stars"), []
+    frame = tables.only(tables.shop(), "stars")
     tables.fit_frame(frame, tmp_path, "stars", sets=tables.QUICK)
     paths = (str(tmp_path / name) for name in ("run", "data", "out.parquet"))
-    predict(Prediction(*paths, keep=("user",)), lines.append)
+    with tables.logged() as lines:
+        predict(Prediction(*paths, keep=("user",)))
     assert "Predicting on Ray Data" in lines
     expected = tabray.load(tmp_path / "run").predict(frame, keep=["user"])
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), expected, atol=1e-6)
@@ -100,26 +102,24 @@ def test_after_a_kill_training_resumes_to_one_workers_weights(
     cluster, shop_job, tmp_path, monkeypatch, plan, victim
 ):
     from tabray.cluster.engine import RayEngine
-    from tabray.cluster.mailbox import open_mailbox
+    from tabray.cluster.progress import relaying_progress
 
-    monkeypatch.setattr("tabray.cluster.mailbox._POLL_SECONDS", 0.02)
+    monkeypatch.setattr("tabray.cluster.progress._POLL_SECONDS", 0.02)
     longer = {("training", "epochs"): 24, ("training", "patience"): 9}
     longer |= {("training", "learning_rate"): 3e-4, ("training", "embedding_learning_rate"): 3e-3}
     alone = replace(
-        shop_job, recipe=shop_job.recipe.with_choices(longer), checkpoints=tmp_path / "a"
+        shop_job, config=shop_job.config.with_overrides(longer), checkpoints=tmp_path / "a"
     )
     train(alone, Workers(torch.device("cpu")), lambda history: None)
-    lines = []
 
     def kill_at_the_first_checkpoint(line):
-        lines.append(line)
         if len(lines) == 1:
             own = psutil.Process().children(recursive=True)
             next(process for process in own if title(process).startswith(victim)).kill()
 
     job = replace(alone, plan=plan, checkpoints=tmp_path / "b")
-    with open_mailbox(kill_at_the_first_checkpoint) as mailbox:
-        RayEngine(mailbox, tmp_path / "train").train(job)
+    with tables.logged(kill_at_the_first_checkpoint) as lines, relaying_progress() as progress:
+        RayEngine(progress, tmp_path / "train").train(job)
     (resumed,) = (line for line in lines if "Resuming" in line)
     assert not resumed.endswith("100%")
     shares = [line.split()[1] for line in lines if "validation loss" in line]

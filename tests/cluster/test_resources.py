@@ -1,6 +1,6 @@
 import pytest
 
-from tabray.cluster.resources import Resources, threads_of
+from tabray.engine.resources import Resources, threads_of
 from tabray.machine.hardware import Hardware, using
 
 

@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 from tabray import InputError
+from tabray.commands.fit import fit
+from tabray.commands.search import search
+from tabray.config.job import make_job
 from tabray.report.summary import describe_target
 from tabray.tuning.journal import open_journal
-from tabray.workflows.fit import fit
-from tabray.workflows.job import make_job
-from tabray.workflows.search import search
 from tests import tables
 from tests.browser import browser, dashboard
 
@@ -43,8 +43,9 @@ def trials_of(folder, name):
 
 @pytest.fixture(scope="module")
 def searched(cluster, tmp_path_factory):
-    folder, lines = tmp_path_factory.mktemp("searched"), []
-    result = search(make_job(flags_for(folder, trials=18), sets=SETS), lines.append)
+    folder = tmp_path_factory.mktemp("searched")
+    with tables.logged() as lines:
+        result = search(make_job(flags_for(folder, trials=18), sets=SETS))
     return folder, result, lines
 
 
@@ -80,7 +81,7 @@ def test_catboost_is_tuned_too_and_reported_both_ways(searched):
 def test_best_yaml_trains_the_winner_again(searched):
     folder, result, _ = searched
     flags = {"out": str(folder / "again"), "baseline": False, "engine": "local"}
-    again = fit(make_job(flags, str(folder / "run" / "best.yaml")), tables.quiet)
+    again = fit(make_job(flags, str(folder / "run" / "best.yaml")))
     ours, theirs = (each["targets"]["bought"]["test"]["network"] for each in (result, again))
     assert ours == pytest.approx(theirs, rel=1e-4)
     assert again["embedding_bytes"] == result["embedding_bytes"]
@@ -105,8 +106,8 @@ def test_a_browser_finds_the_real_trials_in_the_report_and_the_dashboard(searche
 
 
 def test_with_no_time_to_spare_it_ships_the_defaults_and_says_so(cluster, tmp_path):
-    lines = []
-    result = search(make_job(flags_for(tmp_path, 600, budget=1), sets=SETS), lines.append)
+    with tables.logged() as lines:
+        result = search(make_job(flags_for(tmp_path, 600, budget=1), sets=SETS))
     assert "Nothing was searched: only the default network ran" in lines
     target = result["targets"]["bought"]
     summary, notes = describe_target("bought", target), " ".join(target["notes"])
@@ -136,17 +137,17 @@ def test_a_killed_search_resumes_and_ctrl_c_keeps_the_best_so_far(cluster, tmp_p
     assert len(before) >= 2
 
     with pytest.raises(InputError, match=r"unfinished search.*--resume"):
-        search(make_job(flags, sets=SETS), tables.quiet)
+        search(make_job(flags, sets=SETS))
     flags["resume"] = True
     with (tmp_path / "run" / "trials" / "optuna.journal").open("a") as journal:
         journal.write('{"op_code": 5, "wor')  # as a full disk leaves it
     with pytest.raises(InputError, match="other settings"):
-        search(make_job(flags, sets=[*SETS, "network.width=8"]), tables.quiet)
+        search(make_job(flags, sets=[*SETS, "network.width=8"]))
     frame = pd.read_parquet(flags["data"])
     frame.loc[700, "user"] = "u1" if frame.loc[700, "user"] != "u1" else "u2"
     with pytest.raises(InputError, match="other rows"):
         changed = tables.write_shards(frame, tmp_path / "changed")
-        search(make_job(flags | {"data": changed}, sets=SETS), tables.quiet)
+        search(make_job(flags | {"data": changed}, sets=SETS))
 
     def press_ctrl_c(line):
         if "network trial" in line and not pressed:
@@ -161,7 +162,7 @@ def test_a_killed_search_resumes_and_ctrl_c_keeps_the_best_so_far(cluster, tmp_p
     assert all(trial.state.is_finished() for trial in after)
     assert "interrupted" in " ".join(result["targets"]["bought"]["notes"])
 
-    longer = search(make_job(flags | {"trials": result["trials"] + 1}, sets=SETS), tables.quiet)
+    longer = search(make_job(flags | {"trials": result["trials"] + 1}, sets=SETS))
     assert longer["trials"] == result["trials"] + 1
     assert "interrupted" not in " ".join(longer["targets"]["bought"]["notes"])
 
@@ -169,8 +170,9 @@ def test_a_killed_search_resumes_and_ctrl_c_keeps_the_best_so_far(cluster, tmp_p
 @pytest.mark.slow
 def test_a_cheap_trial_on_two_workers_is_trained_again_in_full(cluster, tmp_path):
     space = "search.trial_rows: 420\nnetwork.width: [8, 16]"
-    flags, lines = flags_for(tmp_path, 600, space, trials=1, trial_workers=2), []
-    result = search(make_job(flags, sets=SETS), lines.append)
+    flags = flags_for(tmp_path, 600, space, trials=1, trial_workers=2)
+    with tables.logged() as lines:
+        result = search(make_job(flags, sets=SETS))
     (trial,) = trials_of(tmp_path, "network")
     assert set(trial.intermediate_values) >= {100}
     (model,) = (tmp_path / "run" / "trials" / "models").glob("network-*")

@@ -16,7 +16,8 @@ import yaml
 from PIL import Image
 
 from tabray.cluster.serve import MAX_BYTES, MAX_ROWS, Predictions
-from tabray.workflows.predict import Prediction, predict
+from tabray.commands.predict import predict
+from tabray.config.prediction import Prediction
 from tests import jobs, tables
 
 ROW = {"user": "u1", "item": "i1", "price": 1.5, "when": "2024-01-02 03:00"}
@@ -67,7 +68,7 @@ def test_it_answers_as_the_command_does_with_nulls_and_unseen_ids(post, folder):
     frame.loc[:20, "user"], frame.loc[10:30, "item"], frame.loc[5, "when"] = None, "unseen", None
     frame.to_parquet(folder / "rows.parquet")
     paths = (str(folder / name) for name in ("run", "rows.parquet", "out.parquet"))
-    predict(Prediction(*paths, model="blend"), tables.quiet)
+    predict(Prediction(*paths, model="blend"))
     expected = pd.read_parquet(folder / "out.parquet")
     rows = json.loads(frame.to_json(orient="records", date_format="iso", double_precision=15))
     status, answers = post(rows)

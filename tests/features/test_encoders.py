@@ -11,28 +11,28 @@ import torch
 from tabray.features import rows
 from tabray.features.encoder import Encoder
 from tabray.features.ids import IdEncoding, IdSettings
-from tabray.features.numbers import NumberEncoding
+from tabray.features.numbers import NUMBER_ENCODERS
 from tabray.features.statistics import Statistic
-from tabray.models.documents import read_document, write_document
-from tabray.models.network_model import NetworkModel, save_network
+from tabray.formats.documents import read_document, write_document
+from tabray.models.network.model import NetworkModel, save_network
+from tabray.preprocess import id_stats
 from tabray.training.checkpoints import Checkpoints
-from tabray.training.defaults import default_recipe
+from tabray.training.defaults import default_config
 from tabray.training.job import TrainingJob
 from tabray.training.loop import train
 from tabray.training.workers import Workers
-from tabray.workflows import tallies
 from tests import tables
 
 TARGETS = ("bought", "stars", "spent")
 CHOICES = [
     {(*section, key): value}
     for section, key, values in (
-        (["categorical"], "encoder", IdEncoding),
-        (["categorical"], "statistic", Statistic),
-        (["combinations"], "statistic", Statistic),
-        (["numeric"], "encoder", NumberEncoding),
+        (["categorical"], "encoder", get_args(IdEncoding)),
+        (["categorical"], "statistic", get_args(Statistic)),
+        (["combinations"], "statistic", get_args(Statistic)),
+        (["numeric"], "encoder", [*NUMBER_ENCODERS, "none"]),
     )
-    for value in get_args(values)
+    for value in values
     if value != "semantic"  # it needs a column of content: see test_content.py
 ]
 every_encoder = pytest.mark.parametrize("choice", CHOICES, ids=str)
@@ -40,9 +40,9 @@ every_encoder = pytest.mark.parametrize("choice", CHOICES, ids=str)
 
 def encoded(data, choice):
     """The inputs of the training rows, and of the validation rows."""
-    known = [handle.get() for handle in data.tallies]
-    encodings = default_recipe(data.profile).with_choices(choice).encodings
-    encoder = Encoder(data.profile, encodings, [tally.totals for tally in known])
+    known = [handle.get() for handle in data.id_stats]
+    encodings = default_config(data.profile).with_overrides(choice).encodings
+    encoder = Encoder(data.profile, encodings, [stats.totals for stats in known])
     return encoder.for_training(known, 5)(data.train.block()), encoder.transform(data.valid.block())
 
 
@@ -58,7 +58,7 @@ def prepared(frame, folder, *targets, n_shards=1, **flags):
 def finely_cut(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rows, "_RUN_BYTES", 10_000)
-        patch.setattr(tallies, "ROWS_PER_PARTITION", 700)
+        patch.setattr(id_stats, "ROWS_PER_PARTITION", 700)
         return prepared(tables.shop(), tmp_path_factory.mktemp("cut"), *TARGETS, n_shards=11)
 
 
@@ -93,13 +93,13 @@ def test_the_ids_labels_do_not_matter(shop_data, relabelled, choice):
 @every_encoder
 def test_saving_and_loading_changes_nothing(shop_data, choice, tmp_path):
     short = {("training", "epochs"): 0.2, ("training", "evaluations"): 1}
-    recipe = default_recipe(shop_data.profile).with_choices({**choice, **short})
-    job = TrainingJob(shop_data, recipe, checkpoints=tmp_path / "checkpoints")
+    config = default_config(shop_data.profile).with_overrides({**choice, **short})
+    job = TrainingJob(shop_data, config, checkpoints=tmp_path / "checkpoints")
     (last,) = train(job, Workers(torch.device("cpu")), lambda history: None)
-    save_network(tmp_path, recipe, shop_data, Checkpoints(job.checkpoints).folder(last))
+    save_network(tmp_path, config, shop_data, Checkpoints(job.checkpoints).folder(last))
     write_document(tmp_path / "profile.json", shop_data.profile)
     profile = read_document(tmp_path / "profile.json", type(shop_data.profile))
-    unplaced = replace(shop_data.valid.block(), places=shop_data.valid.block().places[:, :0])
+    unplaced = replace(shop_data.valid.block(), indices=shop_data.valid.block().indices[:, :0])
     (loaded,) = NetworkModel.load(tmp_path, profile).encode(unplaced)
     assert_same_inputs(loaded, encoded(shop_data, choice)[1])
 

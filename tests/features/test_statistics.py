@@ -5,7 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tabray.features import statistics, tally
+from tabray.features import statistics
+from tabray.features.id_stats import (
+    build_id_stats,
+    cap_values,
+    merge_sums,
+    partition_sums,
+    sum_by_subfold,
+)
 from tabray.features.statistic_encoder import NewRowStatistics, StatisticEncoder
 from tabray.features.statistics import Prior, StatisticSettings
 from tabray.table.hashing import mix
@@ -13,19 +20,19 @@ from tabray.table.hashing import mix
 PRIOR = Prior(np.array([0.05], "f4"), np.array([0]), np.array([True]), weight=1.0)
 
 
-def evidence(targets):
+def row_sums(targets):
     return np.array([[1, target] for target in targets], "f4")
 
 
-def one_value(targets, buckets=None):
+def one_value(targets, subfolds=None):
     """The tally of one value, by default with a row in each bucket."""
-    buckets = np.array(buckets or range(len(targets)), "u1")
+    subfolds = np.array(subfolds or range(len(targets)), "u1")
     hashes = np.full(len(targets), 1 << 40, "u8")
-    return tally.finish([tally.summarise(hashes, buckets, evidence(targets))], n_targets=1)
+    return build_id_stats([sum_by_subfold(hashes, subfolds, row_sums(targets))], n_targets=1)
 
 
 def by_row(name, targets, noise=0.0):
-    own = evidence(targets)
+    own = row_sums(targets)
     return statistics.ROW_STATISTICS[name](0 * own + own.sum(axis=0), own, PRIOR, noise)[:, 1]
 
 
@@ -51,8 +58,8 @@ def test_ordered():
 
 
 def test_by_time_a_row_sees_strictly_earlier_buckets_only():
-    counted, rng = one_value([1, 1, 0], buckets=[3, 3, 9]), np.random.default_rng(0)
-    estimates = statistics.cell_estimates(counted, PRIOR, StatisticSettings("ordered"), True, rng)
+    counted, rng = one_value([1, 1, 0], subfolds=[3, 3, 9]), np.random.default_rng(0)
+    estimates = statistics.entry_estimates(counted, PRIOR, StatisticSettings("ordered"), True, rng)
     assert estimates[:, 1] == pytest.approx([0.05, 2.05 / 3])
 
 
@@ -70,7 +77,7 @@ def test_analytic_is_the_mean_over_all_orders(n_rows):
 
 
 def test_kfold_and_holdout():
-    counted = one_value([1, 1, 0, 1], buckets=[0, 1, 2, 31])
+    counted = one_value([1, 1, 0, 1], subfolds=[0, 1, 2, 31])
     folds = statistics.out_of_fold(counted, PRIOR, np.arange(32) % 2)
     assert folds[:, 1] == pytest.approx([2.05 / 3, 1.05 / 3, 2.05 / 3, 1.05 / 3])
     assert statistics.holdout(counted, PRIOR)[-1] == pytest.approx([3, 2.05 / 4])
@@ -92,7 +99,7 @@ def test_beta_gives_the_posteriors_spread_and_count_no_target():
 def test_noisy_loo_hides_the_rows_own_target_this_well(n_rows, accuracy):
     totals = one_value([1] * (n_rows // 2) + [0] * (n_rows // 2 + 1), [0] * n_rows).totals
     keys = np.arange(400_000, dtype=np.uint64)
-    own = evidence([0, 1]).repeat(len(keys) // 2, axis=0)
+    own = row_sums([0, 1]).repeat(len(keys) // 2, axis=0)
     encoder = StatisticEncoder(
         StatisticSettings("noisy_loo"), Prior(PRIOR.means, PRIOR.targets, ~PRIOR.is_share, 1), 0.0
     )
@@ -105,12 +112,14 @@ def test_noisy_loo_hides_the_rows_own_target_this_well(n_rows, accuracy):
 @given(st.integers(0, 300), st.lists(st.integers(0, 300), max_size=5), st.integers(1, 4))
 def test_merging_does_not_depend_on_the_cuts(n_rows, cuts, n_partitions):
     rng = np.random.default_rng(n_rows)
-    hashes, buckets = mix(rng.integers(20, size=n_rows)), rng.integers(32, size=n_rows, dtype="u1")
+    hashes, subfolds = mix(rng.integers(20, size=n_rows)), rng.integers(32, size=n_rows, dtype="u1")
     sums = rng.integers(3, size=(n_rows, 2)).astype("f4")
-    pieces = zip(*(np.split(array, sorted(cuts)) for array in (hashes, buckets, sums)), strict=True)
-    parts = [tally.partition(tally.summarise(*piece), n_partitions) for piece in pieces]
-    merged = tally.finish([tally.merge(part) for part in zip(*parts, strict=True)], 1)
-    whole = tally.finish([tally.summarise(hashes, buckets, sums)], 1)
+    pieces = zip(
+        *(np.split(array, sorted(cuts)) for array in (hashes, subfolds, sums)), strict=True
+    )
+    parts = [partition_sums(sum_by_subfold(*piece), n_partitions) for piece in pieces]
+    merged = build_id_stats([merge_sums(part) for part in zip(*parts, strict=True)], 1)
+    whole = build_id_stats([sum_by_subfold(hashes, subfolds, sums)], 1)
     for name in ("cells", "totals"):
         np.testing.assert_equal(vars(getattr(merged, name)), vars(getattr(whole, name)))
     assert merged.totals.sums.sum() == sums.sum()
@@ -118,6 +127,6 @@ def test_merging_does_not_depend_on_the_cuts(n_rows, cuts, n_partitions):
 
 def test_the_cap_keeps_the_most_frequent_values():
     values = np.array([value for value, _ in product(range(10), range(10)) if _ <= value])
-    cells = tally.summarise(mix(values), np.zeros(len(values), "u1"), evidence([0] * len(values)))
-    totals = tally.finish([tally.cap(cells, 3, 1)], 1).totals
+    cells = sum_by_subfold(mix(values), np.zeros(len(values), "u1"), row_sums([0] * len(values)))
+    totals = build_id_stats([cap_values(cells, 3, 1)], 1).totals
     assert (totals.find(mix(np.arange(10))) >= 0).tolist() == [False] * 7 + [True] * 3

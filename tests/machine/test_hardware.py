@@ -9,12 +9,12 @@ from catboost import CatBoost
 from threadpoolctl import threadpool_info
 
 import tabray
-from tabray.cluster.resources import Resources
+from tabray.config.job import make_job
+from tabray.engine.local import LocalEngine
+from tabray.engine.resources import Resources
 from tabray.machine.capacity import available_cpus
 from tabray.machine.hardware import Hardware, current_threads, using
-from tabray.workflows.engine import LocalEngine
-from tabray.workflows.engines import check_workers
-from tabray.workflows.job import make_job
+from tabray.pipeline.engines import check_workers
 from tests import tables
 
 QUICK = {"target": "bought", "set": [*tables.QUICK, "catboost.max_trees=5"], "quiet": True}
@@ -77,9 +77,9 @@ def test_only_the_flag_refuses_workers(large_machine, monkeypatch):
 
 
 def test_device_cpu_leaves_a_gpu_alone(with_a_gpu, tmp_path):
-    assert LocalEngine(tables.quiet).device == "cuda"
+    assert LocalEngine().device == "cuda"
     with using(Hardware(device="cpu")):
-        assert LocalEngine(tables.quiet).device == "cpu"
+        assert LocalEngine().device == "cpu"
     # Without a real GPU, any use of it raises.
     tabray.fit(tables.only(tables.shop(300), "bought"), out=tmp_path, device="cpu", **QUICK)
 

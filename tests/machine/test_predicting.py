@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from tabray import InputError
+from tabray.commands.predict import predict
+from tabray.config.prediction import make_prediction
 from tabray.machine.hardware import current_threads
-from tabray.workflows.predict import make_prediction, predict
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 

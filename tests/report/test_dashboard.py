@@ -9,9 +9,9 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
+from tabray.commands.dashboard import serve_dashboard
 from tabray.errors import InputError
 from tabray.tuning.journal import JOURNAL_FILE, open_journal
-from tabray.workflows.dashboard import serve_dashboard
 from tests.browser import browser, dashboard
 
 

@@ -7,12 +7,16 @@ import pytest
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 import tabray
-from tabray.models.catboost_fit import fit_catboost
+from tabray.models import DEFAULT_CATBOOST
+from tabray.models.catboost.family import CATBOOST
+from tabray.models.folder import ModelFolder
+from tabray.models.network.sizes import Sizing
+from tabray.pipeline.best_trials import SearchSummary
+from tabray.pipeline.results import write_results
+from tabray.pipeline.train import TrainedModels, train_models
+from tabray.report.embedding_map import map_largest_embedding
 from tabray.report.summary import describe_result
-from tabray.tuning.records import Record
-from tabray.tuning.sizes import Cut
-from tabray.workflows import contest, finish
-from tabray.workflows.outcome import DEFAULT_CATBOOST, TrainedCatBoost
+from tabray.tuning.records import TrialRecord
 from tests import tables
 from tests.browser import browser
 
@@ -20,15 +24,15 @@ ITEM = '<img src=x onerror="alert(1)">$\\frac{$ 商品'
 BOUGHT = "</title><script>alert(2)</script>{{ 7 * 7 }}"
 YES = "yes</svg><u>&amp;"
 TRIALS = [
-    Record("network", 0, "defaults", "finished", {}, {1: 0.7, 2: 0.6}, 1, 10, 4000),
-    Record("network", 1, "sampled", "pruned", {}, {1: 0.55}, 1, 2, 100),
-    Record("network", 2, "sampled", "failed", {}, {}, 1, 1),
-    Record("network", 3, "sampled", "finished", {}, {2: 0.5}, 1, 10, 90_000, is_over_cap=True),
-    Record("network", 4, "sampled", "lost", {}, {1: 0.1}),
-    Record("network", 5, "sampled", "cut", {}, {2: 0.58}, 1, 8, 2000),
-    Record("network", 6, "sampled", "finished", {}, {2: 9.0}, 1, 9, 1000),
-    Record("catboost", 0, "defaults", "finished", {}, {1: 0.62}, 1, 15),
-    Record("catboost", 1, "sampled", "finished", {}, {1: 0.59}, 1, 20),
+    TrialRecord("network", 0, "defaults", "finished", {}, {1: 0.7, 2: 0.6}, 1, 10, 4000),
+    TrialRecord("network", 1, "sampled", "pruned", {}, {1: 0.55}, 1, 2, 100),
+    TrialRecord("network", 2, "sampled", "failed", {}, {}, 1, 1),
+    TrialRecord("network", 3, "sampled", "finished", {}, {2: 0.5}, 1, 10, 90_000, is_over_cap=True),
+    TrialRecord("network", 4, "sampled", "lost", {}, {1: 0.1}),
+    TrialRecord("network", 5, "sampled", "cut", {}, {2: 0.58}, 1, 8, 2000),
+    TrialRecord("network", 6, "sampled", "finished", {}, {2: 9.0}, 1, 9, 1000),
+    TrialRecord("catboost", 0, "defaults", "finished", {}, {1: 0.62}, 1, 15),
+    TrialRecord("catboost", 1, "sampled", "finished", {}, {1: 0.59}, 1, 20),
 ]
 
 
@@ -126,7 +130,7 @@ def test_losses_by_frequency_are_those_of_the_predictions(visit, folder, column,
 def test_the_map_has_each_id_with_its_count_and_mean(visit, folder):
     page, _ = open_report(visit, folder / "run")
     model = folder / "run" / "model"
-    drawn = finish._map_embedding(model)
+    drawn = map_largest_embedding(ModelFolder(model).network())
     by_id = hostile_shop(2000, 0).groupby(ITEM)[BOUGHT]
     truth = pd.DataFrame({"n": by_id.size(), "share": by_id.agg(lambda y: (y == YES).mean())})
     truth = truth[truth["n"] >= 2]
@@ -142,31 +146,28 @@ def test_the_map_places_each_id_by_its_own_row(tmp_path):
     frame = hostile_shop(2000, 0).drop(columns=["user", "when"])
     tables.fit_frame(frame, tmp_path, BOUGHT, "stars", "spent", sets=sets)
     model = tmp_path / "run" / "model"
-    drawn = finish._map_embedding(model)
+    drawn = map_largest_embedding(ModelFolder(model).network())
     assert drawn.column == ITEM
     frequent = drawn.counts >= 10
     assert abs(np.corrcoef(drawn.points[frequent, 0], drawn.means[frequent])[0, 1]) > 0.7
 
 
 def test_a_search_adds_its_trials_and_the_default_catboost(visit, tmp_path, monkeypatch):
-    finish_a_fit = contest.Contest.finish
-
-    def as_a_search(self, outcome):
-        settings, folder = (
-            replace(self.catboost, max_trees=3),
-            self._folder.model / DEFAULT_CATBOOST,
+    def train_with_a_default(run, table, settings):
+        task = run.task(table, "catboost", folder=run.folder.work / DEFAULT_CATBOOST)
+        default = CATBOOST.fit(task, replace(settings.of("catboost"), max_trees=3))
+        default = replace(default, title="The default CatBoost")
+        return TrainedModels(
+            train_models(run, table, settings).by_name | {DEFAULT_CATBOOST: default}
         )
-        fits = fit_catboost(folder, self.data, settings, 0, lambda *_: None, contest.Limit(), 1)
-        searched = replace(
-            outcome,
-            default_catboost=TrainedCatBoost(settings, fits),
-            trials=TRIALS,
-            winners={"network": 5, "catboost": 1},
-            front=[Cut({}, 90_000, 0.0), Cut({}, 9000, 0.001), Cut({}, 900, 0.04)],
-        )
-        return finish_a_fit(self, searched)
 
-    monkeypatch.setattr(contest.Contest, "finish", as_a_search)
+    def write_as_a_search(run, table, settings, *others):
+        front = [Sizing({}, 90_000, 0.0), Sizing({}, 9000, 0.001), Sizing({}, 900, 0.04)]
+        search = SearchSummary(TRIALS, {"network": 5, "catboost": 1})
+        return write_results(run, table, replace(settings, size_front=front), *others, search)
+
+    monkeypatch.setattr("tabray.commands.fit.train_models", train_with_a_default)
+    monkeypatch.setattr("tabray.commands.fit.write_results", write_as_a_search)
     frame, sets = tables.only(tables.shop(600), "bought"), [*tables.QUICK, "catboost.max_trees=9"]
     tables.fit_frame(frame, tmp_path, "bought", sets=sets, baseline=True)
     page, result = open_report(visit, tmp_path / "run")

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from tabray.features.labels import Label
+from tabray.pipeline.score import TargetScores
 from tabray.scoring import caveats
 from tabray.scoring.gate import Gate
 from tabray.scoring.verdict import paired_difference
-from tabray.workflows.scores import Scored
 
 AMOUNT, BINARY = Label("y", "regression"), Label("y", "binary", (0.5, 0.5))
 
@@ -22,7 +22,7 @@ def equally_good(seed):
     )
     times = 19_000 + day + rng.random(len(day)) * 0.99
     scores = {"network": one, "catboost": other}
-    return Scored(AMOUNT, targets[:, 0], None, None, scores, {}, times, "days")
+    return TargetScores(AMOUNT, targets[:, 0], None, None, scores, {}, times, "days")
 
 
 def test_an_interval_over_days_holds_zero_where_one_over_rows_does_not():

@@ -4,9 +4,8 @@ from scipy.special import expit, softmax
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 from tabray.features.labels import Label
-from tabray.scoring.losses import loss
-from tabray.scoring.metrics import side_metrics
-from tabray.scoring.mixture import cross_fitted_scores, fit_mixture
+from tabray.scoring.blend import cross_fitted_scores, fit_blend
+from tabray.scoring.metrics import measure
 from tabray.scoring.verdict import paired_difference
 
 BINARY = Label("y", "binary", (0.5, 0.5))
@@ -22,33 +21,35 @@ def clicks(n, seed=0):
 
 def test_losses_agree_with_scikit_learn():
     logits, targets, rng = clicks(200)
-    assert loss(BINARY, logits, targets) == pytest.approx(log_loss(targets, expit(logits)))
+    assert BINARY.objective.loss(logits, targets) == pytest.approx(log_loss(targets, expit(logits)))
     scores, classes = rng.normal(size=(200, 3)), rng.integers(3, size=200)
-    assert loss(THREE, scores, classes) == pytest.approx(log_loss(classes, softmax(scores, 1)))
+    assert THREE.objective.loss(scores, classes) == pytest.approx(
+        log_loss(classes, softmax(scores, 1))
+    )
     amounts = rng.normal(100, 10, 200)
     expected = root_mean_squared_error(amounts, 100 + 10 * logits)
-    assert loss(AMOUNT, logits, amounts) == pytest.approx(expected)
+    assert AMOUNT.objective.loss(logits, amounts) == pytest.approx(expected)
 
 
 def test_one_class_among_the_rows_leaves_out_the_ranking_metrics():
-    assert "auc" not in side_metrics(BINARY, np.zeros((5, 1)), np.zeros(5))
+    assert "auc" not in measure(BINARY, np.zeros((5, 1)), np.zeros(5))
 
 
 def test_calibration_undoes_overconfidence_and_bias():
     logits, targets, _ = clicks(50_000)
-    mixture = fit_mixture(BINARY, {"network": 2 * logits + 1}, targets)
-    assert mixture.weights["network"] == pytest.approx(0.5, abs=0.02)
-    assert mixture.shift[0] == pytest.approx(-0.5, abs=0.03)
+    blend = fit_blend(BINARY, {"network": 2 * logits + 1}, targets)
+    assert blend.weights["network"] == pytest.approx(0.5, abs=0.02)
+    assert blend.shift[0] == pytest.approx(-0.5, abs=0.03)
 
 
 def test_a_blend_with_noise_gains_only_on_the_rows_that_fitted_it():
     logits, targets, rng = clicks(400)
     scores = {"good": logits, **{f"noise {i}": rng.normal(size=(400, 1)) for i in range(30)}}
-    fitted = loss(BINARY, fit_mixture(BINARY, scores, targets).apply(scores), targets)
+    fitted = BINARY.objective.loss(fit_blend(BINARY, scores, targets).apply(scores), targets)
     assert (
         fitted
-        < loss(BINARY, logits, targets)
-        < loss(BINARY, cross_fitted_scores(BINARY, scores, targets), targets)
+        < BINARY.objective.loss(logits, targets)
+        < BINARY.objective.loss(cross_fitted_scores(BINARY, scores, targets), targets)
     )
 
 
@@ -67,7 +68,7 @@ def test_equally_good_models_tie_nineteen_times_in_twenty(label):
 def test_the_verdict_names_the_better_model():
     good, targets, _ = clicks(2000)
     difference = paired_difference(BINARY, good, 0 * good, targets)
-    assert difference.mean == pytest.approx(loss(BINARY, good, targets) - np.log(2))
+    assert difference.mean == pytest.approx(BINARY.objective.loss(good, targets) - np.log(2))
     assert difference.verdict == "network"
     assert paired_difference(BINARY, 0 * good, good, targets).verdict == "catboost"
     assert paired_difference(BINARY, good[:1], 0 * good[:1], targets[:1]).verdict == "tie"

@@ -15,7 +15,7 @@ from tabray.errors import InputError
 from tabray.table.arrow_types import plain, plain_type
 from tabray.table.content_kinds import bytes_as_text
 from tabray.table.csv import CsvOptions
-from tabray.table.ids import id_hashes, id_keys
+from tabray.table.ids import id_hashes, id_texts
 from tabray.table.kinds import infer_schema
 from tabray.table.numbers import parse_numbers
 from tabray.table.options import TableOptions
@@ -69,7 +69,7 @@ def test_any_slice_converts_as_the_whole_does(name):
 
 @pytest.mark.parametrize("name", [name for name in READABLE if CASES[name].kind == "categorical"])
 def test_ids_of_each_type_have_the_keys_of_their_text(name):
-    assert id_keys(CASES[name].cells).to_pylist() == id_keys(CASES[name].meaning).to_pylist()
+    assert id_texts(CASES[name].cells).to_pylist() == id_texts(CASES[name].meaning).to_pylist()
 
 
 def test_any_two_types_in_two_shards_keep_every_row_or_name_the_column(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from tabray.errors import InputError
 from tabray.table.csv import CsvOptions
-from tabray.table.ids import id_keys
+from tabray.table.ids import id_texts
 from tabray.table.source import open_table
 
 CLEAN = "id,city,y\n01234,Zürich,a\n1e5,,b\n"
@@ -22,7 +22,7 @@ def read(tmp_path):
         batches = [batch for piece in table.pieces for batch in piece.read()]
         rows = pa.concat_tables([table.schema.empty_table(), *batches])
         assert sum(piece.count() for piece in table.pieces) == rows.num_rows
-        return {name: id_keys(rows[name]).to_pylist() for name in rows.column_names}
+        return {name: id_texts(rows[name]).to_pylist() for name in rows.column_names}
 
     return read
 

@@ -10,7 +10,7 @@ import pytest
 
 from tabray.errors import InputError
 from tabray.table.frames import as_arrow
-from tabray.table.ids import id_keys
+from tabray.table.ids import id_texts
 from tabray.table.source import open_table
 
 FRAME = pd.DataFrame({"user": [7, 3, 7], "day": ["a", "b", "c"], "x": [0.5, 1.5, 2.5]})
@@ -121,7 +121,7 @@ def test_a_list_among_single_values_is_refused(cell):
 )
 def test_a_time_does_not_lend_its_type_to_its_neighbour(cells):
     together = as_arrow([{"c": cell} for cell in cells], ["c"])["c"]
-    assert id_keys(together)[1].as_py() == str(cells[1])
+    assert id_texts(together)[1].as_py() == str(cells[1])
 
 
 def test_times_of_one_kind_stay_times():

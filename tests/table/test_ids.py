@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tabray.table.ids import NULL_HASH, id_hashes, id_keys
+from tabray.table.ids import NULL_HASH, id_hashes, id_texts
 
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 
@@ -24,7 +24,7 @@ quick = settings(derandomize=True, max_examples=60, deadline=None, database=None
     ],
 )
 def test_spellings_of_one_id_agree(key, cells):
-    assert {id_keys(pa.array([cell]))[0].as_py() for cell in cells} == {key}
+    assert {id_texts(pa.array([cell]))[0].as_py() for cell in cells} == {key}
     assert len({id_hashes(pa.array([cell]))[0] for cell in cells}) == 1
 
 
@@ -71,12 +71,12 @@ def test_integers_floats_and_text_agree(ids):
 @given(st.lists(st.none() | st.text(max_size=30), min_size=1))
 def test_a_hash_depends_on_the_key_alone(cells):
     column = pa.array(cells, pa.string())
-    keys, hashes = id_keys(column), id_hashes(column)
-    assert id_keys(keys).equals(keys)
+    keys, hashes = id_texts(column), id_hashes(column)
+    assert id_texts(keys).equals(keys)
     assert [id_hashes(column[row : row + 1])[0] for row in range(len(cells))] == list(hashes)
     assert len(set(hashes)) == len(keys.unique())
 
 
 def test_an_accent_is_one_id_whether_or_not_it_is_composed():
-    keys = id_keys(pa.array(["K\xf6ln", "Ko\u0308ln", "Koln", None]))
+    keys = id_texts(pa.array(["K\xf6ln", "Ko\u0308ln", "Koln", None]))
     assert keys.to_pylist() == ["K\xf6ln", "K\xf6ln", "Koln", None]

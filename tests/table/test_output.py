@@ -6,12 +6,13 @@ import pyarrow as pa
 import pytest
 
 from tabray import InputError
+from tabray.commands.embeddings import export_embeddings
+from tabray.commands.predict import predict
+from tabray.config.prediction import make_prediction
 from tabray.models import predictor
 from tabray.models.predictor import Predictor
-from tabray.models.saved import Saved
+from tabray.models.saved import SavedModel
 from tabray.table.output import write_table
-from tabray.workflows.export import export_embeddings
-from tabray.workflows.predict import make_prediction, predict
 from tests import tables
 
 FORMULAS = ["=1+1", " =1+1", "\N{NO-BREAK SPACE}\n+A1", "-dQw4", "@alice", "\tx", "-1+2"]
@@ -35,22 +36,23 @@ def first_column(path):
 
 
 @pytest.mark.parametrize("dtype", TEXT_TYPES, ids=str)
-def test_formulas_are_escaped_and_counted_in_any_type_of_text(dtype, tmp_path):
-    batch, said = pa.table({"=id": pa.array(FORMULAS + HARMLESS, dtype)}), []
-    write_table(iter([batch, batch]), tmp_path / "a.csv", warn=said.append)
+def test_formulas_are_escaped_and_counted_in_any_type_of_text(dtype, tmp_path, caplog):
+    batch = pa.table({"=id": pa.array(FORMULAS + HARMLESS, dtype)})
+    write_table(iter([batch, batch]), tmp_path / "a.csv")
     escaped = [f"'{cell}" for cell in FORMULAS] + HARMLESS
     assert first_column(tmp_path / "a.csv") == ["'=id", *escaped, *escaped]
-    write_table(iter([batch]), tmp_path / "b.csv", escape_formulas=False, warn=said.append)
+    write_table(iter([batch]), tmp_path / "b.csv", escape_formulas=False)
     assert first_column(tmp_path / "b.csv") == ["=id", *FORMULAS, *HARMLESS]
-    (warning,) = said
+    (warning,) = caplog.messages
     assert warning.startswith("15 cell(s)")
     assert '1 in the header, 14 in "=id"' in warning
     assert "--no-escape-formulas" in warning
 
 
-def test_other_types_are_written_as_they_are(tmp_path):
+def test_other_types_are_written_as_they_are(tmp_path, caplog):
     columns = {"a": [-1], "b": [-0.5], "c": [True], "d": [None], "e": pa.array([0], pa.date32())}
-    write_table(iter([pa.table(columns)]), tmp_path / "a.csv", warn=pytest.fail)
+    write_table(iter([pa.table(columns)]), tmp_path / "a.csv")
+    assert not caplog.messages
     assert (tmp_path / "a.csv").read_text().splitlines()[1] == "-1,-0.5,true,,1970-01-01"
 
 
@@ -81,22 +83,24 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("is_escaped", [True, False])
-def test_predict_and_embeddings_take_the_flag(folder, tmp_path, is_escaped):
+def test_predict_and_embeddings_take_the_flag(folder, tmp_path, is_escaped, caplog):
     flags = {"run": str(folder / "run"), "data": str(folder / "data"), "keep": "user"}
     flags |= {"out": str(tmp_path / "a.csv")} | ({} if is_escaped else {"escape_formulas": False})
-    predict(make_prediction(flags), (said := []).append)
-    export_embeddings(flags["run"], "user", str(tmp_path / "b.csv"), False, is_escaped, said.append)
+    predict(make_prediction(flags))
+    export_embeddings(flags["run"], "user", str(tmp_path / "b.csv"), False, is_escaped)
     ids = {"'" * is_escaped + f"@u{n}" for n in range(100)}
     assert {*first_column(tmp_path / "a.csv")[1:]} == {*first_column(tmp_path / "b.csv")[1:]} == ids
-    counts = [line.split(" cell(s)")[0] for line in said if "--no-escape-formulas" in line]
-    assert counts == ["Warning: 2,000", "100"] * is_escaped
+    counts = [
+        line.split(" cell(s)")[0] for line in caplog.messages if "--no-escape-formulas" in line
+    ]
+    assert counts == ["2,000", "100"] * is_escaped
 
 
 def test_batches_shrink_with_the_width_of_the_output(folder, monkeypatch):
     frame = pd.DataFrame({"user": [f"@u{n % 100}" for n in range(12_000)], "id": range(12_000)})
 
     def batches():
-        own = Predictor(Saved(folder / "run"), "network", ["id"], pytest.fail)
+        own = Predictor(SavedModel(folder / "run"), "network", ["id"], pytest.fail)
         return list(own.stream(own.open(frame)))
 
     narrow = batches()

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tabray.errors import InputError
-from tabray.table.ids import id_keys
+from tabray.table.ids import id_texts
 from tabray.table.source import open_table
 
 
@@ -54,7 +54,7 @@ def test_untidy_shards_make_one_table(tmp_path):
 def test_unifying_types_loses_no_id(tmp_path, first, second, keys):
     write(tmp_path / "a.parquet", x=first)
     write(tmp_path / "b.parquet", x=second)
-    assert id_keys(rows(open_table(tmp_path, []))["x"]).to_pylist() == keys
+    assert id_texts(rows(open_table(tmp_path, []))["x"]).to_pylist() == keys
 
 
 def test_small_integers_and_floats_stay_numbers(tmp_path):

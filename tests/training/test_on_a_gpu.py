@@ -65,9 +65,9 @@ def test_a_step_never_waits_for_the_gpu(shop_job, tmp_path, one_nccl_rank, place
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(Learner, "step", strict_step)
-    recipe = shop_job.recipe.with_choices({("training", "precision"): "bfloat16"})
+    config = shop_job.config.with_overrides({("training", "precision"): "bfloat16"})
     histories = [
-        run(shop_job, tmp_path / name, one_nccl_rank, plan=Plan(placement), recipe=recipe)[1]
+        run(shop_job, tmp_path / name, one_nccl_rank, plan=Plan(placement), config=config)[1]
         for name in ("once", "again")
     ]
     once, again = ([evaluation.loss for evaluation in history] for history in histories)

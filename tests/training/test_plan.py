@@ -1,9 +1,9 @@
 import pytest
 
-from tabray.cluster.resources import Resources
 from tabray.embeddings.store import TableShape
+from tabray.engine.resources import Resources
 from tabray.errors import InputError
-from tabray.training.plan import Memory, choose_plan
+from tabray.training.plan import Memory, WorkerOptions, choose_plan
 
 GB = 10**9
 GPUS = Memory(per_worker=80 * GB, hosts=(16 * GB, 500 * GB, 500 * GB))
@@ -18,11 +18,11 @@ def tables(gigabytes):
     [(1, 1, "local"), (1, 2, "sharded"), (200, 4, "sharded"), (200, 2, "servers")],
 )
 def test_rows_stay_with_the_workers_while_they_fit(gigabytes, n_workers, placement):
-    assert choose_plan(tables(gigabytes), GPUS, n_workers).placement == placement
+    assert choose_plan(tables(gigabytes), GPUS, WorkerOptions(n_workers)).placement == placement
 
 
 def test_the_plan_says_what_goes_where():
-    plan = choose_plan(tables(8), GPUS, 1, n_servers=4)
+    plan = choose_plan(tables(8), GPUS, WorkerOptions(n_servers=4))
     assert str(plan) == "servers placement, 8 GB of embeddings on 4 server(s), 2 GB each"
 
 
@@ -36,7 +36,7 @@ def test_the_plan_says_what_goes_where():
 )
 def test_a_model_that_cannot_fit_is_refused_with_the_ways_out(gigabytes, options, message):
     with pytest.raises(InputError, match=f"{message}.*--servers.*hash.*smaller sizes"):
-        choose_plan(tables(gigabytes), GPUS, 1, **options)
+        choose_plan(tables(gigabytes), GPUS, WorkerOptions(**options))
 
 
 def test_cpu_workers_share_their_nodes_memory():

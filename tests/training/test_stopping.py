@@ -4,11 +4,11 @@ from itertools import count
 import pytest
 import torch
 
-from tabray.training import lookout
+from tabray.training import limit_check
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import Evaluation, is_finished
 from tabray.training.job import Limit
-from tabray.training.lookout import Lookout
+from tabray.training.limit_check import LimitCheck
 from tabray.training.loop import train
 from tabray.training.workers import Workers
 from tests.training.layouts import assert_same_weights, train_on_processes
@@ -32,7 +32,7 @@ def test_a_run_stops_between_validations_and_resumes_to_the_same_result(
 ):
     whole, job = (replace(shop_job, checkpoints=tmp_path / name) for name in ("whole", "stopped"))
     expected, stops = run(whole), []
-    monkeypatch.setattr(lookout, "time", Clock(tick=5))  # so that each step is a long one
+    monkeypatch.setattr(limit_check, "time", Clock(tick=5))  # so that each step is a long one
     while not stops or stops[-1].done < 0.6:
         stops.append(run(job, limit=Limit(deadline=0))[-1])
         assert Checkpoints(job.checkpoints).history()[-1] == stops[-1]
@@ -47,7 +47,7 @@ def test_a_run_stops_between_validations_and_resumes_to_the_same_result(
 def test_workers_stop_together_between_validations(shop_job, tmp_path):
     endless = {("training", "epochs"): 1000, ("training", "evaluations"): 1}
     (marker := tmp_path / "stop").touch()
-    job = replace(shop_job, recipe=shop_job.recipe.with_choices(endless))
+    job = replace(shop_job, config=shop_job.config.with_overrides(endless))
     job = replace(job, checkpoints=tmp_path / "checkpoints", limit=Limit(marker=marker))
     train_on_processes(job, 2, tmp_path)
     (only,) = Checkpoints(job.checkpoints).history()
@@ -75,9 +75,9 @@ def test_the_marker_is_looked_for_about_once_a_second(monkeypatch, step_seconds)
             looks.append(now)
             return now > 60
 
-    monkeypatch.setattr(lookout, "time", clock := Clock(0))
+    monkeypatch.setattr(limit_check, "time", clock := Clock(0))
     clock.monotonic = lambda: now
-    watching = Lookout(Limit(marker=Marker()), ALONE)
+    watching = LimitCheck(Limit(marker=Marker()), ALONE)
     while not watching.stops_after_step():
         now += step_seconds
     assert 60 < now <= 61.1 + step_seconds

@@ -2,12 +2,13 @@ from dataclasses import replace
 
 import pytest
 
+from tabray.config.job import make_job
 from tabray.errors import InputError
-from tabray.models.catboost_fit import CatBoostSettings
-from tabray.training.defaults import default_recipe
+from tabray.models import BASELINES, FAMILIES
+from tabray.pipeline.settings import ModelSettings
+from tabray.training.defaults import default_config
 from tabray.tuning.space import read_space
 from tabray.tuning.suggestions import Suggestions, spelled_out
-from tabray.workflows.job import make_job
 
 
 def job_from(text, tmp_path, flags=None, sets=()):
@@ -24,13 +25,13 @@ def test_flags_win_over_the_file_and_set_over_both(tmp_path):
         3,
         2,
     )
-    assert job.choices == {("network", "width"): 16, ("network", "depth"): 1}
+    assert job.overrides == {("network", "width"): 16, ("network", "depth"): 1}
 
 
 @pytest.mark.parametrize("name", ["a.b", "a b", "a/b", "город", "a=b", "network"])
 def test_any_column_name_can_be_set(name):
     job = make_job({"data": "a.csv", "target": ["y"]}, sets=[f"columns.{name}.dim=4"])
-    assert job.choices == {("columns", name, "dim"): 4}
+    assert job.overrides == {("columns", name, "dim"): 4}
 
 
 @pytest.mark.parametrize(
@@ -77,7 +78,9 @@ def test_a_mistake_in_a_space_names_the_file(tmp_path, text, message):
 
 
 def dimensions_of(space, profile, pinned=()):
-    defaults = spelled_out(default_recipe(profile), CatBoostSettings())
+    baselines = {name: FAMILIES[name].sections[name]() for name in BASELINES}
+    settings = ModelSettings(default_config(profile), baselines)
+    defaults = spelled_out(settings.network, settings.baseline_overrides)
     return space.dimensions(profile, dict(pinned), defaults, 64), defaults
 
 

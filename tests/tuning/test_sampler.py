@@ -3,7 +3,7 @@ import optuna
 import pytest
 
 from tabray.tuning.dimensions import Range
-from tabray.tuning.sampler import Knowledge, StructuredSampler
+from tabray.tuning.sampler import SearchState, StructuredSampler
 from tabray.tuning.suggestions import Suggestions
 
 COLUMNS = [f"c{index}" for index in range(30)]
@@ -31,7 +31,7 @@ def run(n_trials, seed, suggestions=SUGGESTIONS, objective=loss, is_allowed=lamb
 
     def know():
         leader = min(scores, key=lambda entry: entry[1])[0]
-        return Knowledge(leader, scores, [p for p, _ in scores], IMPORTANCES, is_allowed)
+        return SearchState(leader, scores, [p for p, _ in scores], IMPORTANCES, is_allowed)
 
     sampler = StructuredSampler(suggestions, seed, know)
     study = optuna.create_study(sampler=sampler)

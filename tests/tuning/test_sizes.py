@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from tabray import InputError
-from tabray.tuning.sizes import Cut, SizeSettings, choose_cut
+from tabray.models.network.sizes import SizeSettings, Sizing, choose_sizing
 from tests import tables
 
 SETS = ["combinations.count=0", "network.members=1", "sizes.widest=16", "training.evaluations=2"]
@@ -50,5 +50,5 @@ def test_a_cap_that_the_users_own_sizes_break_is_refused(tastes, tmp_path):
 )
 def test_a_cut_must_save_bytes_in_proportion_to_its_cost(max_mb, n_bytes):
     rises = {10_000_000: 0, 2_000_000: 0.001, 1_900_000: 0.0015, 100_000: 0.05}
-    front = [Cut({}, size, rise) for size, rise in rises.items()]
-    assert choose_cut(front, SizeSettings(tolerance=0.002, max_mb=max_mb)).n_bytes == n_bytes
+    front = [Sizing({}, size, rise) for size, rise in rises.items()]
+    assert choose_sizing(front, SizeSettings(tolerance=0.002, max_mb=max_mb)).n_bytes == n_bytes

@@ -1,0 +1,90 @@
+"""The progress actor, which carries logs and CPU time from any process to the driver."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+
+from tabray.logs import handled_by
+
+_POLL_SECONDS = 1.0
+
+_Message = tuple[str, int, str]  # the logger's name, the level and the text
+
+
+@ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")
+class _ProgressActor:
+    def __init__(self) -> None:
+        self._messages: list[_Message] = []
+        self._cpu_seconds = 0.0
+
+    def add(self, messages: list[_Message], cpu_seconds: float) -> float:
+        self._messages += messages
+        self._cpu_seconds += cpu_seconds
+        return self._cpu_seconds
+
+    def take_messages(self) -> list[_Message]:
+        messages, self._messages = self._messages, []
+        return messages
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, actor: Any) -> None:
+        super().__init__()
+        self._actor = actor
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._actor.add.remote([(record.name, record.levelno, record.getMessage())], 0.0)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A handle on the progress actor, which any process may hold."""
+
+    actor: Any
+
+    def charge(self, cpu_seconds: float) -> None:
+        self.actor.add.remote([], cpu_seconds)
+
+    def cpu_seconds(self) -> float:
+        return ray.get(self.actor.add.remote([], 0.0))
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Sends what a worker logs meanwhile, and the CPU time that it takes, to the actor."""
+        started = time.process_time()
+        try:
+            with handled_by(_Forwarder(self.actor)):
+                yield
+        finally:
+            self.charge(time.process_time() - started)
+
+
+@contextmanager
+def relaying_progress() -> Iterator[Progress]:
+    """Starts the actor, and logs its messages in this process."""
+    # Beside the driver, so that losing another node does not lose it.
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    actor = _ProgressActor.options(label_selector=here).remote()  # type: ignore[attr-defined]
+    closed = threading.Event()
+
+    def relay() -> None:
+        is_last = False
+        while not is_last:
+            is_last = closed.wait(_POLL_SECONDS)
+            for name, level, text in ray.get(actor.take_messages.remote()):
+                logging.getLogger(name).log(level, text)
+
+    thread = threading.Thread(target=relay, daemon=True)
+    thread.start()
+    try:
+        yield Progress(actor)
+    finally:
+        closed.set()
+        thread.join(timeout=5)
+        ray.kill(actor)

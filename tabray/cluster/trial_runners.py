@@ -1,0 +1,90 @@
+"""Trial runners: a trial runs in its Tune actor, or on Ray Train workers of its own."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+from tabray.cluster.engine import RayEngine
+from tabray.cluster.progress import relaying_progress
+from tabray.engine.resources import hardware_of, threads_of
+from tabray.machine.hardware import using
+from tabray.models.trial import Report, TrialSpec
+from tabray.storage import Location
+from tabray.training.checkpoints import Checkpoints
+from tabray.training.history import Evaluation, scheduled
+from tabray.training.job import TrainingJob
+from tabray.training.loop import train
+from tabray.training.plan import Plan
+from tabray.training.workers import Workers
+
+T = TypeVar("T")
+_POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class TrialRunners:
+    """How many trials run at once, and what each one may use."""
+
+    count: int
+    n_workers: int  # in each
+    share: dict[str, float]  # of each worker
+    storage: Location
+
+    @property
+    def of_actor(self) -> dict[str, float]:
+        """An actor that only watches workers must leave them every CPU."""
+        return self.share if self.n_workers == 1 else {"memory": 1 << 20}
+
+    @contextmanager
+    def open(self, spec: TrialSpec) -> Iterator["_InActor | _OnWorkers"]:
+        if self.n_workers == 1:
+            with using(hardware_of(self.share)):
+                yield _InActor(threads_of(self.share))
+        else:
+            with relaying_progress() as progress:
+                yield _OnWorkers(self, RayEngine(progress, self.storage / spec.name))
+
+
+class _InActor:
+    def __init__(self, threads: int) -> None:
+        self.threads, self._started = threads, time.process_time()
+
+    def train(self, job: TrainingJob, report: Callable[[Sequence[Evaluation]], None]) -> None:
+        train(job, Workers.alone(), report)
+
+    def call(self, task: Callable[[Report], T], report: Report) -> T:
+        return task(report)
+
+    def cpu_seconds(self) -> float:
+        return time.process_time() - self._started
+
+
+class _OnWorkers:
+    def __init__(self, runners: TrialRunners, engine: RayEngine) -> None:
+        self._runners, self._engine = runners, engine
+        self.threads = min(
+            max(engine.resources.cpus), runners.n_workers * threads_of(runners.share)
+        )
+        self.cpu_seconds = engine.cpu_seconds
+
+    def train(self, job: TrainingJob, report: Callable[[Sequence[Evaluation]], None]) -> None:
+        """The workers' progress is read from their checkpoints."""
+        assert job.checkpoints is not None
+        checkpoints, n_reported = Checkpoints(job.checkpoints), 0
+        job = replace(job, plan=Plan("sharded", self._runners.n_workers))
+        with ThreadPoolExecutor(1) as pool:
+            training, is_done = pool.submit(self._engine.train, job, self._runners.share), False
+            while not is_done:
+                is_done = bool(wait([training], _POLL_SECONDS).done)
+                history = scheduled(checkpoints.history())
+                for count in range(n_reported + 1, len(history) + 1):
+                    report(history[:count])
+                    n_reported = count
+            training.result()
+
+    def call(self, task: Callable[[Report], T], report: Report) -> T:
+        return self._engine.run([partial(task, lambda step, loss: None)], self.threads)[0].get()

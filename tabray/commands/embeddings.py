@@ -1,0 +1,60 @@
+"""`tabray embeddings`: one column's vectors, with the ids they belong to."""
+
+import logging
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabray.cluster.session import refuse_if_temporary
+from tabray.errors import InputError, suggestion
+from tabray.models.saved import SavedModel
+from tabray.models.vocabulary import VOCABULARY_FILE, read_vocabulary
+from tabray.storage import locate
+from tabray.table.ids import id_hashes, typed_ids
+from tabray.table.output import check_output, is_csv, write_table
+
+logger = logging.getLogger(__name__)
+
+_BATCH_ROWS = 16_384
+
+
+def export_embeddings(
+    run: str, column: str, out: str, overwrite: bool = False, escape_formulas: bool = True
+) -> int:
+    """Returns the number of ids."""
+    path = locate(out)
+    refuse_if_temporary(path)
+    check_output(path, overwrite)
+    saved = SavedModel(run)
+    model, ids = saved.files.network(), saved.profile.fields.ids
+    embedded = {
+        field.name: position
+        for position, field in enumerate(ids)
+        if not field.aspect and model.config.encodings.ids[field.name].width(1)
+    }
+    if column not in embedded:
+        advice = suggestion(column, embedded) or f" It has: {', '.join(embedded) or 'none':.500}."
+        raise InputError(f'{run} has no embedding for a column "{column}".{advice}')
+    runs = read_vocabulary(saved.files.verified(VOCABULARY_FILE))
+    own = [keys for position, keys in runs if position == embedded[column]]
+    keys = pa.chunked_array(own, pa.string()).combine_chunks()
+    shown = keys if ids[embedded[column]].column.typed_as_text else typed_ids(keys)
+
+    def batches() -> Iterator[pa.Table]:
+        for start in range(0, max(1, len(keys)), _BATCH_ROWS):
+            rows = slice(start, start + _BATCH_ROWS)
+            matrix = model.embeddings(column, id_hashes(keys[rows]))
+            vectors = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
+            yield pa.table(
+                {"key": shown[rows], "vector": _as_json(vectors) if is_csv(path) else vectors}
+            )
+
+    write_table(batches(), path, overwrite, escape_formulas)
+    logger.info(f"Wrote {len(keys):,} vectors to {out}")
+    return len(keys)
+
+
+def _as_json(vectors: pa.Array) -> pa.Array:
+    numbers = pc.binary_join(vectors.cast(pa.list_(pa.string())), ",")
+    return pc.binary_join_element_wise("[", numbers, "]", "")

@@ -1,0 +1,41 @@
+"""`tabray fit`: trains one network and CatBoost, compares them, and saves the better model."""
+
+from typing import Any
+
+from tabray.config.job import Job
+from tabray.pipeline.refit import refit_on_all_rows
+from tabray.pipeline.results import write_results
+from tabray.pipeline.run import save_table_encoders, start_run
+from tabray.pipeline.score import score_held_out_rows
+from tabray.pipeline.select import save_selection, select_models
+from tabray.pipeline.settings import learn_embedding_sizes, resolve_settings
+from tabray.pipeline.train import train_models
+from tabray.pipeline.verdict import compare_on_test_rows
+from tabray.preprocess.encode import encode_table
+from tabray.preprocess.profile import profile_table
+from tabray.preprocess.read import read_and_split
+from tabray.preprocess.sources import open_sources
+
+
+def fit(job: Job) -> dict[str, Any]:
+    """Returns the contents of `result.json`."""
+    with start_run(job, open_sources(job)) as run:
+        # Prepare the table.
+        parsed = read_and_split(run)
+        profiled = profile_table(run, parsed)
+        settings = resolve_settings(run, profiled)
+        table = encode_table(run, profiled, settings.n_combinations)
+        save_table_encoders(run, table)
+
+        # Train on the training rows.
+        settings = learn_embedding_sizes(run, table, settings)
+        models = train_models(run, table, settings)
+
+        # Choose on the validation rows, and only then look at the test rows.
+        scores = score_held_out_rows(run, table, models)
+        selections = select_models(run, table, models, scores)
+        save_selection(run, selections)
+        verdicts = compare_on_test_rows(run, scores, selections)
+
+        is_refitted = refit_on_all_rows(run, table, models) if job.run.refit else None
+        return write_results(run, table, settings, models, verdicts, is_refitted)

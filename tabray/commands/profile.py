@@ -1,0 +1,23 @@
+"""`tabray profile`: what tabray makes of a table, without training."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tabray.config.job import Job
+from tabray.pipeline.engines import open_engine
+from tabray.pipeline.run_folder import RunFolder
+from tabray.preprocess.context import TableContext
+from tabray.preprocess.profile import profile_table
+from tabray.preprocess.read import read_and_split
+from tabray.preprocess.sources import open_sources
+from tabray.report.table_summary import TableSummary
+
+
+def profile(job: Job) -> TableSummary:
+    sources = open_sources(job)
+    with (
+        TemporaryDirectory(prefix="tabray-") as scratch,
+        open_engine(job, sources, RunFolder(Path(scratch))) as engine,
+    ):
+        run = TableContext(job, sources, engine)
+        return profile_table(run, read_and_split(run)).summary

@@ -1,0 +1,57 @@
+"""`tabray search`: `fit`, with the best settings that trials find for the network and CatBoost."""
+
+from typing import Any
+
+from tabray.config.job import Job
+from tabray.pipeline.best_trials import keep_best_trials, summarise_search
+from tabray.pipeline.refit import refit_on_all_rows
+from tabray.pipeline.results import write_results
+from tabray.pipeline.run import save_table_encoders, start_run
+from tabray.pipeline.score import score_held_out_rows
+from tabray.pipeline.select import save_selection, select_models
+from tabray.pipeline.settings import learn_embedding_sizes, resolve_settings
+from tabray.pipeline.tune import (
+    keeping_the_best_on_ctrl_c,
+    open_search,
+    read_search_space,
+    run_trials,
+    search_deadline,
+)
+from tabray.pipeline.verdict import compare_on_test_rows
+from tabray.preprocess.encode import encode_table
+from tabray.preprocess.profile import profile_table
+from tabray.preprocess.read import read_and_split
+from tabray.preprocess.sources import open_sources
+
+
+def search(job: Job) -> dict[str, Any]:
+    """Returns the contents of `result.json`."""
+    deadline = search_deadline(job)
+    sources = open_sources(job)
+    space = read_search_space(job, sources)
+    with start_run(job, sources, is_search=True) as run:
+        # Prepare the table once, with as many combinations of columns as any trial may ask for.
+        parsed = read_and_split(run)
+        profiled = profile_table(run, parsed)
+        settings = resolve_settings(run, profiled)
+        n_combinations = max(settings.n_combinations, space.most_combinations(job.overrides))
+        table = encode_table(run, profiled, n_combinations)
+        save_table_encoders(run, table)
+
+        # Try settings on the training rows, and keep each model family's best.
+        settings = learn_embedding_sizes(run, table, settings, deadline)
+        trials = open_search(run, table, settings, space, deadline)
+        with keeping_the_best_on_ctrl_c(trials):
+            run_trials(run, table, trials)
+            models = keep_best_trials(run, table, trials)
+
+        # Choose on the validation rows, and only then look at the test rows.
+        scores = score_held_out_rows(run, table, models)
+        selections = select_models(run, table, models, scores)
+        save_selection(run, selections)
+        verdicts = compare_on_test_rows(run, scores, selections)
+
+        refits = job.run.refit and not trials.scheduler.is_interrupted
+        is_refitted = refit_on_all_rows(run, table, models) if refits else None
+        summary = summarise_search(trials)
+        return write_results(run, table, settings, models, verdicts, is_refitted, summary)

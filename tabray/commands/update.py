@@ -1,0 +1,61 @@
+"""`tabray update`: a run's models go on learning from new rows, into a new run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tabray.models.saved import SavedModel
+from tabray.pipeline.refit import refit_on_all_rows
+from tabray.pipeline.results import write_results
+from tabray.pipeline.run import save_table_encoders, start_run
+from tabray.pipeline.score import score_held_out_rows, score_saved
+from tabray.pipeline.select import save_selection
+from tabray.pipeline.train import train_models
+from tabray.pipeline.update import (
+    compare_with_earlier,
+    fine_tuning_settings,
+    keep_what_gains,
+    restore_earlier_model,
+    select_updated_models,
+    update_job,
+)
+from tabray.pipeline.update_gate import UpdateGate
+from tabray.pipeline.verdict import compare_on_test_rows
+from tabray.preprocess.extend import extend_table, layout_of
+from tabray.preprocess.read import read_and_split
+from tabray.preprocess.sources import open_sources
+
+
+def update(earlier_run: str, flags: Mapping[str, Any], sets: Sequence[str] = ()) -> dict[str, Any]:
+    """Returns the contents of `result.json`."""
+    earlier = SavedModel(earlier_run)
+    job = update_job(earlier, flags, sets)
+    sources = open_sources(job, [column.name for column in earlier.profile.fields.columns])
+    with start_run(job, sources) as run:
+        # Prepare the new rows as the earlier ones were, adding their ids.
+        parsed = read_and_split(run, layout_of(earlier, job.csv))
+        table = extend_table(run, parsed, earlier)
+        save_table_encoders(run, table, earlier)
+
+        # Train on, and keep only what gains on the validation rows.
+        settings = fine_tuning_settings(run, table, earlier)
+        models = train_models(run, table, settings, earlier)
+        gate = UpdateGate(earlier, score_saved(run.engine, table.rows, earlier))
+        kept = keep_what_gains(run, table, models, gate)
+
+        # Choose what to ship. If that is worse than the earlier model, go back to it.
+        scores = score_held_out_rows(run, table, kept.models)
+        if selections := select_updated_models(run, kept, scores, gate):
+            models, extent = kept.models, kept.extent
+            save_selection(run, selections, replace(earlier.manifest, is_refitted=False))
+        else:
+            models, selections = restore_earlier_model(run, kept.models, gate)
+            scores, extent = gate.old, "rejected"
+            save_selection(run, selections, earlier.manifest)
+
+        verdicts = compare_on_test_rows(run, scores, selections)
+        verdicts = compare_with_earlier(run, scores, verdicts, gate)
+        is_refitted = None
+        if job.run.refit and extent != "rejected":
+            is_refitted = refit_on_all_rows(run, table, models, earlier, kept.ids_only)
+        return write_results(run, table, settings, models, verdicts, is_refitted, update=extent)

@@ -1,0 +1,1 @@
+"""What the user asked for: flags, job files and settings by name."""

@@ -1,0 +1,53 @@
+"""What `tabray predict` was asked to do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from tabray.config.overrides import validated
+from tabray.config.yaml_file import read_yaml
+from tabray.errors import InputError, naming
+from tabray.machine.hardware import Device
+from tabray.storage import locate
+from tabray.table.csv_options import CsvOptions
+
+_LISTS = ("keep", "names", "null")
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The arguments and flags of `tabray predict`."""
+
+    run: str = ""
+    data: str = ""
+    out: str = ""
+    model: str = "best"
+    keep: tuple[str, ...] = ()
+    threshold: float | None = None
+    overwrite: bool = False
+    engine: Literal["auto", "ray", "local"] = "auto"
+    threads: int | None = None
+    device: Device = "auto"
+    csv: CsvOptions = field(default_factory=CsvOptions)
+    escape_formulas: bool = True
+
+
+def make_prediction(flags: Mapping[str, Any], job_file: str | None = None) -> Prediction:
+    """The flags win over the job file."""
+    written: dict[str, Any] = {}
+    if job_file is not None:
+        document = read_yaml(locate(job_file))
+        written = {key.replace("-", "_"): v for key, v in document.items() if v is not None}
+        with naming(job_file):
+            _validated(written)
+    wanted = _validated({**written, **flags})
+    for key, name in {"run": "RUN", "data": "DATA", "out": "--out"}.items():
+        if not getattr(wanted, key):
+            raise InputError(f"{name} is missing. Give it, or `{key}:` in the job file.")
+    return wanted
+
+
+def _validated(options: dict[str, Any]) -> Prediction:
+    options = {k: [v] if k in _LISTS and type(v) is str else v for k, v in options.items()}
+    csv = {key: options.pop(key) for key in vars(CsvOptions()) if key in options}
+    return replace(validated(Prediction, options), csv=validated(CsvOptions, csv))

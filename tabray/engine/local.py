@@ -1,0 +1,64 @@
+"""The engine that runs a command's steps in this process."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import pyarrow as pa
+
+from tabray.engine.resources import Resources, gpu_memory
+from tabray.features.block import Block
+from tabray.features.rows import Handle, Held, Rows
+from tabray.machine.hardware import current_device, current_threads
+from tabray.training.history import log_latest
+from tabray.training.job import TrainingJob
+from tabray.training.loop import train
+from tabray.training.plan import Memory
+from tabray.training.workers import Workers
+
+T = TypeVar("T")
+
+
+class LocalEngine:
+    """An `Engine` of plain loops."""
+
+    @property
+    def resources(self) -> Resources:
+        return Resources.of_this_machine().allowed()
+
+    @property
+    def device(self) -> str:
+        return current_device()
+
+    def read(self, readers: Sequence[Callable[[], Iterator[pa.Table]]]) -> Rows:
+        return Rows.hold(table for reader in readers for table in reader())
+
+    def map(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows:
+        return Rows.hold(transform(table.get()) for table in rows.tables)
+
+    map_on_actors = map
+
+    def gather(
+        self,
+        rows: Rows,
+        summarise: Callable[[Block], Sequence[T]],
+        merge: Callable[[Sequence[T]], T],
+        n_partitions: int = 1,
+    ) -> Sequence[Handle[T]]:
+        summaries = [summarise(run.block()) for run in rows.runs()]
+        return [Held(merge(parts)) for parts in zip(*summaries, strict=True)]
+
+    def run(self, tasks: Sequence[Callable[[], T]]) -> Sequence[Handle[T]]:
+        return [Held(task()) for task in tasks]
+
+    def run_on_a_node(self, task: Callable[[int], T], n_bytes: int) -> T:
+        return task(current_threads())
+
+    def memory(self, n_workers: int) -> Memory:
+        return self.resources.memory_for(n_workers, gpu_memory())
+
+    def train(self, job: TrainingJob) -> None:
+        train(job, Workers.alone(), log_latest)
+
+    def cpu_seconds(self) -> float:
+        return time.process_time()

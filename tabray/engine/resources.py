@@ -1,0 +1,140 @@
+"""What the cluster has, and how it is shared out."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from tabray.errors import InputError
+from tabray.machine.capacity import available_cpus, total_memory
+from tabray.machine.hardware import Hardware, current_hardware, usable_gpus
+from tabray.training.plan import Memory
+
+_MOST_TRIALS_AT_ONCE = 8  # with more, the sampler has too few results to learn from
+
+Node = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Of the nodes that do work. A head without CPUs is not one."""
+
+    cpus: tuple[int, ...]  # of each node
+    gpus: tuple[int, ...]
+    memory: tuple[int, ...]
+    n_running: int | None = None  # if the nodes are all that an autoscaler may start
+
+    @classmethod
+    def of_this_machine(cls) -> "Resources":
+        return cls((available_cpus(),), (usable_gpus(),), (total_memory(),))
+
+    @classmethod
+    def of_nodes(cls, nodes: Sequence[Node], n_running: int | None = None) -> "Resources":
+        cpus, gpus, memory = (
+            tuple(int(node.get(kind, 0)) for node in nodes) for kind in ("CPU", "GPU", "memory")
+        )
+        return cls(cpus, gpus, memory, n_running)
+
+    def allowed(self) -> "Resources":
+        """What `--threads` and `--device` leave of each node."""
+        hardware = current_hardware()
+        if hardware.device == "cuda" and not any(self.gpus):
+            raise InputError(
+                "--device cuda needs a GPU, and no node of the cluster has one. "
+                "See `ray status`, or use --device cpu."
+            )
+        cpus = tuple(min(own, hardware.threads or own) for own in self.cpus)
+        gpus = (0,) * len(cpus) if hardware.device == "cpu" else self.gpus
+        return replace(self, cpus=cpus, gpus=gpus)
+
+    @property
+    def may_lose_nodes(self) -> bool:
+        return len(self.cpus) > 1 or self.n_running is not None
+
+    @property
+    def task_cpus(self) -> float:
+        """What a task on rows asks for, and what workers leave free on each node.
+
+        Ray Data remakes a lost node's rows while the workers wait for them. This is as near to a
+        whole CPU as can be left without making room for one more worker.
+        """
+        least = min(self.cpus)
+        return _rounded_down(least / (least + 1) - 0.01) if self.may_lose_nodes else 1
+
+    @property
+    def n_slots(self) -> int:
+        """How many workers can run at once: one for each GPU, or else for each CPU."""
+        return sum(self.gpus) or sum(self.cpus)
+
+    def check_workers(self, n_workers: int, flag: str = "--workers") -> None:
+        if n_workers > self.n_slots:
+            kind = "GPU" if sum(self.gpus) else "CPU"
+            is_capped = kind == "CPU" and current_hardware().threads in self.cpus
+            raise InputError(
+                f"{flag} {n_workers} needs as many {kind}s, and there are {self.n_slots}. "
+                f"Ask for fewer workers, or {'more --threads' if is_capped else 'add machines'}."
+            )
+
+    def for_each(self, n_workers: int) -> dict[str, float]:
+        """The largest equal share that lets `n_workers` run at once, be it part of a GPU."""
+        per_gpu = -(-n_workers // self.n_slots)
+
+        def fitting(cpus_each: float) -> list[int]:
+            slots = [int(cpus / cpus_each) for cpus in self.cpus]
+            on_gpus = [per_gpu * gpus for gpus in self.gpus]
+            return list(map(min, slots, on_gpus)) if sum(self.gpus) else slots
+
+        most = max(self.cpus)
+        if self.may_lose_nodes and any(self.gpus):  # or each would start a node and use one GPU
+            most = max(c // g or 1 for c, g in zip(self.cpus, self.gpus, strict=True) if g)
+        shares = [*range(most, 0, -1), *map(_part, range(2, n_workers + 1))]
+        cpus = next(share for share in shares if sum(fitting(share)) >= n_workers)
+        if self.may_lose_nodes:
+            nodes = zip(self.cpus, fitting(cpus), strict=True)
+            cpus = min(cpus, *(_rounded_down((own - self.task_cpus) / n) for own, n in nodes if n))
+        return {"CPU": cpus, "GPU": _part(per_gpu)} if sum(self.gpus) else {"CPU": cpus}
+
+    def node_for(self, n_bytes: int) -> dict[str, float]:
+        """The allowed CPUs of one node, chosen by its memory, then for having no GPU, then size."""
+        nodes = zip(self.cpus, self.gpus, self.memory, strict=True)
+        cpus, _, memory = max(nodes, key=lambda node: (min(node[2], n_bytes), not node[1], node[0]))
+        cpus = min(cpus, current_hardware().threads or cpus)
+        return {"num_cpus": cpus, "memory": min(memory, n_bytes)}
+
+    def memory_for(self, n_workers: int, gpu_bytes: int | None) -> Memory:
+        """Without GPUs, the workers that can land on one node share its memory."""
+        share = self.for_each(n_workers)
+        each = share["CPU"]
+        shares = [
+            int(memory // min(n_workers, cpus // each))
+            for cpus, memory in zip(self.cpus, self.memory, strict=True)
+            if cpus >= each
+        ]
+        per_worker = int(gpu_bytes * share["GPU"]) if gpu_bytes else min(shares)
+        return Memory(per_worker, self.memory, self.n_running)
+
+    def trials_at_once(self, trial_workers: int) -> int:
+        return min(self.n_slots // trial_workers, _MOST_TRIALS_AT_ONCE)
+
+
+def threads_of(share: Mapping[str, float]) -> int:
+    """What is left free for Ray Data is seldom used, so the workers use it meanwhile."""
+    return math.ceil(share["CPU"])
+
+
+def hardware_of(share: Mapping[str, float]) -> Hardware:
+    return Hardware(threads_of(share), "auto" if share.get("GPU") else "cpu")
+
+
+def _part(n_parts: int) -> float:
+    return _rounded_down(1 / n_parts)
+
+
+def _rounded_down(amount: float) -> float:
+    """Ray counts resources in ten-thousandths."""
+    return math.floor(amount * 10_000) / 10_000
+
+
+def gpu_memory() -> int | None:
+    return torch.cuda.get_device_properties(0).total_memory if usable_gpus() else None

@@ -1,0 +1,1 @@
+"""CatBoost as a model family: the baseline that the verdict is against."""

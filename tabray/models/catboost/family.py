@@ -1,0 +1,165 @@
+"""CatBoost on the same rows, ids and time features as the network.
+
+It always trains on the CPU. On a GPU it has other defaults and takes no callbacks, so nothing could
+stop it in time, and a model tuned on one device would be refitted on another.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tabray.errors import require_range
+from tabray.features.block import Block
+from tabray.features.labels import Label
+from tabray.features.profile import Profile
+from tabray.formats.records import stored_as
+from tabray.machine.hardware import current_threads
+from tabray.models.catboost.pool import as_pool, labelled_pool
+from tabray.models.trees.boosting import (
+    PATIENCE,
+    Boosting,
+    Stage,
+    TargetRows,
+    TreeMonitor,
+    TreeSettings,
+)
+from tabray.models.trees.family import BoostedTrees
+from tabray.training.config import Overrides
+
+# By default an id gets a statistic for each class and a leaf a Newton step, so a tree's time grows
+# as the square of the classes: a minute for 300 of them on 14,000 rows. No cap could hold.
+_FOR_MANY_CLASSES = {
+    "simple_ctr": ["Counter"],
+    "combinations_ctr": ["Counter"],
+    "leaf_estimation_method": "Gradient",
+    "leaf_estimation_iterations": 1,
+    "learning_rate": 1.0,
+}
+
+
+@stored_as("CatBoostSettings")
+@dataclass(frozen=True)
+class CatBoostSettings(TreeSettings):
+    """The `catboost` settings."""
+
+    max_classes: int = 32  # beyond which its trees are simpler
+    # CatBoost's own, at its defaults.
+    depth: int = 6
+    l2_leaf_reg: float = 3.0
+    random_strength: float = 1.0
+    one_hot_max_size: int = 2
+    permutation_count: int = 4
+    max_ctr_complexity: int = 4  # the most columns in a combination
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range(self, max_classes=(2, 1000), depth=(1, 16), l2_leaf_reg=(0, 1e9))
+        require_range(self, random_strength=(0, 1e9), one_hot_max_size=(1, 255))
+        require_range(self, permutation_count=(1, 64), max_ctr_complexity=(1, 15))
+
+
+class CatBoostFamily(BoostedTrees):
+    """The baseline that the verdict is against."""
+
+    name, title, suffix = "catboost", "CatBoost", ".cbm"
+    sections: Mapping[str, type] = {"catboost": CatBoostSettings}
+    search_space = Path(__file__).with_name("space.yaml")
+
+    def library_errors(self) -> tuple[type[Exception], ...]:
+        from catboost import CatBoostError
+
+        return (CatBoostError,)
+
+    def settings(self, profile: Profile, overrides: Overrides) -> TreeSettings:
+        # Its target statistics know an amount only as high or low, and lag behind a drift. An id
+        # with few values then does better one-hot, and its own default would be easy to beat.
+        if profile.time or any(label.task == "regression" for label in profile.labels):
+            overrides = {("catboost", "one_hot_max_size"): 64, **overrides}
+        return super().settings(profile, overrides)
+
+    def other_limits(self, label: Label, settings: CatBoostSettings) -> dict[str, str]:
+        if (n_classes := len(label.shares)) <= settings.max_classes:
+            return {}
+        return {"max_classes": f"for {n_classes} classes, it grew simpler and quicker trees"}
+
+    def inputs(self, block: Block, profile: Profile) -> Any:
+        return as_pool(block, profile)
+
+    def boost(self, boosting: Boosting, valid: TargetRows, monitor: TreeMonitor) -> float:
+        from catboost import CatBoost
+
+        train, held_out = (
+            labelled_pool(rows, boosting.profile) for rows in (boosting.train, valid)
+        )
+        # CatBoost would lower its learning rate for a higher cap on trees. So it is asked which
+        # rate it picks by default, by a fit that is stopped after one tree.
+        stump = CatBoost({**_default_parameters(boosting), "depth": 1})
+        stump.fit(train, eval_set=held_out, callbacks=[_AfterEachTree(lambda info: False)])
+        rate = min(1.0, stump.get_all_params()["learning_rate"] * boosting.settings.rate_factor)
+        actual = np.asarray(held_out.get_label(), np.float64)
+        as_loss = boosting.label.objective.from_catboost(actual, held_out.get_weight())
+
+        def goes_on(info: Any) -> bool:
+            return monitor.goes_on(as_loss(next(iter(info.metrics["validation"].values()))[-1]))
+
+        model = CatBoost(_parameters(boosting, rate) | {"early_stopping_rounds": PATIENCE})
+        model.fit(train, eval_set=held_out, callbacks=[_AfterEachTree(goes_on)])
+        model.save_model(str(boosting.file))
+        return rate
+
+    def boost_again(self, boosting: Boosting, n_trees: int, rate: float | None) -> None:
+        from catboost import CatBoost
+
+        # It is stopped, not told the number: for few iterations it would change its own defaults.
+        stop = _AfterEachTree(lambda info: bool(info.iteration < n_trees))
+        model = CatBoost(_parameters(boosting, rate))
+        model.fit(labelled_pool(boosting.train, boosting.profile), callbacks=[stop])
+        model.save_model(str(boosting.file))
+
+    def load_stage(self, file: Path) -> Stage:
+        from catboost import CatBoost
+
+        return _Trees(CatBoost().load_model(str(file)))
+
+
+@dataclass(frozen=True)
+class _Trees:
+    model: Any
+
+    def scores(self, block: Block, inputs: Any) -> np.ndarray:
+        raw = self.model.predict(inputs, "RawFormulaVal", thread_count=current_threads())
+        return raw.reshape(len(block), -1)
+
+
+@dataclass(frozen=True)
+class _AfterEachTree:
+    after_iteration: Callable[[Any], bool]  # whether to go on
+
+
+def _default_parameters(boosting: Boosting) -> dict[str, Any]:
+    """Those that leave CatBoost to pick its own learning rate."""
+    has_many_classes = len(boosting.label.shares) > boosting.settings.max_classes
+    return {
+        "loss_function": boosting.label.objective.catboost,
+        "random_seed": boosting.seed,
+        "thread_count": boosting.threads,
+        "has_time": boosting.profile.time is not None,
+        "allow_writing_files": False,
+        "logging_level": "Silent",
+        **(_FOR_MANY_CLASSES if has_many_classes else {}),
+    }
+
+
+def _parameters(boosting: Boosting, rate: float | None) -> dict[str, Any]:
+    """A setting at its default is left to CatBoost, whose defaults depend on what it was told."""
+    defaults, of_tabray = vars(CatBoostSettings()), {*vars(TreeSettings()), "max_classes"}
+    settings = vars(boosting.settings)
+    changed = {k: v for k, v in settings.items() if k not in of_tabray and v != defaults[k]}
+    chosen = {"learning_rate": rate, "iterations": boosting.settings.max_trees, **changed}
+    return _default_parameters(boosting) | chosen
+
+
+CATBOOST = CatBoostFamily()

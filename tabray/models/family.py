@@ -1,0 +1,109 @@
+"""The interface of a model family: all that the pipeline knows of a kind of model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from tabray.engine.protocol import Engine
+from tabray.features.block import Block
+from tabray.features.profile import Profile
+from tabray.models.trial import Report, TrialResult, TrialRunner, TrialSpec
+from tabray.storage import Location
+from tabray.training.config import Overrides
+from tabray.training.job import Limit, TrainingData
+from tabray.training.plan import WorkerOptions
+
+if TYPE_CHECKING:
+    from tabray.models.saved import SavedModel
+
+Settings = TypeVar("Settings")
+
+
+@dataclass(frozen=True)
+class FitTask:
+    """The rows that a family is to learn from, the means to do it, and where the model goes."""
+
+    data: TrainingData
+    identity: str  # of the rows: checkpoints are resumed only under the same one
+    seed: int
+    engine: Engine
+    folder: Location  # for the model's files
+    checkpoints: Location  # kept until the run has finished
+    scratch: Location  # kept until the command ends
+    workers: WorkerOptions = field(default_factory=WorkerOptions)
+    limit: Limit = field(default_factory=Limit)
+    earlier: "SavedModel | None" = None  # in an update, the model to go on from
+
+
+@dataclass(frozen=True)
+class Trained(ABC):
+    """A saved model of one family, and how its training went."""
+
+    settings: Any
+    folder: Location
+
+    @abstractmethod
+    def held_back(self, target: int) -> list[str]:
+        """A sentence for each way in which training was cut short on the target of that index."""
+
+
+class Scorer(Protocol):
+    """A loaded model of one family."""
+
+    def scores(self, block: Block) -> list[np.ndarray]:
+        """Raw scores [n, n_outputs] for each target."""
+
+
+class Family(ABC, Generic[Settings]):
+    """A kind of model, which learns every target of a table."""
+
+    name: str  # as in `FAMILIES`
+    title: str  # as in a sentence
+    sections: Mapping[str, type]  # its dataclasses of settings, by their names in `--set`
+    search_space: Path | None = None  # used if the search's own space does not mention the family
+
+    def library_errors(self) -> tuple[type[Exception], ...]:
+        """What its library raises for bad settings or files. Refuses if that is not installed."""
+        return ()
+
+    @abstractmethod
+    def settings(self, profile: Profile, overrides: Overrides) -> Settings:
+        """Its defaults for this table, with the user's overrides."""
+
+    @abstractmethod
+    def as_overrides(self, settings: Settings) -> Overrides:
+        """Every setting by its path, from which `settings` would give the same again."""
+
+    @abstractmethod
+    def memory(self, data: TrainingData, settings: Settings) -> int:
+        """About how many bytes training takes."""
+
+    @abstractmethod
+    def fit(self, task: FitTask, settings: Settings) -> Trained:
+        """Trains and saves a model, stopping early by the validation rows."""
+
+    @abstractmethod
+    def refit(self, task: FitTask, trained: Any) -> None:
+        """Trains and saves a model on other rows, for as long as `trained` was trained."""
+
+    @abstractmethod
+    def update_ids(self, task: FitTask, settings: Settings, targets: Sequence[int]) -> None:
+        """Saves the earlier model, in which at least these targets learned only about each id."""
+
+    @abstractmethod
+    def trial(
+        self, spec: TrialSpec, data: TrainingData, runner: TrialRunner, report: Report
+    ) -> TrialResult:
+        """Runs one trial of a search, into the spec's folder."""
+
+    @abstractmethod
+    def save(self, task: FitTask, settings: Settings, trial: Location) -> Trained:
+        """Saves the model that a trial left in that folder."""
+
+    @abstractmethod
+    def load(self, folder: Location, profile: Profile) -> Scorer:
+        """Opens a saved model."""

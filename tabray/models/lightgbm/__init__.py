@@ -1,0 +1,1 @@
+"""LightGBM as a model family: an optional second baseline."""

@@ -1,0 +1,1 @@
+"""The embedding network as a model family."""

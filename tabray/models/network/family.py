@@ -1,0 +1,143 @@
+"""The network's side of the family interface."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from tabray.engine.protocol import run_one
+from tabray.errors import InputError
+from tabray.features.combinations import CombinationSettings
+from tabray.features.encodings import KINDS
+from tabray.features.profile import Profile
+from tabray.formats.records import as_stored
+from tabray.models.family import Family, FitTask, Trained
+from tabray.models.network.ablations import Ablations
+from tabray.models.network.growth import updated_weights
+from tabray.models.network.model import (
+    NetworkModel,
+    load_config,
+    load_totals,
+    save_network,
+    save_refitted_network,
+)
+from tabray.models.network.sizes import SizeSettings, capped_defaults, size_front
+from tabray.models.network.training import train_network
+from tabray.models.trial import Report, TrialResult, TrialRunner, TrialSpec
+from tabray.network.network import NetworkSettings
+from tabray.storage import Location
+from tabray.training.checkpoints import Checkpoints
+from tabray.training.config import NetworkConfig, Overrides, TrainingSettings, section
+from tabray.training.defaults import default_config
+from tabray.training.history import Evaluation, best_of, has_reached, is_finished
+from tabray.training.job import TrainingData, TrainingJob
+
+
+@dataclass(frozen=True)
+class TrainedNetwork(Trained):
+    """A saved network, with its validation losses and each column's importance."""
+
+    history: list[Evaluation]
+    importances: dict[str, float]  # see `Ablations.importances`
+    limits: tuple[str, ...] = ()  # how it was held back, if it was
+    notes: tuple[str, ...] = ()
+
+    def held_back(self, target: int) -> list[str]:
+        return list(self.limits)
+
+
+class NetworkFamily(Family[NetworkConfig]):
+    """An ensemble of small networks over embeddings, target statistics and numbers."""
+
+    name = title = "network"
+    sections: Mapping[str, type] = {
+        **{kind: settings for kind, (settings, _) in KINDS.items()},
+        "combinations": CombinationSettings,
+        "network": NetworkSettings,
+        "training": TrainingSettings,
+        "sizes": SizeSettings,
+    }
+
+    def settings(self, profile: Profile, overrides: Overrides) -> NetworkConfig:
+        defaults, sizes = default_config(profile), SizeSettings(**section(overrides, "sizes"))
+        defaults.with_overrides(overrides).encodings.check()
+        return capped_defaults(defaults, overrides, profile, sizes).with_overrides(overrides)
+
+    def as_overrides(self, settings: NetworkConfig) -> Overrides:
+        return settings.as_overrides()
+
+    def memory(self, data: TrainingData, settings: NetworkConfig) -> int:
+        return sum(table.n_bytes for table in settings.tables(data.profile))
+
+    def fit(self, task: FitTask, settings: NetworkConfig) -> TrainedNetwork:
+        checkpoints, notes = train_network(task, settings)
+        return replace(self.save(task, settings, checkpoints.root), notes=notes)
+
+    def refit(self, task: FitTask, trained: TrainedNetwork) -> None:
+        config, until = trained.settings, best_of(trained.history).done
+        patient = config.with_overrides({("training", "patience"): config.training.evaluations})
+        checkpoints, _ = train_network(task, patient, until)
+        if not has_reached(history := checkpoints.history(), until):
+            raise InputError("The refit diverged. Lower training.learning_rate, or drop --refit.")
+        arguments = (task.folder, config, task.data, checkpoints.folder(history[-1]))
+        run_one(task.engine, partial(save_refitted_network, trained.folder, *arguments))
+
+    def update_ids(self, task: FitTask, settings: NetworkConfig, targets: Sequence[int]) -> None:
+        weights = updated_weights(task, settings)
+        run_one(task.engine, partial(save_network, task.folder, settings, task.data, weights))
+
+    def trial(
+        self, spec: TrialSpec, data: TrainingData, runner: TrialRunner, report: Report
+    ) -> TrialResult:
+        def report_scheduled(history: Sequence[Evaluation]) -> None:
+            if not history[-1].is_interim:  # no other trial has a loss at that step to compare with
+                report(int(100 * history[-1].done), best_of(history).loss)
+
+        job = TrainingJob(data, spec.settings, spec.seed, checkpoints=spec.folder, limit=spec.limit)
+        runner.train(job, report_scheduled)
+        checkpoints = Checkpoints(spec.folder)
+        if not (history := checkpoints.history()):
+            return TrialResult(math.nan, is_whole=False)
+        best, is_whole = best_of(history), is_finished(history, spec.settings.training.patience)
+        measured: dict[str, Any] = {}
+        if is_whole and (spec.wants_importances or spec.sized_columns):
+            measure = partial(_ablate, spec, data, checkpoints.folder(best))
+            measured = {} if spec.limit.is_reached() else runner.call(measure, report)
+        # One that diverged later on has run its course too, and its best checkpoint stands.
+        return TrialResult(best.loss, is_whole or not spec.limit.is_reached(), measured)
+
+    def save(self, task: FitTask, settings: NetworkConfig, trial: Location) -> TrainedNetwork:
+        history = (checkpoints := Checkpoints(trial)).history()
+        best = checkpoints.folder(best_of(history))
+        run_one(task.engine, partial(save_network, task.folder, settings, task.data, best))
+        limits = []
+        if not is_finished(history, settings.training.patience):
+            limits.append(f"The network was stopped {history[-1].done:.0%} of the way through.")
+        importances = measure_importances(task, settings, best)
+        return TrainedNetwork(settings, task.folder, history, importances, tuple(limits))
+
+    def load(self, folder: Location, profile: Profile) -> NetworkModel:
+        totals = load_totals(folder, range(len(profile.keys)))
+        return NetworkModel(folder, profile, load_config(folder), totals)
+
+
+def measure_importances(
+    task: FitTask, config: NetworkConfig, weights: Location
+) -> dict[str, float]:
+    """Each column's permutation importance for the network with those weights."""
+    data = task.data
+    return run_one(task.engine, lambda: Ablations(data, config, weights).importances())
+
+
+def _ablate(spec: TrialSpec, data: TrainingData, weights: Location, _: Report) -> dict[str, Any]:
+    ablations, measured = Ablations(data, spec.settings, weights), dict[str, Any]()
+    if spec.wants_importances:
+        measured["importances"] = ablations.importances()
+    if spec.sized_columns:
+        costs = ablations.size_costs(spec.sized_columns)
+        measured["front"] = as_stored(size_front(costs, spec.settings, data.profile))
+    return measured
+
+
+NETWORK = NetworkFamily()

@@ -1,0 +1,1 @@
+"""The steps between a prepared table and a finished run."""

@@ -1,0 +1,73 @@
+"""The command that would give a verdict, where training was cut short."""
+
+import shlex
+from collections.abc import Collection, Iterator
+from dataclasses import fields, replace
+from typing import Any
+
+from tabray.config.job import SEARCH_ONLY, Job
+from tabray.models.trees.boosting import TreeSettings
+from tabray.storage import locate
+
+_GROWTH = 4  # of whatever was too little
+_LEAST_BUDGET, _LEAST_TREES, _LEAST_SECONDS = 600, 5000, 3600
+
+
+def next_step(
+    job: Job, trees: TreeSettings, is_search: bool, caps: Collection[str], n_rows: int
+) -> str:
+    """`caps` name the CatBoost settings that held it back. A budget shows as `max_seconds`."""
+    raised: dict[str, Any] = {}
+    if "max_trees" in caps:
+        raised["max_trees"] = min(10**6, max(_LEAST_TREES, _GROWTH * trees.max_trees))
+    if "max_seconds" in caps and trees.max_seconds is not None:
+        raised["max_seconds"] = round(max(_LEAST_SECONDS, _GROWTH * trees.max_seconds))
+    if "max_rows" in caps:
+        raised["max_rows"] = n_rows
+    if "max_classes" in caps:
+        raised["max_classes"] = 1000
+    overrides = dict(job.overrides)
+    overrides.update((("catboost", key), value) for key, value in raised.items())
+    budget = job.run.budget and round(max(_LEAST_BUDGET, _GROWTH * job.run.budget))
+    # Trials are resumed only under the settings that they ran with.
+    resumes = is_search and not raised
+    run = replace(job.run, budget=budget, resume=resumes)
+    if job.in_memory:  # which no command can name
+        changes = [f"catboost.{key}={value}" for key, value in raised.items()]
+        changes += [f"budget={budget}"] * bool(is_search and budget) + ["resume=True"] * resumes
+        return f"For a verdict, run it again with {', '.join(changes) or 'higher caps'}."
+    paths = job.paths if resumes else replace(job.paths, out=_beside(job.paths.out or ""))
+    command = command_line(replace(job, paths=paths, run=run, overrides=overrides), is_search)
+    return f"For a verdict, run: {command}"
+
+
+def _beside(out: str) -> str:
+    folder = locate(out)
+    is_plain = out.endswith(folder.name)
+    return f"{out}-2" if is_plain else str(folder.parent / f"{folder.name}-2")
+
+
+def command_line(job: Job, is_search: bool) -> str:
+    paths = job.paths
+    words = ["tabray", "search" if is_search else "fit", paths.data or ""]
+    for options in (job.table, job.csv, replace(paths, data=None), job.run):
+        for field in fields(options):
+            value = getattr(options, field.name)
+            if value != field.default and (is_search or field.name not in SEARCH_ONLY):
+                words += _flag(field.name, value)
+    for path, value in job.overrides.items():
+        words += ["--set", f"{'.'.join(path)}={value}"]
+    return shlex.join(words)
+
+
+def _flag(name: str, value: Any) -> Iterator[str]:
+    flag = name.replace("_", "-")
+    if name == "max_ids":
+        yield from ("--set", f"{name}={value}")
+    elif isinstance(value, bool):
+        yield f"--{flag}" if value else f"--no-{flag}"
+    elif name == "names":
+        yield from ("--names", ",".join(value))
+    else:
+        for one in value if isinstance(value, tuple) else [value]:
+            yield from (f"--{flag}", str(one))

@@ -1,0 +1,184 @@
+"""Saved models' raw scores on labelled rows, and the figures that they come to."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import TypeVar
+from uuid import UUID, uuid4
+
+import numpy as np
+import pyarrow as pa
+
+from tabray.engine.protocol import Engine
+from tabray.features.block import Block
+from tabray.features.fields import pack
+from tabray.features.id_stats import frequencies
+from tabray.features.labels import Label
+from tabray.features.profile import Profile
+from tabray.features.rows import Rows
+from tabray.models.folder import ModelFolder
+from tabray.models.saved import SavedModel
+from tabray.pipeline.run import RunContext
+from tabray.pipeline.train import TrainedModels
+from tabray.preprocess.encode import PreparedTable
+from tabray.scoring import caveats
+from tabray.scoring.blend import Blend, cross_fitted_scores, fit_blend
+from tabray.scoring.gate import Gate
+from tabray.scoring.verdict import time_blocks
+from tabray.storage import Location
+from tabray.table.split import Part
+
+logger = logging.getLogger(__name__)
+
+_N_COUNTED_COLUMNS = 8
+T = TypeVar("T")
+
+_MOSTLY = 0.8
+_FEWEST_TIME_BLOCKS = 4  # for the gate, which otherwise takes each row for a draw
+
+
+@dataclass(frozen=True)
+class TargetScores:
+    """The rows that have one target, with each model's scores for it."""
+
+    label: Label
+    targets: np.ndarray
+    weights: np.ndarray | None
+    groups: np.ndarray | None
+    scores: dict[str, np.ndarray]  # raw, by model
+    counts: dict[str, np.ndarray]  # by column: the training rows that had each row's id
+    times: np.ndarray | None  # under --time
+    unit: caveats.Unit  # what the verdict resamples, if not single rows
+
+    @classmethod
+    def of(
+        cls, block: Block, index: int, profile: Profile, models: Sequence[str]
+    ) -> "TargetScores":
+        """`block` comes from `score_block`."""
+        block, label = block[~np.isnan(block.targets[:, index])], profile.labels[index]
+        first = sum(earlier.n_outputs for earlier in profile.labels[:index])
+        by_model = zip(models, np.split(block.vectors, len(models), axis=1), strict=True)
+        scores = {m: raw[:, first : first + label.n_outputs].astype("f8") for m, raw in by_model}
+        counts = dict(zip(_largest_ids(profile), block.indices.T, strict=True))
+        times = block.numbers[:, 0] if block.numbers.shape[1] else None
+        rows = (block.targets[:, index], block.weight, block.group)
+        return cls(label, *rows, scores, counts, times, _unit(profile))
+
+    @property
+    def draws(self) -> np.ndarray | None:
+        """Which rows the verdict's interval resamples together."""
+        if self.times is None:
+            return self.groups
+        return time_blocks(np.floor(self.times) if self.unit == "days" else self.times)
+
+    @property
+    def mostly_new(self) -> tuple[str, ...]:
+        return tuple(name for name, seen in self.counts.items() if np.mean(seen == 0) > _MOSTLY)
+
+    @cached_property
+    def gate(self) -> Gate:
+        blocks = None if self.times is None else time_blocks(self.times)
+        has_blocks = blocks is not None and len(np.unique(blocks)) >= _FEWEST_TIME_BLOCKS
+        return Gate(self.label, self.targets, self.weights, blocks if has_blocks else self.groups)
+
+    def loss(self, scores: np.ndarray, rows: np.ndarray | slice = slice(None)) -> float:
+        weights = None if self.weights is None else self.weights[rows]
+        return self.label.objective.loss(scores[rows], self.targets[rows], weights)
+
+    def apply(self, blend: Blend) -> np.ndarray:
+        return blend.apply(self.scores, len(self.targets))
+
+    def fit(self, models: Sequence[str]) -> tuple[Blend, np.ndarray]:
+        """The best blend of these models, and its cross-fitted scores."""
+        scores = {name: self.scores[name] for name in models}
+        rows = (self.label, scores, self.label.clipped(self.targets), self.weights, self.groups)
+        return fit_blend(*rows), cross_fitted_scores(*rows)
+
+
+@dataclass(frozen=True)
+class HeldOutScores:
+    """A saved model's scores on the held-out rows, wherever the engine keeps them."""
+
+    rows: Rows
+    profile: Profile
+    models: Sequence[str]
+
+    def scored(self, index: int, part: Part | None = Part.VALID) -> TargetScores:
+        """For the target with that index: one part's rows, or with None all of them."""
+        block = self.rows.block() if part is None else self.rows.block().labelled(part)
+        return TargetScores.of(block, index, self.profile, self.models)
+
+
+def score_held_out_rows(
+    run: RunContext, table: PreparedTable, models: TrainedModels
+) -> HeldOutScores:
+    """Each trained model's raw scores on the validation and test rows."""
+    logger.info("Scoring the validation and test rows")
+    folders = {name: model.folder for name, model in models.by_name.items()}
+    return score_rows(run.engine, table.rows, run.model.folder, folders)
+
+
+def score_saved(engine: Engine, rows: Rows, saved: SavedModel) -> HeldOutScores:
+    folders = {name: saved.files.verified(name) for name in saved.families}
+    return score_rows(engine, rows, saved.folder, folders)
+
+
+def score_rows(
+    engine: Engine,
+    rows: Rows,
+    model: Location,
+    folders: Mapping[str, Location],
+    parts: Collection[Part] = (Part.VALID, Part.TEST),
+) -> HeldOutScores:
+    """Scores the models in `folders` with the encoders in `model`, as `predict` will load them."""
+    named, token = tuple(folders.items()), uuid4()
+
+    def score(table: pa.Table) -> pa.Table:
+        block = Block.from_arrow(table)
+        held_out = block[np.isin(block.part, list(parts)) & block.is_labelled]
+        return score_block(_load(model, named, token), list(dict(named)), held_out).to_arrow()
+
+    scored = engine.map(rows, score)
+    _load.cache_clear()
+    return HeldOutScores(scored, ModelFolder(model).profile, list(folders))
+
+
+def for_each_target(task: Callable[[int], T], scores: HeldOutScores, engine: Engine) -> list[T]:
+    tasks = [partial(task, index) for index in range(len(scores.profile.labels))]
+    return [done.get() for done in engine.run(tasks)]
+
+
+def score_block(files: ModelFolder, models: Sequence[str], block: Block) -> Block:
+    """With raw scores for its vectors, id counts for its indices, and only the time for numbers."""
+    scores = np.hstack(
+        [raw for name in models for raw in files.load(name).scores(block)], dtype="f4"
+    )
+    profile, counts = files.profile, []
+    for position in map(list(profile.ids).index, _largest_ids(profile)):
+        totals = files.id_totals[position]
+        values = totals.find(block.hashes[:, position])
+        counts.append(frequencies(totals.sums[values], len(profile.labels)).astype("i4"))
+    times = block.numbers[:, [] if (at := profile.time_position) is None else [at]]
+    unused = {name: getattr(block, name)[:, :0].copy() for name in ("hashes", "bags")}
+    indices = pack(counts, len(block), "i4")
+    return replace(block, vectors=scores, numbers=times, indices=indices, **unused)
+
+
+def _unit(profile: Profile) -> caveats.Unit:
+    """Whole days, since a day's rows share its weather, unless all of training took under two."""
+    if (position := profile.time_position) is None:
+        return "groups"
+    first, *_, last = profile.distributions[position].quantiles
+    return "days" if profile.fields.numbers[position].aspect and last - first >= 2 else "times"
+
+
+def _largest_ids(profile: Profile) -> list[str]:
+    ids = profile.ids
+    return sorted(ids, key=lambda name: -ids[name].n_values)[:_N_COUNTED_COLUMNS]
+
+
+@lru_cache(maxsize=1)
+def _load(model: Location, folders: tuple[tuple[str, Location], ...], token: UUID) -> ModelFolder:
+    """Once in each process. The token tells apart two runs that had the same folder."""
+    return ModelFolder(model, elsewhere=dict(folders))

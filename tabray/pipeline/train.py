@@ -1,0 +1,62 @@
+"""Trains one model of each family."""
+
+from dataclasses import dataclass
+from typing import cast
+
+from tabray.models import DEFAULT_CATBOOST, FAMILIES
+from tabray.models.family import Trained
+from tabray.models.network.family import TrainedNetwork
+from tabray.models.saved import SavedModel
+from tabray.models.trees.family import TrainedTrees
+from tabray.pipeline.run import RunContext
+from tabray.pipeline.settings import ModelSettings
+from tabray.preprocess.encode import PreparedTable
+
+
+@dataclass(frozen=True)
+class TrainedModels:
+    """A run's models by name: one of each family, and after a search the default CatBoost too."""
+
+    by_name: dict[str, Trained]
+
+    @property
+    def network(self) -> TrainedNetwork:
+        return cast(TrainedNetwork, self.by_name["network"])
+
+    @property
+    def by_family(self) -> dict[str, Trained]:
+        return {name: model for name, model in self.by_name.items() if name in FAMILIES}
+
+    @property
+    def trees(self) -> dict[str, TrainedTrees]:
+        """The boosted ones. The default CatBoost is among them only if another trial beat it."""
+        trees = {name: m for name, m in self.by_name.items() if isinstance(m, TrainedTrees)}
+        default = trees.pop(DEFAULT_CATBOOST, None)
+        if default and (default.settings, default.fits) != (
+            trees["catboost"].settings,
+            trees["catboost"].fits,
+        ):
+            return {DEFAULT_CATBOOST: default, **trees}
+        return trees
+
+    def held_back(self, target: int) -> dict[str, list[str]]:
+        """By family, the network last: how its training was cut short on that target."""
+        reasons = {name: model.held_back(target) for name, model in self.by_family.items()}
+        if default := self.trees.get(DEFAULT_CATBOOST):
+            reasons["catboost"] += default.held_back(target)
+        reasons["network"] = reasons.pop("network")
+        return reasons
+
+
+def train_models(
+    run: RunContext,
+    table: PreparedTable,
+    settings: ModelSettings,
+    earlier: SavedModel | None = None,
+) -> TrainedModels:
+    """In an update, each goes on from the `earlier` run's model."""
+    models = {}
+    for name in run.job.run.families:
+        models[name] = FAMILIES[name].fit(run.task(table, name, earlier), settings.of(name))
+        run.cpu.charge(name)  # the network comes first, and so bears all of the preprocessing
+    return TrainedModels(models)

@@ -1,0 +1,208 @@
+"""Sets a search up, from its journal if there is one, and runs its trials with Ray Tune."""
+
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tabray.config.job import Job
+from tabray.config.overrides import check_column_names
+from tabray.errors import InputError, naming
+from tabray.features.profile import Profile
+from tabray.formats.records import identity
+from tabray.models import EXTRA_BASELINES, FAMILIES
+from tabray.models.network.family import NETWORK
+from tabray.pipeline.run import RunContext
+from tabray.pipeline.settings import ModelSettings
+from tabray.preprocess.encode import PreparedTable
+from tabray.preprocess.sources import Sources
+from tabray.training.job import TrainingData
+from tabray.training.plan import size
+from tabray.tuning.family_search import FamilySearch
+from tabray.tuning.family_spaces import BaselineSpace, NetworkSpace
+from tabray.tuning.journal import JOURNAL_FILE, drop_torn_line, open_journal
+from tabray.tuning.scheduler import Schedule, TrialScheduler
+from tabray.tuning.space import Space, read_space
+from tabray.tuning.suggestions import Suggestions, spelled_out
+
+logger = logging.getLogger(__name__)
+
+_CLOSING_SECONDS = 20.0  # scoring, the report, and stopping Ray
+_WORKER_START_SECONDS = 25.0
+_BEFORE_REFIT = 0.55  # of the budget
+_SPEED_UP = 0.65  # of the ideal, on more CPUs
+_INTERRUPTED = "Keeping the best so far, once the trials have stopped. Ctrl-C again gives up"
+_OTHER_DATA = (
+    "Its trials ran on other rows: the table, its column options or --seed has changed since. "
+    "Give the same again, or search into another --out."
+)
+_OTHER_SETTINGS = (
+    "Its trials had another search space or other settings. Give the same --space, --config and "
+    "--set again, or search into another --out."
+)
+
+
+@dataclass(frozen=True)
+class Search:
+    """A search that is ready to run: one for each family, the network's first, and a scheduler."""
+
+    families: Sequence[FamilySearch]
+    scheduler: TrialScheduler
+    schedule: Schedule
+    share: dict[str, float]  # of the CPUs and GPUs, for each worker of a trial
+    trains_best_again: bool  # since trials run only some epochs, or on fewer workers
+
+
+def search_deadline(job: Job) -> float:
+    """When training must end for the whole command to keep to `--budget`, as `time.time`."""
+    share = _BEFORE_REFIT if job.run.refit else 1
+    return time.time() + (job.run.budget or math.inf) * share - _CLOSING_SECONDS
+
+
+def read_search_space(job: Job, sources: Sources) -> Space:
+    """Refuses a search that cannot run, or whose space names a column that the table lacks."""
+    if job.run.engine == "local":
+        raise InputError("A search runs on Ray. Drop --engine local, or use `tabray fit`.")
+    space = read_space(job.run.space)
+    named = [*space.named, *(path for start in space.starts for path in start)]
+    check_column_names(named, [*sources.features, *job.table.ignore])
+    return space
+
+
+def open_search(
+    run: RunContext, table: PreparedTable, settings: ModelSettings, space: Space, deadline: float
+) -> Search:
+    """Opens each family's study, and shares the machines and the time out between them."""
+    options, folder, resources = run.job.run, run.folder, run.engine.resources
+    for pattern in space.unmatched(table.data.profile):
+        logger.warning(f'the rule with match "{pattern}" in {options.space} selects no column')
+    n_at_once, room = _trials_that_fit(run, table.data, settings)
+    networks, baselines = _family_spaces(run.job, table.data.profile, settings, space, room)
+    families = _open_studies(run, table, space, networks, baselines)
+
+    share = resources.for_each(n_at_once * options.trial_workers)
+    again, most = networks.fidelity < 1 or options.needs_processes, (deadline - time.time()) / 2
+    final_cpus = options.workers * resources.for_each(options.workers)["CPU"]
+    pace = min(1.0, options.trial_workers * share["CPU"] / final_cpus / _SPEED_UP)
+
+    def reserve(seconds: float) -> float:
+        return again * min(most, _WORKER_START_SECONDS + seconds * pace / networks.fidelity)
+
+    schedule = Schedule(n_at_once, deadline, reserve)
+    folders = (folder.trials / "models", folder.work / "trials")
+    scheduler = TrialScheduler(families, schedule, options.seed, folders)
+    n_earlier = sum(trial.state != "lost" for trial in families[0].trials.records)
+    after = f", after {n_earlier} earlier trials" if n_earlier else ""
+    logger.info(
+        f"Searching {len(networks.suggestions.paths)} settings, {n_at_once} at a time{after}"
+    )
+    return Search(families, scheduler, schedule, share, again)
+
+
+def run_trials(run: RunContext, table: PreparedTable, search: Search) -> None:
+    from tabray.cluster.trial_runners import TrialRunners
+    from tabray.cluster.tune import run_on_tune
+
+    count, workers = search.schedule.n_at_once, run.job.run.trial_workers
+    runners = TrialRunners(count, workers, search.share, run.folder.work / "train")
+    run_on_tune(search.scheduler, table.data, runners, run.folder.trials)
+
+
+@contextmanager
+def keeping_the_best_on_ctrl_c(search: Search) -> Iterator[None]:
+    """A first Ctrl-C ends the trials and keeps the best so far. A second ends the command."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, before)
+        search.scheduler.interrupt()
+        # Not from here, since the signal may have come while another line was being written.
+        threading.Thread(target=logger.info, args=[_INTERRUPTED]).start()
+
+    before = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def _trials_that_fit(
+    run: RunContext, data: TrainingData, settings: ModelSettings
+) -> tuple[int, int]:
+    """How many trials run at once, and the bytes that each has for its embeddings."""
+    options, workers = run.job.run, run.job.run.trial_workers
+    n_bytes, *others = (FAMILIES[name].memory(data, settings.of(name)) for name in options.families)
+    for count in range(
+        options.trials_at_once or run.engine.resources.trials_at_once(workers), 0, -1
+    ):
+        memory = run.engine.memory(count * workers)
+        room = memory.room * workers
+        if n_bytes <= room and (count == 1 or count * max(others, default=0) <= sum(memory.hosts)):
+            return count, room
+    raise InputError(
+        f"A trial's embeddings need {size(n_bytes)}, and there is room for {size(room)}. Spread "
+        "them over more --trial-workers, search with smaller sizes (--set sizes.max_mb=N), or use "
+        "`tabray fit`, which can hold them on --servers."
+    )
+
+
+def _family_spaces(
+    job: Job, profile: Profile, settings: ModelSettings, space: Space, room: int
+) -> tuple[NetworkSpace, dict[str, BaselineSpace]]:
+    config = settings.network
+    defaults = spelled_out(config, settings.baseline_overrides)
+    dimensions = space.dimensions(profile, job.overrides, defaults, job.sizes.widest)
+    for path, dimension in dimensions.items():
+        if isinstance(dimension, tuple) and "semantic" in dimension:
+            config.with_overrides({path: "semantic"}).encodings.check()
+
+    def suggestions(*sections: str) -> Suggestions:
+        return Suggestions(defaults, {p: d for p, d in dimensions.items() if p[0] in sections})
+
+    # From the config, where a `learned` of the user's has become a number.
+    pinned = {p: defaults[p] for p in job.overrides if p[0] == "columns" and p in defaults}
+    fidelity = min(1.0, space.strategy.trial_rows / (config.training.epochs * profile.n_rows))
+    searched = suggestions(*NETWORK.sections, "columns")
+    return NetworkSpace(searched, config, pinned, profile, job.sizes, room, fidelity), {
+        name: BaselineSpace(name, suggestions(*FAMILIES[name].sections), untuned)
+        for name, untuned in settings.baselines.items()
+    }
+
+
+def _open_studies(
+    run: RunContext,
+    table: PreparedTable,
+    space: Space,
+    networks: NetworkSpace,
+    baselines: Mapping[str, BaselineSpace],
+) -> list[FamilySearch]:
+    options, journal = run.job.run, run.folder.trials / JOURNAL_FILE
+    drop_torn_line(journal)
+    shared = (space, open_journal(journal), options.seed, 1 / math.sqrt(len(table.data.valid)))
+    n_trials = options.trials or (None if options.budget else space.strategy.trials)
+    searches = [FamilySearch(networks, *shared, n_trials, is_exact=bool(options.trials))]
+    searches += [FamilySearch(baselines[name], *shared, None) for name in options.families[1:]]
+
+    # Released searches hold this digest, so its terms and their order cannot change.
+    catboost, price = baselines["catboost"], space.strategy.bytes_price
+    searched = [sorted(each.suggestions.dimensions.items()) for each in (networks, catboost)]
+    terms = (networks.config, networks.fidelity, networks.sizes, catboost.defaults, searched, price)
+    with naming(f"Cannot resume {run.folder.path}"):
+        for search in searches:
+            digest = identity(*terms)
+            if search.name in EXTRA_BASELINES:
+                extra = baselines[search.name]
+                digest = identity(
+                    vars(extra.defaults), sorted(extra.suggestions.dimensions.items())
+                )
+            search.trials.resume(
+                data=(table.identity, _OTHER_DATA), settings=(digest, _OTHER_SETTINGS)
+            )
+            search.repeats.resume()
+    return searches

@@ -1,0 +1,131 @@
+"""The steps that only an update has: its job and settings, and keeping what passes the gate."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from tabray.config.job import Job, make_job
+from tabray.errors import InputError
+from tabray.models import BASELINES, EXTRA_BASELINES, FAMILIES
+from tabray.models.network.family import NETWORK, measure_importances
+from tabray.models.network.growth import fine_tuning_config
+from tabray.models.network.model import load_config
+from tabray.models.saved import SavedModel
+from tabray.pipeline.run import RunContext
+from tabray.pipeline.run_folder import SETTINGS_FILE
+from tabray.pipeline.score import HeldOutScores, for_each_target, score_rows
+from tabray.pipeline.select import Selection, by_size
+from tabray.pipeline.settings import ModelSettings, baseline_settings
+from tabray.pipeline.train import TrainedModels
+from tabray.pipeline.update_gate import UpdateGate
+from tabray.pipeline.verdict import TargetVerdict
+from tabray.preprocess.encode import PreparedTable
+from tabray.table.options import TableOptions
+from tabray.table.split import Part
+
+_SETTABLE = ("training", *BASELINES)
+
+
+@dataclass(frozen=True)
+class KeptUpdate:
+    """What of an update's training is in the model."""
+
+    models: TrainedModels
+    ids_only: dict[str, list[int]]  # by family: the targets for which only the ids have learned
+
+    @property
+    def extent(self) -> str:
+        return "ids" if "network" in self.ids_only else "fine-tuned"
+
+
+def update_job(earlier: SavedModel, flags: Mapping[str, Any], sets: Sequence[str]) -> Job:
+    """The earlier run's columns, families and baseline settings, with new files."""
+    before = make_job({}, str(earlier.folder.parent / SETTINGS_FILE))
+    kept: dict[str, Any] = {"seed": before.run.seed, "max_ids": before.run.max_ids}
+    kept |= {"target": before.table.target, "time": before.table.time}
+    job = make_job({**kept, **flags}, None, sets)
+    borders = {"valid_from": job.table.valid_from, "test_from": job.table.test_from}
+    allowed = {**vars(TableOptions()), **kept, **borders}
+    named = [(key,) for key, value in vars(job.table).items() if value != allowed[key]]
+    for path in (*job.overrides, *named, *[("extra_baseline",)] * bool(job.run.extra_baseline)):
+        if path[0] not in _SETTABLE:
+            raise InputError(
+                f"{'.'.join(path)} cannot change in an update, which takes only training.* and "
+                "a baseline's settings. Use `tabray fit` for another network."
+            )
+    trees = {path: value for path, value in before.overrides.items() if path[0] in BASELINES}
+    baselines = earlier.families if job.run.baseline else []
+    extras = tuple(name for name in baselines if name in EXTRA_BASELINES)
+    run = replace(job.run, baseline="catboost" in baselines, extra_baseline=extras)
+    table = replace(before.table, valid_from=job.table.valid_from, test_from=job.table.test_from)
+    return replace(job, table=table, run=run, overrides={**trees, **job.overrides})
+
+
+def fine_tuning_settings(
+    run: RunContext, table: PreparedTable, earlier: SavedModel
+) -> ModelSettings:
+    """The earlier network on a short and gentle schedule."""
+    config, profile = load_config(earlier.files.verified("network")), table.data.profile
+    network = fine_tuning_config(config, earlier.profile, profile).with_overrides(run.job.overrides)
+    return ModelSettings(network, baseline_settings(run.job, profile))
+
+
+def keep_what_gains(
+    run: RunContext, table: PreparedTable, models: TrainedModels, gate: UpdateGate
+) -> KeptUpdate:
+    """Where fine-tuning or new trees gain no more than noise, only the ids learn."""
+    engine, network, ids_only = run.engine, models.network, dict[str, list[int]]()
+    score = partial(score_rows, engine, table.rows, run.model.folder, parts=[Part.VALID])
+    tuned = score({name: model.folder for name, model in models.by_name.items()})
+    every_target = list(range(len(table.data.profile.labels)))
+
+    task = run.task(table, "network", gate.saved, folder=run.folder.work / "ids-only")
+    NETWORK.update_ids(task, network.settings, every_target)
+    gain = partial(gate.fine_tuning_gain, ids_only=score({"network": task.folder}), tuned=tuned)
+    if set(for_each_target(gain, tuned, engine)) - {0} != {1}:
+        run.model.move_in(task.folder, "network")
+        importances = measure_importances(task, network.settings, network.folder)
+        network = replace(network, importances=importances, limits=())
+        ids_only["network"] = every_target
+
+    for name, trees in models.trees.items():
+        passes = for_each_target(partial(gate.trees_pass, family=name, new=tuned), tuned, engine)
+        if failed := [target for target in every_target if not passes[target]]:
+            FAMILIES[name].update_ids(run.task(table, name, gate.saved), trees.settings, failed)
+            ids_only[name] = failed
+    return KeptUpdate(TrainedModels(models.by_name | {"network": network}), ids_only)
+
+
+def select_updated_models(
+    run: RunContext, kept: KeptUpdate, scores: HeldOutScores, gate: UpdateGate
+) -> list[Selection] | None:
+    """None if any target does worse on the validation rows than before the update."""
+    select = partial(gate.select, new=scores, order=by_size(kept.models))
+    selections = []
+    for index, selection in enumerate(for_each_target(select, scores, run.engine)):
+        if selection is None:
+            return None
+        before, held_back = gate.saved.target_specs[index].held_back, {}
+        for name, reasons in kept.models.held_back(index).items():
+            is_kept = index not in kept.ids_only.get(name, ())
+            held_back[name] = list(dict.fromkeys(before.get(name, []) + reasons * is_kept))
+        selections.append(selection.held_back(held_back))
+    return selections
+
+
+def restore_earlier_model(
+    run: RunContext, models: TrainedModels, gate: UpdateGate
+) -> tuple[TrainedModels, list[Selection]]:
+    """Puts the earlier run's model back, for an update that is rejected."""
+    run.model.restore(gate.saved)
+    network = replace(models.network, importances={})  # they were not the earlier network's
+    selections = for_each_target(gate.earlier_selection, gate.old, run.engine)
+    return TrainedModels(models.by_name | {"network": network}), selections
+
+
+def compare_with_earlier(
+    run: RunContext, scores: HeldOutScores, verdicts: Sequence[TargetVerdict], gate: UpdateGate
+) -> list[TargetVerdict]:
+    """Adds to each verdict what the earlier run scores on the same test rows."""
+    return for_each_target(lambda at: gate.compared(at, verdicts[at], scores), scores, run.engine)

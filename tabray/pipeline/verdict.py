@@ -1,0 +1,80 @@
+"""Compares the network with CatBoost on the test rows, once every choice has been made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from tabray.models import DEFAULT_CATBOOST
+from tabray.models.saved import TargetSpec
+from tabray.pipeline.run import RunContext
+from tabray.pipeline.score import HeldOutScores, TargetScores, for_each_target
+from tabray.pipeline.select import Selection
+from tabray.report.page import MAX_DETAILED_TARGETS
+from tabray.report.result import TargetResult
+from tabray.scoring import caveats
+from tabray.scoring.blend import Blend
+from tabray.scoring.diagnosis import Diagnosis, diagnose
+from tabray.scoring.metrics import measure
+from tabray.scoring.verdict import paired_difference
+from tabray.table.split import Part
+
+_COMPARED = ("network", "catboost")
+_N_DIAGNOSED_COLUMNS = 3
+
+
+@dataclass(frozen=True)
+class TargetVerdict:
+    """One target's figures on the test rows, and for the first few targets their diagnosis."""
+
+    spec: TargetSpec
+    result: TargetResult
+    diagnosis: Diagnosis | None
+
+
+def compare_on_test_rows(
+    run: RunContext, scores: HeldOutScores, selections: Sequence[Selection]
+) -> list[TargetVerdict]:
+    def compare(index: int) -> TargetVerdict:
+        test, selection, diagnosis = scores.scored(index, Part.TEST), selections[index], None
+        if index < MAX_DETAILED_TARGETS:
+            blends = selection.spec.blends
+            compared = {name: test.apply(blends[name]) for name in _COMPARED if name in blends}
+            counts = dict(islice(test.counts.items(), _N_DIAGNOSED_COLUMNS))
+            diagnosis = diagnose(test.label, compared, test.targets, counts, test.weights)
+        result = target_result(test, selection.spec)
+        result = replace(result, valid=selection.losses, notes=selection.notes)
+        return TargetVerdict(selection.spec, result, diagnosis)
+
+    return for_each_target(compare, scores, run.engine)
+
+
+def target_result(test: TargetScores, spec: TargetSpec) -> TargetResult:
+    """Each model's loss and metrics on these rows, and the verdict if it is a fair one."""
+    label, rows = test.label, (test.targets, test.weights)
+    scores = {"constant": test.apply(Blend.constant(label))}
+    if DEFAULT_CATBOOST in test.scores:
+        scores[DEFAULT_CATBOOST] = test.scores[DEFAULT_CATBOOST]
+    scores |= {name: test.apply(blend) for name, blend in spec.blends.items()}
+    losses = {name: test.loss(raw) for name, raw in scores.items()}
+    difference, verdict, doubts = None, None, [caveats.NO_BASELINE]
+    if "catboost" in scores:
+        draws = test.draws
+        difference = paired_difference(label, scores["network"], scores["catboost"], *rows, draws)
+        doubts = [
+            *caveats.held_back(spec.held_back, difference.verdict),
+            *caveats.too_few_rows(label, *rows, draws, test.unit),
+            *caveats.below_constant(losses),
+        ]
+        verdict = "tie" if doubts else difference.verdict
+    return TargetResult(
+        task=label.task,
+        metric=label.loss_name,
+        test=losses,
+        valid={},
+        metrics={name: measure(label, raw, *rows) for name, raw in scores.items()},
+        difference=difference,
+        verdict=verdict,
+        conclusive=not doubts,
+        caveats=tuple(doubts),
+        shipped=spec.shipped,
+    )

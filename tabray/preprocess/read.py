@@ -1,0 +1,239 @@
+"""From files to parsed blocks. A sample decides the split and the kinds; then all rows are read."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from tabray.config.job import Job
+from tabray.engine.protocol import Engine
+from tabray.errors import naming
+from tabray.features.block import Block
+from tabray.features.fields import Fields
+from tabray.features.pretrained import contents
+from tabray.features.rows import Handle, Rows
+from tabray.preprocess.classes import check_labels, count_all_labels, with_all_classes
+from tabray.preprocess.context import TableContext
+from tabray.preprocess.pretrained import Encoded, encode_distinct, with_models
+from tabray.preprocess.scan import Origin, Scan
+from tabray.preprocess.sources import Sources
+from tabray.preprocess.split import Splitter
+from tabray.preprocess.stratify import stratify
+from tabray.table.cells import plain
+from tabray.table.hashing import uniform
+from tabray.table.kinds import find_weight, infer_schema, time_column
+from tabray.table.schema import Column, Target
+from tabray.table.source import Piece
+from tabray.table.split import Part
+from tabray.table.surprises import find_surprises
+from tabray.table.zones import LOCAL, zone_warning
+from tabray.training.batches import row_bytes
+
+logger = logging.getLogger(__name__)
+
+SAMPLE_ROWS = 200_000
+_SAMPLE_CELLS, _SAMPLE_BYTES = 20_000_000, 1 << 29
+_ROW_NUMBER = "\0row"  # no column of a user's can have this name
+_MAX_SURPRISES = 1000  # of a column in a batch
+_NO_ROWS = np.empty(0, np.uint64)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the table is read."""
+
+    fields: Fields
+    targets: tuple[Target, ...]
+    dropped: dict[str, str]  # name -> reason
+    warnings: tuple[str, ...] = ()  # about cells that may have been meant otherwise
+
+
+@dataclass(frozen=True)
+class ParsedTable:
+    """A table's rows as blocks, each row marked with its part."""
+
+    layout: Layout
+    rows: Rows  # of every part
+    sample: Block  # of labelled training rows
+
+
+def read_and_split(run: TableContext, layout: Layout | None = None) -> ParsedTable:
+    """Parses every row, and marks it as a training, validation or test row.
+
+    `layout` is an earlier run's, if there is one to follow.
+    """
+    job, sources, engine = run.job, run.sources, run.engine
+    logger.info(f"Reading {sources.data.name}")
+    scan = Scan.of(sources, engine)
+    n_rows = scan.n_rows
+    share = min(SAMPLE_ROWS, _SAMPLE_CELLS / len(sources.data.schema)) / n_rows
+    share = min(share, 2 * _SAMPLE_BYTES / max(1, sources.data.n_bytes))
+    sample = scan.of_data.read(partial(_sample, job.run.seed, share)).collect()
+    row_numbers, sample = sample[_ROW_NUMBER].to_numpy(), sample.drop_columns(_ROW_NUMBER)
+    sample = sample.cast(sources.data.schema)  # gives back the fields' metadata
+
+    group = None
+    if job.table.group:
+        group = Column(job.table.group, "categorical", "--group", nulls=job.csv.null)
+    to_hold_out = {Part.VALID, Part.TEST} - set(sources.held_out)
+    with naming(sources.data.name):
+        splitter = Splitter(_time_column(job, sample, layout), group)
+        splitter = splitter.fitted(job, sample, row_numbers, n_rows, to_hold_out)
+        in_training = splitter.parts(sample, row_numbers) == Part.TRAIN
+
+    is_new, rare_rows = layout is None, _NO_ROWS
+    if layout is None:
+        training = sample.filter(in_training)
+        surprises: dict[str, pa.Array] = {}
+        if share < 1 and not job.resumes_format_1:
+            surprises, rare_rows = _surprising_cells(job, training, scan.of_data, splitter)
+        layout = _infer(job, sources, training, surprises, group, engine)
+    counts = count_all_labels(layout.targets, layout.fields.weight, scan, splitter)
+    if is_new:
+        with naming(sources.data.name):
+            layout = replace(layout, targets=with_all_classes(layout.targets, counts))
+    # Rows drawn at random from the training rows' table may have a rare class, but no other words.
+    apart = list(Part) if job.table.time or not is_new else list(sources.held_out)
+    warnings = check_labels(layout.targets, counts, apart, sources)
+    warnings += _zone_warnings(layout, sample, sources, engine)
+    layout = replace(layout, warnings=(*layout.warnings, *warnings))
+    for warning in layout.warnings:
+        logger.warning(warning)
+
+    pieces = [origin.piece for origin in scan.origins]
+    encoded = {c: encode_distinct(c, pieces, engine) for c in layout.fields.columns if c.model}
+    rows = scan.read(partial(_parse, layout, encoded, splitter))
+
+    share = min(share, _SAMPLE_BYTES / (n_rows * row_bytes(rows)))
+    training_sample = sample_training_rows(rows, job.run.seed, share, engine, rare_rows)
+    return ParsedTable(layout, *stratify(run, rows, training_sample, layout.targets))
+
+
+def sample_training_rows(
+    rows: Rows, seed: int, share: float, engine: Engine, also: np.ndarray = _NO_ROWS
+) -> Block:
+    """`also` has the numbers of rows without which a column would look empty or constant."""
+
+    def sampled(block: Block) -> list[Block]:
+        is_chosen = _is_sampled(block.row_number, seed, share) | np.isin(block.row_number, also)
+        return [block[is_chosen].labelled(Part.TRAIN)]
+
+    return engine.gather(rows, sampled, Block.concatenate)[0].get()
+
+
+def _time_column(job: Job, sample: pa.Table, layout: Layout | None) -> Column | None:
+    if (name := job.table.time) is None:
+        return None
+    known = {column.name: column for column in layout.fields.columns} if layout else {}
+    return known.get(name) or time_column(sample[name], name, job.csv)
+
+
+def _infer(
+    job: Job,
+    sources: Sources,
+    sample: pa.Table,
+    surprises: Mapping[str, pa.Array],
+    group: Column | None,
+    engine: Engine,
+) -> Layout:
+    options, folders = job.table, sources.data.pieces[0].folders
+    with naming(sources.data.name):
+        schema = infer_schema(sample, options, job.csv, folders, surprises)
+        weight = find_weight(sample, options.weight, job.csv, surprises) if options.weight else None
+    warnings, schema = schema.warnings, with_models(schema, options, engine)
+    columns = schema.columns
+    if job.resumes_format_1:
+        columns = tuple(
+            replace(own, origin=0.0, truths=(), clock=None, is_binned=False, format=1)
+            for own in columns
+        )
+    fields = Fields.of(columns, options.time, monthly=not job.resumes_format_1)
+    fields = replace(fields, group=group, weight=weight)
+    return Layout(fields, schema.targets, schema.dropped, warnings)
+
+
+def _zone_warnings(
+    layout: Layout, sample: pa.Table, sources: Sources, engine: Engine
+) -> Iterator[str]:
+    """For the first rows of --valid and --test too, which may be written in another way."""
+    columns = [column for column in layout.fields.columns if column.clock == LOCAL]
+
+    def look(batch: pa.Table) -> list[str | None]:
+        return [zone_warning(batch[c.name], c.read(batch[c.name]), LOCAL, c.name) for c in columns]
+
+    def look_at_start(piece: Piece) -> list[str | None]:
+        with naming(piece.name):
+            return [own for batch in islice(piece.read(names), 1) for own in look(batch)]
+
+    if names := [column.name for column in columns]:
+        tasks = [partial(look_at_start, table.pieces[0]) for table in sources.held_out.values()]
+        with naming(sources.data.name):
+            found = look(sample)
+        found += [warning for handle in engine.run(tasks) for warning in handle.get()]
+        yield from dict.fromkeys(filter(None, found))
+
+
+def _sample(
+    seed: int, share: float, batch: pa.Table, row_numbers: np.ndarray, _: Origin
+) -> pa.Table:
+    return batch.append_column(_ROW_NUMBER, pa.array(row_numbers)).filter(
+        _is_sampled(row_numbers, seed, share)
+    )
+
+
+def _is_sampled(row_numbers: np.ndarray, seed: int, share: float) -> np.ndarray:
+    return uniform(row_numbers, seed, "sample") < share
+
+
+def _surprising_cells(
+    job: Job, sample: pa.Table, scan: Scan, splitter: Splitter
+) -> tuple[dict[str, pa.Array], np.ndarray]:
+    """The training cells that are unlike the sample's, by column, and their rows' numbers."""
+    if not (surprises := find_surprises(sample, job.table, job.csv)):
+        return {}, _NO_ROWS
+
+    def look(batch: pa.Table, row_numbers: np.ndarray, _: Origin) -> pa.Table:
+        in_training, found = splitter.parts(batch, row_numbers) == Part.TRAIN, []
+        for name, is_surprising in surprises.items():
+            cells = plain(batch[name])
+            if len(rows := np.flatnonzero(is_surprising(cells) & in_training)[:_MAX_SURPRISES]):
+                # As bytes, so that one table holds the cells of every type.
+                packed = pa.record_batch({"cells": cells.take(rows), "rows": row_numbers[rows]})
+                found.append({"column": name, "rows": packed.serialize().to_pybytes()})
+        return pa.Table.from_pylist(found, pa.schema({"column": "string", "rows": "large_binary"}))
+
+    columns = [*surprises, *splitter.column_names]
+    batches = defaultdict(list)
+    for row in scan.records(look, columns):
+        name = row["column"]
+        schema = pa.schema({"cells": plain(sample[name][:0]).type, "rows": pa.uint64()})
+        batches[name].append(pa.ipc.read_record_batch(row["rows"], schema))
+    tables = {name: pa.Table.from_batches(own) for name, own in batches.items()}
+    row_numbers = np.concatenate(
+        [_NO_ROWS, *(table["rows"].to_numpy() for table in tables.values())]
+    )
+    return {name: plain(table["cells"]) for name, table in tables.items()}, row_numbers
+
+
+def _parse(
+    layout: Layout,
+    encoded: Mapping[Column, Handle[Encoded]],
+    splitter: Splitter,
+    batch: pa.Table,
+    row_numbers: np.ndarray,
+    origin: Origin,
+) -> pa.Table:
+    parts, subfolds = splitter.parts_and_subfolds(batch, row_numbers)
+    if origin.part is not None:
+        parts[:] = origin.part
+    vectors = {
+        column.name: known.get().of(contents(column, batch[column.name], origin.piece.folders))
+        for column, known in encoded.items()
+    }
+    block = layout.fields.parse(batch, layout.targets, vectors)
+    return replace(block, row_number=row_numbers, part=parts, subfold=subfolds).to_arrow()

@@ -1,0 +1,61 @@
+"""Reads the id columns once more, to keep the ids as they were written."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
+
+import pyarrow as pa
+
+from tabray.engine.protocol import Engine
+from tabray.features.id_stats import Totals
+from tabray.models.saved import SavedModel
+from tabray.models.vocabulary import (
+    VOCABULARY_FILE,
+    first_sightings,
+    read_vocabulary,
+    runs_of,
+)
+from tabray.models.writer import ModelWriter
+from tabray.table.cells import Cells, plain
+from tabray.table.ids import id_texts
+from tabray.table.schema import Column
+from tabray.table.source import Piece
+from tabray.training.job import TrainingData
+
+
+def save_encoders(
+    model: ModelWriter,
+    data: TrainingData,
+    pieces: Sequence[Piece],
+    earlier: SavedModel | None,
+    engine: Engine,
+) -> None:
+    """Saves the profile and the vocabulary, with the ids of the `earlier` run if there is one."""
+    known = earlier.files.verified(VOCABULARY_FILE) if earlier else None
+    ids = data.profile.fields.ids
+    positions = {field.name: index for index, field in enumerate(ids) if not field.aspect}
+    id_stats = data.id_stats[: len(ids)]
+
+    def totals() -> list[Totals]:
+        return [stats.get().totals for stats in id_stats]
+
+    def read(piece: Piece) -> Iterator[pa.Table]:
+        runs = (
+            (position, _spellings(batch[name], ids[position].column))
+            for batch in piece.read(list(positions))
+            for name, position in positions.items()
+        )
+        return first_sightings(runs, totals())
+
+    found = engine.read([partial(read, piece) for piece in pieces]).tables if positions else ()
+
+    def write() -> None:
+        runs = chain(read_vocabulary(known) if known else (), runs_of(t.get() for t in found))
+        model.write_encoders(data.profile, first_sightings(runs, totals()))
+
+    engine.run([write])
+
+
+def _spellings(cells: Cells, column: Column) -> pa.Array:
+    distinct = plain(column.cleaned(cells) if column.is_binned else cells).unique()
+    return distinct if column.typed_as_text and distinct.type == pa.string() else id_texts(distinct)

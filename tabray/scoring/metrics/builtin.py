@@ -1,0 +1,40 @@
+"""The built-in metrics. Of two classes, a mean is that of the second one's probability."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from tabray.scoring.metrics import Metric
+
+
+def _accuracy(predictions: np.ndarray, targets: np.ndarray, weights: Any) -> float:
+    return np.average(predictions.argmax(axis=1) == targets, weights=weights)
+
+
+def _ranking(score: Any, predictions: np.ndarray, targets: np.ndarray, weights: Any) -> float:
+    has_both_classes = 0 < targets.mean() < 1
+    return score(targets, predictions[:, 1], sample_weight=weights) if has_both_classes else np.nan
+
+
+def _mae(predictions: np.ndarray, targets: np.ndarray, weights: Any) -> float:
+    return np.average(np.abs(predictions[:, 0] - targets), weights=weights)
+
+
+def _predicted_mean(predictions: np.ndarray, targets: np.ndarray, weights: Any) -> float:
+    return np.average(predictions[:, -1], weights=weights)
+
+
+def _actual_mean(predictions: np.ndarray, targets: np.ndarray, weights: Any) -> float:
+    return np.average(targets, weights=weights)
+
+
+ACCURACY = Metric("accuracy", ("binary", "multiclass"), _accuracy, "higher")
+AUC = Metric("AUC", ("binary",), partial(_ranking, roc_auc_score), "higher")
+AVERAGE_PRECISION = Metric(
+    "average precision", ("binary",), partial(_ranking, average_precision_score), "higher"
+)
+MAE = Metric("MAE", ("regression",), _mae, "lower")
+PREDICTED_MEAN = Metric("mean", ("regression", "binary"), _predicted_mean, None)
+ACTUAL_MEAN = Metric("actual", ("regression", "binary"), _actual_mean, None)

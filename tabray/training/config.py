@@ -1,0 +1,103 @@
+"""Every setting of one network, and how a user's overrides are laid over the defaults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from tabray.embeddings.store import TableShape
+from tabray.errors import require_range
+from tabray.features.encodings import KINDS, Encodings
+from tabray.features.profile import Profile
+from tabray.formats.records import stored_as
+from tabray.network.network import NetworkSettings
+
+SettingPath = tuple[str, ...]
+# Settings by path: ("network", "width"), ("categorical", "dim") or ("columns", "tailnum", "dim").
+Overrides = Mapping[SettingPath, Any]
+
+
+def section(overrides: Overrides, name: str) -> dict[str, Any]:
+    """The overrides of one section, such as `catboost`, by the names of its settings."""
+    return {path[1]: value for path, value in overrides.items() if path[0] == name}
+
+
+@stored_as("TrainingSettings")
+@dataclass(frozen=True)
+class TrainingSettings:
+    epochs: float = 8.0
+    batch_size: int = 1024  # over all workers
+    learning_rate: float = 0.003
+    weight_decay: float = 0.01
+    embedding_learning_rate: float = 0.015
+    embedding_decay: float = 4.0  # at the full learning rate, an epoch shrinks rows by exp(-this)
+    clip_norm: float = 1.0
+    averaging: float = 0.1  # the share of the run that the dense weights are averaged over
+    evaluations: int = 12
+    patience: int = 6  # evaluations without a better loss
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+    def __post_init__(self) -> None:
+        require_range(
+            self,
+            epochs=(0.001, 10_000),
+            batch_size=(1, 2**22),
+            learning_rate=(0, 10),
+            weight_decay=(0, 10),
+            embedding_learning_rate=(0, 10),
+            embedding_decay=(0, 1000),
+            clip_norm=(0.001, 1e9),
+            averaging=(0, 1),
+            evaluations=(1, 10_000),
+            patience=(1, 10_000),
+        )
+
+
+@stored_as("Recipe")
+@dataclass(frozen=True)
+class NetworkConfig:
+    """All the settings of a network: its encoders, its layers and its training."""
+
+    encodings: Encodings
+    network: NetworkSettings = field(default_factory=NetworkSettings)
+    training: TrainingSettings = field(default_factory=TrainingSettings)
+
+    def tables(self, profile: Profile) -> list[TableShape]:
+        return [TableShape(sum(sizes), d) for d, sizes in self.encodings.tables(profile).items()]
+
+    def embedding_bytes(self, profile: Profile) -> int:
+        """In the saved model, which has no optimiser."""
+        return sum(4 * table.n_rows * table.d for table in self.tables(profile))
+
+    def with_overrides(self, overrides: Overrides) -> "NetworkConfig":
+        """A column's own setting wins over its kind's."""
+        sections: dict[SettingPath, dict[str, Any]] = {}
+        for path, value in overrides.items():
+            sections.setdefault(path[:-1], {})[path[-1]] = value
+
+        def changed(settings: Any, *paths: SettingPath) -> Any:
+            chosen = {key: value for path in paths for key, value in sections.get(path, {}).items()}
+            return replace(settings, **chosen)
+
+        def columns(kind: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: changed(s, (kind,), ("columns", name)) for name, s in defaults.items()}
+
+        encodings = Encodings(
+            **{KINDS[kind][1]: columns(kind, own) for kind, own in self.encodings.by_kind.items()},
+            combinations=changed(self.encodings.combinations, ("combinations",)),
+        )
+        network, training = (
+            changed(self.network, ("network",)),
+            changed(self.training, ("training",)),
+        )
+        return NetworkConfig(encodings, network, training)
+
+    def as_overrides(self) -> dict[SettingPath, Any]:
+        """Every setting, spelled out."""
+        sections: dict[SettingPath, Any] = {
+            ("network",): self.network,
+            ("training",): self.training,
+            ("combinations",): self.encodings.combinations,
+        }
+        for own in self.encodings.by_kind.values():
+            sections |= {("columns", name): settings for name, settings in own.items()}
+        return {(*path, key): v for path, s in sections.items() for key, v in vars(s).items()}

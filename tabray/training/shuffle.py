@@ -1,0 +1,83 @@
+"""Which rows make up each global batch: the same for any number of workers.
+
+The table is cut by position into lanes, and each lane into one segment for each window. A window
+takes a segment from every lane, shuffles each, and deals their rows out in turn. So every batch
+draws evenly on the whole table even when the files are sorted, a worker reads only its own lanes,
+and only one window is in memory. Each epoch goes round each lane from a new random start, in
+order, so that a block that was spilled to disk is read back once.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tabray.features.block import Block
+from tabray.features.rows import Rows
+
+N_LANES = 64
+_WINDOW_BYTES = 96 << 20
+_MIN_SEGMENT_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Window:
+    """One worker's share of a run of global batches."""
+
+    block: Block
+    order: np.ndarray  # the block's rows, in training order
+    cuts: np.ndarray  # [n_batches + 1]: where each batch starts in `order`
+    global_sizes: np.ndarray  # [n_batches]: rows in each batch over all workers
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    n_rows: int
+    batch_size: int
+    window_rows: int  # a multiple of both the batch size and the lanes
+    seed: int
+
+    @classmethod
+    def of(cls, rows: Rows, row_bytes: int, batch_size: int, seed: int) -> "Shuffle":
+        unit = math.lcm(batch_size, N_LANES)
+        wanted = max(_WINDOW_BYTES // row_bytes, N_LANES * _MIN_SEGMENT_ROWS)
+        return cls(len(rows), batch_size, unit * math.ceil(wanted / unit), seed)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.n_rows / self.batch_size)
+
+    def windows(
+        self, rows: Rows, epoch: int, first_step: int, rank: int, n_workers: int
+    ) -> Iterator[Window]:
+        """The epoch's batches from `first_step` on."""
+        n_windows = math.ceil(self.n_rows / self.window_rows)
+        lanes = range(rank, N_LANES, n_workers)
+        segments = {lane: self._segments(lane, epoch, n_windows) for lane in lanes}
+        first_window, skipped = divmod(first_step, self.window_rows // self.batch_size)
+        for window in range(first_window, n_windows):
+            n_rows = min(self.window_rows, self.n_rows - window * self.window_rows)
+            blocks, turns = [next(rows.blocks(0, 0))] if not lanes else [], [np.zeros(0, np.int64)]
+            for lane in lanes:
+                start, stop = segments[lane][window]
+                blocks += rows.blocks(start, stop)
+                rng = np.random.default_rng([self.seed, epoch, lane, window + 1])
+                turns.append(rng.permutation(stop - start) * N_LANES + lane)
+            dealt = np.concatenate(turns)
+            order = np.argsort(dealt)
+            starts = np.append(np.arange(0, n_rows, self.batch_size), n_rows)[skipped:]
+            cuts = np.searchsorted(dealt[order], starts)
+            yield Window(Block.concatenate(blocks), order, cuts, np.diff(starts))
+            skipped = 0
+
+    def _segments(self, lane: int, epoch: int, n_windows: int) -> np.ndarray:
+        """[n_windows, 2]: the rows that each window takes from this lane."""
+        whole, extra = divmod(self.n_rows, N_LANES)
+        lengths = np.full(n_windows, self.window_rows // N_LANES)
+        lengths[-1] = whole + (lane < extra) - lengths[:-1].sum()
+        start = np.random.default_rng([self.seed, epoch, lane]).integers(n_windows)
+        laid_out = np.roll(np.arange(n_windows), start)
+        stops = np.empty(n_windows, np.int64)
+        stops[laid_out] = lane * whole + min(lane, extra) + np.cumsum(lengths[laid_out])
+        return np.stack([stops - lengths, stops], axis=1)

@@ -1,0 +1,93 @@
+"""Trials in an Optuna study. All that a resumed search knows comes from here."""
+
+from dataclasses import replace
+from typing import Any
+
+import optuna
+from optuna.storages import BaseStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from tabray.errors import InputError
+from tabray.formats.schemas import TRIAL_ATTRIBUTES
+from tabray.tuning.records import State, TrialRecord
+from tabray.tuning.suggestions import Parameters
+
+FORMAT = 1
+
+
+class Study:
+    """An Optuna study of one family's trials, or of their repeats on other seeds."""
+
+    def __init__(self, storage: BaseStorage, name: str, family: str, **options: Any) -> None:
+        """`options` are the study's sampler and pruner."""
+        self._family = family
+        self._study = optuna.create_study(
+            storage=storage, study_name=name, load_if_exists=True, **options
+        )
+        self._open: dict[int, optuna.Trial] = {}
+        self.records = [self._record(trial) for trial in self._study.get_trials(deepcopy=False)]
+
+    def resume(self, **identities: tuple[str, str]) -> None:
+        """Each identity comes with what to say if the earlier trials had another."""
+        saved = self._study.user_attrs
+        if saved.get("format", FORMAT) != FORMAT:
+            raise InputError(f"Its trials have format {saved['format']}. Upgrade tabray.")
+        for key, (value, complaint) in {"format": (FORMAT, ""), **identities}.items():
+            if key not in saved:
+                self._study.set_user_attr(key, value)
+            elif saved[key] != value:
+                raise InputError(complaint)
+        for _ in self._study.get_trials(deepcopy=False, states=[TrialState.WAITING]):
+            self._study.ask()
+        for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+            self._study.tell(trial.number, state=TrialState.FAIL)
+        self.records = [self._record(trial) for trial in self._study.get_trials(deepcopy=False)]
+
+    def ask(self, fixed: Parameters | None) -> optuna.Trial:
+        """Suggest the trial's parameters, and then `begin` it."""
+        if fixed is not None:
+            self._study.enqueue_trial(fixed)
+        return self._study.ask()
+
+    def begin(self, trial: optuna.Trial, parameters: Parameters, **attributes: Any) -> TrialRecord:
+        self._open[trial.number] = trial
+        self.records.append(TrialRecord(self._family, trial.number, "", "running", parameters))
+        return self._note(trial.number, attributes)
+
+    def report(self, number: int, step: int, loss: float) -> bool:
+        """Whether ASHA would stop the trial here."""
+        curve, trial = self.records[number].curve, self._open[number]
+        if step not in curve:
+            curve[step] = loss
+            trial.report(loss, step)
+        return trial.should_prune()
+
+    def end(self, number: int, state: State, loss: float | None, **attributes: Any) -> TrialRecord:
+        record = self._note(number, {"state": state, **attributes})
+        if record.has_model:
+            self.records[number] = replace(record, value=loss)
+            self._study.tell(number, loss)
+        else:
+            self._study.tell(number, state=TrialState["PRUNED" if state == "pruned" else "FAIL"])
+        del self._open[number]
+        return self.records[number]
+
+    def _note(self, number: int, attributes: dict[str, Any]) -> TrialRecord:
+        for key, value in attributes.items():
+            self._open[number].set_user_attr(key, value)
+        self.records[number] = _with(self.records[number], attributes)
+        return self.records[number]
+
+    def _record(self, trial: FrozenTrial) -> TrialRecord:
+        curve = dict(sorted(trial.intermediate_values.items()))
+        record = TrialRecord(self._family, trial.number, "", "lost", trial.params, curve)
+        record = _with(record, trial.user_attrs)
+        if trial.state == TrialState.COMPLETE:
+            return replace(record, value=trial.value)
+        return replace(record, state="lost") if record.has_model else record
+
+
+def _with(record: TrialRecord, attributes: dict[str, Any]) -> TrialRecord:
+    known = {key: value for key, value in attributes.items() if key in TRIAL_ATTRIBUTES}
+    measured = {key: value for key, value in attributes.items() if key not in TRIAL_ATTRIBUTES}
+    return replace(record, **known, measured=record.measured | measured)
