@@ -41,14 +41,14 @@ def _wrapped(dtype, values):
 WORDS = ["BMW", "Köln", None, "a-b", "BMW"]
 BYTES = [word and word.encode() for word in WORDS]
 UUIDS = [UUID(int=9), UUID(int=10), None, UUID(int=2**128 - 1), UUID(int=0)]
-RAW = [own and own.bytes for own in UUIDS]
+RAW = [value and value.bytes for value in UUIDS]
 DAYS = [date(2024, 2, 29), date(9999, 12, 31), None, date(1, 1, 1), date(1969, 12, 31)]
 NEAR = [datetime(2024, 2, 29, 3), datetime(2262, 1, 1), None, datetime(1678, 1, 1)]
 FAR = [datetime(9999, 12, 31, 23, 59, 59), datetime(1, 1, 1), *NEAR]
 CLOCK = [time(0), time(23, 59, 59), None, time(12, 30)]
 AMOUNTS = [Decimal(0), Decimal("-12.25"), None, Decimal("9999.5")]
 SEEN = [[1, 2], [], None, [3, 1, 2], [2]]
-TAGS = [own and [f"t{n}" for n in own] for own in SEEN]
+TAGS = [ids and [f"t{n}" for n in ids] for ids in SEEN]
 LOOKS = [[0.5, 1, 2, 3], [-1.5, 0, 1, 2], None, [2, 2, 2.25, 0]]
 MONTHS = pd.PeriodIndex(["2023-01", "1969-12", None, "2024-07"], freq="M")
 QUARTERS = pd.PeriodIndex(["2023Q1", None, "2024Q4", "2020Q2"], freq="Q")
@@ -102,7 +102,7 @@ CASES = {
         ["0xfffe", "0x0009", None, "0x000a", "DE"],
     ),
     "uuid": _ids(UUIDS, pa.uuid()),
-    "uuid as bytes": _ids(RAW, pa.binary(16), [own and str(own) for own in UUIDS]),
+    "uuid as bytes": _ids(RAW, pa.binary(16), [value and str(value) for value in UUIDS]),
     "json": Case(
         _wrapped(pa.json_(), ["{}", None, '"a"']), pa.array(["{}", None, '"a"']), "categorical"
     ),
@@ -133,7 +133,7 @@ CASES = {
     "tensor": Case(_wrapped(pa.fixed_shape_tensor(pa.float32(), [2, 2]), LOOKS), _LOOKS, "vector"),
     "ragged tensor": Case(
         pa.array(
-            [None if own is None else {"data": own, "shape": [len(own)]} for own in SEEN], RAGGED
+            [None if ids is None else {"data": ids, "shape": [len(ids)]} for ids in SEEN], RAGGED
         ),
         _SEEN,
         "history",

@@ -1,12 +1,14 @@
 """Generated tables, and the steps that most tests start with."""
 
+import json
 import logging
 from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
+import yaml
 
-from tabray.commands.fit import fit
+import tabray
 from tabray.config.job import make_job
 from tabray.engine.local import LocalEngine
 from tabray.logs import handled_by
@@ -67,7 +69,8 @@ def baskets(n=3000, seed=0):
         {
             "item": [f"i{value}" for value in item],
             "review": [
-                " ".join([*words, own]) for words, own in zip(fillers, opinions, strict=True)
+                " ".join([*words, opinion])
+                for words, opinion in zip(fillers, opinions, strict=True)
             ],
             "seen": [[f"i{value}" for value in history] for history in histories],
             "look": list(vectors),
@@ -78,8 +81,8 @@ def baskets(n=3000, seed=0):
     )
 
 
-def ledger(n=400):
-    """`shop` as a spreadsheet holds it."""
+def spreadsheet(n=400):
+    """`shop` with the kinds of cells that a spreadsheet holds."""
     frame = only(shop(n), "bought").drop(columns="item")
     frame.insert(1, "town", np.resize(["Köln", "NA", "Nice, Alpes", 'The "Bay"', "01234"], n))
     return frame.assign(price=(900 * frame["price"]).round(2), when=frame["when"].dt.floor("D"))
@@ -134,16 +137,31 @@ def prepare(data, *targets, engine=None, **flags):
     return encode_table(run, profile_table(run, read_and_split(run)), 4).data
 
 
-def fit_frame(frame, folder, *targets, sets=(), config=None, **flags):
+def fit_frame(frame, folder, *targets, sets=(), **flags):
     """Fit into `folder / "run"`, in this process and without CatBoost unless the flags differ."""
     flags = {"engine": "local", "baseline": False, "out": str(folder / "run"), **flags}
     data = write_shards(frame, folder / "data", 3)
-    return fit(make_job({"data": data, "target": targets, **flags}, config, sets))
+    return tabray.fit(data, target=targets, set=sets, quiet=True, **flags).result
+
+
+def result_of(run):
+    return json.loads((run / "result.json").read_text())
+
+
+def settings_of(run):
+    return yaml.safe_load((run / "best.yaml").read_bytes())
+
+
+def first_catboost_of(run):
+    from catboost import CatBoost
+
+    return CatBoost().load_model(str(run / "model" / "catboost" / "0.cbm"))
 
 
 def findings(result):
     """Each target's results, but for the command to run next, which names the run's own files."""
     return {
-        name: own | {"caveats": [caveat.partition(" tabray ")[0] for caveat in own["caveats"]]}
-        for name, own in result["targets"].items()
+        name: target
+        | {"caveats": [caveat.partition(" tabray ")[0] for caveat in target["caveats"]]}
+        for name, target in result["targets"].items()
     }

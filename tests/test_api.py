@@ -88,7 +88,9 @@ def test_mistakes_are_input_errors(tmp_path, data, options, message):
 def test_scikit_learns_checks(kind):
     estimator = getattr(tabray, kind)(baseline=False, refit=False, options={"set": SMALL})
     checks = check_estimator(estimator, expected_failed_checks=EXPECTED_FAILURES, on_fail=None)
-    failed = {own["check_name"]: own["exception"] for own in checks if own["status"] == "failed"}
+    failed = {
+        check["check_name"]: check["exception"] for check in checks if check["status"] == "failed"
+    }
     assert (failed, len(checks) > 40) == ({}, True)
 
 

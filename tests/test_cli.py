@@ -122,7 +122,9 @@ def test_ctrl_c_inside_catboost_is_no_traceback(tabray, monkeypatch):
 
     fit = CatBoost.fit
     monkeypatch.setattr(
-        CatBoost, "fit", lambda *own, **named: fit(*own, **named | {"callbacks": [PressCtrlC()]})
+        CatBoost,
+        "fit",
+        lambda *arguments, **named: fit(*arguments, **named | {"callbacks": [PressCtrlC()]}),
     )
     assert tabray("fit shop.csv --target bought --out run")[0] == "Interrupted."
 

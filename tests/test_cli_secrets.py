@@ -5,9 +5,8 @@ import sys
 import pandas as pd
 import pytest
 
-from tabray import InputError
+from tabray import InputError, fit
 from tabray.cli import main
-from tabray.config.job import make_job
 from tests import tables
 
 ADDRESS = "s3://key:hunter2@bucket/t.csv"
@@ -35,8 +34,8 @@ def test_no_argument_is_repeated_with_its_secret(tabray, rest):
 
 @pytest.mark.parametrize("flag", [{"data": [ADDRESS]}, {"seed": ADDRESS}, {"text_model": ADDRESS}])
 def test_nor_is_a_setting(flag):
-    with pytest.raises(InputError) as raised:
-        make_job({"target": "y", **flag})
+    with pytest.raises(InputError, match=r"\*\*\*|credentials") as raised:
+        fit(target="y", set=flag)
     assert "hunter2" not in str(raised.value)
 
 

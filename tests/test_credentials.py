@@ -1,6 +1,7 @@
 """No secret in an address is printed or saved."""
 
 import traceback
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,20 +11,13 @@ from hypothesis import strategies as st
 
 import tabray
 from tabray import InputError
-from tabray.commands.dashboard import serve_dashboard
-from tabray.commands.embeddings import export_embeddings
-from tabray.commands.evaluate import evaluate
-from tabray.commands.predict import predict
-from tabray.commands.update import update
-from tabray.config.job import make_job
-from tabray.config.prediction import make_prediction
 from tabray.credentials import holds_credentials, redacted
 from tabray.features.pretrained import describe_unreadable, with_model
 from tabray.storage import locate
-from tabray.table.csv import CsvOptions
 from tabray.table.pictures import looks_like_pictures, open_picture
 from tabray.table.schema import Column
 from tests import tables
+from tests.command_line import run_tabray
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 RUN, ROWS = str(STORED / "run"), str(STORED / "rows.parquet")
@@ -93,24 +87,27 @@ def test_no_address_of_a_search_may_hold_one(role, tmp_path, capfd):
 
 
 def test_nor_may_those_of_other_commands(tmp_path):
-    bad, out, quiet = WITH_SECRETS[0], str(tmp_path / "out.csv"), tables.quiet
-    for role in ("run", "data", "out"):
-        wanted = make_prediction({"run": RUN, "data": ROWS, "out": out, role: bad})
-        assert_refused(lambda wanted=wanted: predict(wanted))
-    assert_refused(lambda: make_prediction({}, bad))
+    bad, out = WITH_SECRETS[0], tmp_path / "out.csv"
+    for arguments in (
+        ["predict", bad, ROWS, "--out", out],
+        ["predict", RUN, bad, "--out", out],
+        ["predict", RUN, ROWS, "--out", bad],
+        ["predict", "--config", bad],
+        ["evaluate", RUN, bad],
+        ["update", RUN, bad, "--out", out],
+        ["embeddings", RUN, "--column", "user", "--out", bad],
+        ["dashboard", bad, "--port", 0],
+    ):
+        assert_refused(partial(run_tabray, *arguments))
     assert_refused(lambda: tabray.load(bad))
     assert_refused(lambda: tabray.load(RUN).predict(bad))
-    assert_refused(lambda: evaluate(RUN, bad, CsvOptions()))
-    assert_refused(lambda: update(RUN, {"data": bad, "out": out}, ()))
-    assert_refused(lambda: export_embeddings(RUN, "user", bad))
-    assert_refused(lambda: serve_dashboard(bad, 0, quiet))
     assert_refused(lambda: with_model(Column("review", "text", ""), bad))
     assert list(tmp_path.iterdir()) == []
 
 
 def test_a_broken_job_file_is_not_quoted(tmp_path):
     (tmp_path / "job.yaml").write_text(f"data: s3://{'K' * 50}:{SECRET}@bucket/t: x\n")
-    assert_refused(lambda: make_job({}, str(tmp_path / "job.yaml")), "line 1, column")
+    assert_refused(lambda: tabray.fit(config=tmp_path / "job.yaml"), "line 1, column")
 
 
 @pytest.mark.parametrize(

@@ -13,13 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tabray
-from tabray.commands.embeddings import export_embeddings
-from tabray.commands.update import update
 from tabray.formats.records import as_stored, from_stored, identity, stored_as
 from tabray.formats.schemas import SCHEMAS
 from tabray.models.catboost.family import CatBoostSettings
 from tabray.scoring.verdict import Difference
 from tests import tables
+from tests.command_line import run_tabray
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 SMALL = [*tables.QUICK, "network.members=1", "network.width=8", "catboost.max_trees=5"]
@@ -40,9 +39,10 @@ def test_format_1_predicts_as_it_did(model):
 
 def test_format_1_still_updates_exports_and_trains_from_its_settings(tmp_path):
     run, rows = str(STORED / "run"), str(STORED / "rows.parquet")
-    assert export_embeddings(run, "user", str(tmp_path / "users.csv")) == 60
-    flags = {"data": rows, "out": str(tmp_path / "updated"), "engine": "local"}
-    assert update(run, flags, [])["targets"]["bought"]["before"]
+    run_tabray("embeddings", run, column="user", out=tmp_path / "users.csv")
+    assert len(pd.read_csv(tmp_path / "users.csv")) == 60
+    run_tabray("update", run, rows, out=tmp_path / "updated", engine="local")
+    assert tables.result_of(tmp_path / "updated")["targets"]["bought"]["before"]
     again = tabray.fit(rows, config=f"{run}/best.yaml", out=tmp_path / "again", engine="local")
     assert again.result["columns"]["user"]["dim"] == 4
 

@@ -21,7 +21,11 @@ def shop():
 
 def test_polars_and_a_named_index_give_the_model_of_the_plain_frame(tmp_path):
     frame = shop()
-    forms = [lambda own: own, pl.from_pandas, lambda own: own.set_index(["grade", "user_id"])]
+    forms = [
+        lambda frame: frame,
+        pl.from_pandas,
+        lambda frame: frame.set_index(["grade", "user_id"]),
+    ]
     predictions = []
     for index, form in enumerate(forms):
         parts = {"valid": form(frame[300:350]), "test": form(frame[350:])}
@@ -34,12 +38,16 @@ def test_polars_and_a_named_index_give_the_model_of_the_plain_frame(tmp_path):
 
 def test_every_type_trains_and_predicts_as_its_meaning(tmp_path):
     def table(cells):
-        columns = {n: pa.chunked_array([own] * 60)[:120] for n, own in cells.items() if own}
+        columns = {
+            n: pa.chunked_array([values] * 60)[:120] for n, values in cells.items() if values
+        }
         return pa.table({"bought": np.arange(120) % 7 < 3, **columns})
 
     typed = table({name: case.cells for name, case in CASES.items()})
     run = tabray.fit(typed.to_reader(), out=tmp_path, **QUICK)
-    kinds = {name: own["kind"] for name, own in run.result["columns"].items() if name in CASES}
+    kinds = {
+        name: column["kind"] for name, column in run.result["columns"].items() if name in CASES
+    }
     assert kinds == {name: case.kind for name, case in CASES.items() if case.kind}
     model, keep = tabray.load(run.path), ["uint64", "union"]
     predicted = model.predict(typed, model="network", keep=keep)

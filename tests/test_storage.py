@@ -10,10 +10,6 @@ import torch
 
 import tabray
 from tabray import InputError, storage
-from tabray.commands.fit import fit
-from tabray.commands.predict import predict
-from tabray.config.job import make_job
-from tabray.config.prediction import make_prediction
 from tabray.pipeline.run_folder import open_run_folder
 from tabray.storage import copy_file, fetched, find, locate, move, remove_tree
 from tabray.training.checkpoints import Checkpoints
@@ -22,6 +18,7 @@ from tabray.training.loop import train
 from tabray.training.workers import Workers
 from tabray.tuning.journal import open_journal
 from tests import tables
+from tests.command_line import run_tabray
 from tests.s3 import BUCKET, s3_server, upload
 from tests.training.layouts import assert_same_weights
 
@@ -62,21 +59,21 @@ def test_a_run_on_s3_is_the_run_on_a_disk(tmp_path, address):
     expected = tables.fit_frame(frame, tmp_path, "bought", sets=SETS, baseline=True)
     data, run = upload(tmp_path / "data", f"{address}/data"), f"{address}/run"
     flags = {"data": data, "target": "bought", "out": run}
-    assert tables.findings(fit(make_job(flags, sets=SETS))) == tables.findings(expected)
+    assert tables.findings(tabray.fit(**flags, set=SETS).result) == tables.findings(expected)
     names = sorted(entry.name for entry in locate(run).iterdir())
     assert names == ["best.yaml", "model", "report.html", "result.json"]
-    assert make_job({}, f"{run}/best.yaml").paths.data == data
+    assert tables.settings_of(locate(run))["data"] == data
     with pytest.raises(InputError, match="holds a finished run"):
-        fit(make_job(flags))
+        tabray.fit(**flags)
     with pytest.raises(InputError, match=r"other files, such as part-000"):
-        fit(make_job(flags | {"out": data}))
+        tabray.fit(**flags | {"out": data})
 
-    wanted = make_prediction({"run": run, "data": data, "out": f"{address}/scores.parquet"})
-    predict(wanted)
-    written = pd.read_parquet(fetched(locate(wanted.out)))
+    out = f"{address}/scores.parquet"
+    run_tabray("predict", run, data, out=out)
+    written = pd.read_parquet(fetched(locate(out)))
     pd.testing.assert_frame_equal(written, tabray.load(tmp_path / "run").predict(frame), atol=1e-6)
     with pytest.raises(InputError, match="--overwrite"):
-        predict(wanted)
+        run_tabray("predict", run, data, out=out)
     assert len(locate(address).iterdir()) == 3
 
 

@@ -17,8 +17,6 @@ from filelock import Timeout
 
 import tabray
 from tabray import InputError, storage
-from tabray.commands.predict import predict
-from tabray.config.prediction import make_prediction
 from tabray.pipeline import run_folder
 from tabray.pipeline.run_folder import open_run_folder
 from tabray.storage import copy_file, fetched, find, locate, move, remove_tree, share_file
@@ -28,6 +26,7 @@ from tabray.table.pictures import looks_like_pictures
 from tabray.table.source import open_table
 from tabray.tuning.journal import open_journal
 from tests import tables
+from tests.command_line import run_tabray
 from tests.s3 import BUCKET, s3_server
 from tests.stores import AZURE_KEY, azure_server, gcs_server, read_only_token
 
@@ -137,7 +136,7 @@ def test_a_run_is_fitted_kept_and_used_there(root, tmp_path):
     assert tables.findings(run.result) == tables.findings(expected)
     names = {entry.name for entry in locate(run.path).iterdir()}
     assert names == {"best.yaml", "model", "report.html", "result.json"}
-    predict(make_prediction({"run": out, "data": data, "out": scores}))
+    run_tabray("predict", out, data, out=scores)
     written = pd.read_parquet(fetched(locate(scores)))
     pd.testing.assert_frame_equal(written, tabray.load(tmp_path / "run").predict(frame), atol=1e-6)
     assert len(root.iterdir()) == 3
@@ -158,8 +157,8 @@ def test_a_run_that_finishes_while_another_command_waits_for_it_is_kept(root, mo
 
     def lock_late(folder):
         monkeypatch.setattr(run_folder, "_lock", lock)
-        with open_run_folder(str(root)) as own:
-            finish(own, b"first")
+        with open_run_folder(str(root)) as other:
+            finish(other, b"first")
         return lock(folder)
 
     monkeypatch.setattr(run_folder, "_lock", lock_late)
@@ -200,8 +199,8 @@ def test_of_two_that_find_the_lease_free_one_gets_it(root, monkeypatch):
 def test_a_command_that_lost_its_lease_publishes_nothing(root, monkeypatch):
     monkeypatch.setattr(Lease, "_renew", lambda lease: None)  # as when it is suspended
     with pytest.raises(InputError, match="Another tabray"), open_run_folder(str(root)) as slow:
-        with open_run_folder(str(root)) as own:
-            finish(own, b"first")
+        with open_run_folder(str(root)) as other:
+            finish(other, b"first")
         finish(slow, b"second")
     assert (root / "result.json").read_bytes() == b"first"
 

@@ -53,7 +53,7 @@ def main() -> None:
     flags = {"data": "unused", "target": ["unused"]}
     changes = {name: make_job(flags, sets=sets).overrides for name, sets in ABLATIONS.items()}
     textbook = Path(__file__).parents[1] / "textbook.yaml"
-    changes["The textbook recipe"] = make_job(flags, str(textbook)).overrides
+    changes["The textbook network"] = make_job(flags, str(textbook)).overrides
 
     print_header(["", *options.tables])
     seeds = range(options.seeds)

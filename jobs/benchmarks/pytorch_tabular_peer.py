@@ -95,15 +95,17 @@ def main() -> None:
         if flags["time"]:  # which the peer would not turn into the same features
             flags |= {"ignore": [*flags["ignore"], flags["time"]], "time": None}
         data = prepare(flags, LocalEngine())
-        ours = [tabray_seconds(data, flags, precision) for precision in ("auto", "float32")]
+        by_precision = [tabray_seconds(data, flags, precision) for precision in ("auto", "float32")]
         with (
             TemporaryDirectory() as logs,
             contextlib.chdir(logs),
             contextlib.redirect_stdout(sys.stderr),
         ):
-            theirs = peer_seconds(data, flags)
-        cells = [f"{len(data.train) / own:,.0f} ({theirs / own:.1f}x)" for own in ours]
-        print_row([name, f"{len(data.train) / theirs:,.0f}", *cells])
+            peer = peer_seconds(data, flags)
+        cells = [
+            f"{len(data.train) / seconds:,.0f} ({peer / seconds:.1f}x)" for seconds in by_precision
+        ]
+        print_row([name, f"{len(data.train) / peer:,.0f}", *cells])
 
 
 if __name__ == "__main__":

@@ -15,14 +15,13 @@ from typing import Any
 
 from workloads import print_header, print_row, reference_run, table_flags
 
-from tabray.commands.fit import fit
-from tabray.config.job import make_job
+import tabray
 
 
 def run(folder: Path, seed: int, baseline: bool) -> dict[str, Any]:
     with TemporaryDirectory() as out:
         flags = {**table_flags(folder), "out": out, "seed": seed, "baseline": baseline}
-        result = fit(make_job(flags))
+        result = tabray.fit(**flags, quiet=True).result
     ((name, target),) = result["targets"].items()
     return {"name": name, "cpu": result["cpu_seconds"], **target}
 

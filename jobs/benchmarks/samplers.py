@@ -9,13 +9,13 @@ import argparse
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
+from typing import Any
 
+import yaml
 from workloads import print_header, print_row, table_flags
 
+import tabray
 from tabray.cluster.session import ray_session
-from tabray.commands.search import search
-from tabray.config.job import make_job
-from tabray.config.yaml_file import read_yaml, write_yaml
 
 SPACE = Path(__file__).parents[2] / "search_spaces" / "default.yaml"
 
@@ -26,9 +26,11 @@ def losses(
     """The best trial's on the validation rows, and the winner's on the test rows."""
     with TemporaryDirectory() as scratch:
         space = Path(scratch) / "space.yaml"
-        write_yaml(space, read_yaml(SPACE) | {"search.sampler": sampler})
-        flags = {"space": str(space), "trials": n_trials, "seed": seed, "baseline": False}
-        result = search(make_job(table_flags(table) | flags | {"out": f"{scratch}/run"}, sets=sets))
+        settings = yaml.safe_load(SPACE.read_text()) | {"search.sampler": sampler}
+        space.write_text(yaml.safe_dump(settings, sort_keys=False))
+        flags: dict[str, Any] = {"space": space, "trials": n_trials, "seed": seed}
+        flags |= {"baseline": False, "out": f"{scratch}/run", "set": sets}
+        result = tabray.search(**table_flags(table), **flags, quiet=True).result
     (target,) = result["targets"].values()
     return min(point["valid"] for point in result["front"]), target["test"]["network"]
 
@@ -50,8 +52,8 @@ def main() -> None:
                     losses(folder, sampler, options.trials, seed, options.set) for seed in seeds
                 ]
                 cells = [
-                    f"{mean(own):.5f} ({', '.join(f'{loss:.5f}' for loss in own)})"
-                    for own in zip(*runs, strict=True)
+                    f"{mean(by_seed):.5f} ({', '.join(f'{loss:.5f}' for loss in by_seed)})"
+                    for by_seed in zip(*runs, strict=True)
                 ]
                 print_row([table, sampler, *cells])
 

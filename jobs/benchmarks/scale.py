@@ -36,13 +36,13 @@ def tabray(*arguments: object) -> Cost:
         [sys.executable, "-m", "tabray", *map(str, arguments)], stdout=sys.stderr
     )
     while command.poll() is None:
-        own = [0]
+        sizes = [0]
         with suppress(psutil.Error):
             for process in [command, *command.children(recursive=True)]:
                 with suppress(psutil.Error):
                     memory = process.memory_info()
-                    own.append(memory.rss - memory.shared)
-        cost.total, cost.largest = max(cost.total, sum(own)), max(cost.largest, *own)
+                    sizes.append(memory.rss - memory.shared)
+        cost.total, cost.largest = max(cost.total, sum(sizes)), max(cost.largest, *sizes)
         time.sleep(0.2)
     if command.returncode:
         raise subprocess.CalledProcessError(command.returncode, command.args)
@@ -60,10 +60,7 @@ def rows(scratch: Path) -> None:
     small, large = (fit(scratch / str(n), n, "--engine=ray") for n in (1_500_000, 15_000_000))
     print_row(["fit, 1.5M rows", *small.cells()])
     print_row(["fit, 15M rows", *large.cells()])
-    ratios = (
-        ours / theirs
-        for ours, theirs in zip(vars(large).values(), vars(small).values(), strict=True)
-    )
+    ratios = (vars(large)[name] / cost for name, cost in vars(small).items())
     print_row(["ratio", *(f"{ratio:.2f}x" for ratio in ratios)])
 
 
@@ -80,7 +77,7 @@ def embeddings(scratch: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", overrides=["rows", "embeddings"])
+    parser.add_argument("what", choices=["rows", "embeddings"])
     options = parser.parse_args()
     print_header(["Command", "Seconds", "All processes, GB", "Largest process, GB"])
     with TemporaryDirectory() as scratch:

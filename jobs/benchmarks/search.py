@@ -41,7 +41,7 @@ def compare(folder: Path, table: str, budget: float, runs: Path) -> list[Any]:
         ", ".join(f"{loss:.5f}" for loss in catboosts),
         f"{test['network'] / min(catboosts) - 1:+.1%}",
         f"{result['trials']}, {result['catboost_trials']}",
-        ", ".join(f"{result['cpu_seconds'][side]:.0f}" for side in ("network", "catboost")),
+        ", ".join(f"{result['cpu_seconds'][name]:.0f}" for name in ("network", "catboost")),
         f"{seconds:.0f}",
     ]
 

@@ -13,8 +13,7 @@ from typing import Any
 
 from workloads import print_header, print_row, table_flags
 
-from tabray.commands.fit import fit
-from tabray.config.job import make_job
+import tabray
 
 WIDEST = 64
 
@@ -22,9 +21,11 @@ WIDEST = 64
 def run(table: Path, dim: int | str, *sets: str) -> dict[str, Any]:
     with TemporaryDirectory() as out:
         flags = table_flags(table) | {"out": out, "baseline": False}
-        result = fit(make_job(flags, sets=[f"categorical.dim={dim}", *sets]))
+        result = tabray.fit(**flags, set=[f"categorical.dim={dim}", *sets], quiet=True).result
     (target,) = result["targets"].values()
-    dims = [f"{name} {own['dim']}" for name, own in result["columns"].items() if "dim" in own]
+    dims = [
+        f"{name} {column['dim']}" for name, column in result["columns"].items() if "dim" in column
+    ]
     return {"bytes": result["embedding_bytes"], "loss": target["test"]["network"], "dims": dims}
 
 
@@ -43,9 +44,9 @@ def main() -> None:
             f"learned: {', '.join(learned['dims'])}": learned,
             f"all {equal}": run(options.folder / name, equal),
         }
-        for sizes, own in runs.items():
-            n_bytes = f"{own['bytes']:,} ({own['bytes'] / widest['bytes']:.0%})"
-            loss = f"{own['loss']:.5f} ({own['loss'] / widest['loss'] - 1:+.2%})"
+        for sizes, figures in runs.items():
+            n_bytes = f"{figures['bytes']:,} ({figures['bytes'] / widest['bytes']:.0%})"
+            loss = f"{figures['loss']:.5f} ({figures['loss'] / widest['loss'] - 1:+.2%})"
             print_row([name, sizes, n_bytes, loss])
 
 

@@ -10,6 +10,8 @@ users, which no run has seen.
 
 import argparse
 import json
+import subprocess
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,7 +21,6 @@ from sklearn.metrics import log_loss
 from workloads import print_header, print_row
 
 import tabray
-from tabray.commands.update import update
 
 _N_UPDATES, _UPDATE_ROWS, _NEW_USERS = 3, 3800, 250
 
@@ -41,12 +42,13 @@ def losses(table: Path, part: str, seed: int, runs: Path) -> list[float]:
 
     def updated(run: str, name: str, more: pd.DataFrame) -> str:
         more.to_parquet(data := runs / f"{name}.parquet", index=False)
-        update(run, {"data": str(data), "out": str(runs / name)}, [])
+        command = [sys.executable, "-m", "tabray", "update", run, str(data), f"--out={runs / name}"]
+        subprocess.run(command, stdout=sys.stderr, check=True)
         return str(runs / name)
 
     first, fresh = (
-        tabray.fit(own, target="liked", seed=seed, out=runs / name, quiet=True, **kinds).path
-        for name, own in (("first", rows[:n_first]), ("fresh", rows))
+        tabray.fit(given, target="liked", seed=seed, out=runs / name, quiet=True, **kinds).path
+        for name, given in (("first", rows[:n_first]), ("fresh", rows))
     )
     chain = [first]
     for start in range(n_first, len(rows), _UPDATE_ROWS):
@@ -62,15 +64,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--part", overrides=["valid", "test"], default="test")
+    parser.add_argument("--part", choices=["valid", "test"], default="test")
     options = parser.parse_args()
     updates = [f"Update {number + 1}" for number in range(_N_UPDATES)]
     print_header(["Seed", "First fit", *updates, "Fresh fit", "New users", "Share of the gain"])
     for seed in range(options.seeds):
         with TemporaryDirectory() as scratch:
-            own = losses(options.folder / "anime", options.part, seed, Path(scratch))
-        share = (own[0] - own[_N_UPDATES]) / (own[0] - own[-2])
-        print_row([seed, *(f"{loss:.4f}" for loss in own), f"{share:.0%}"])
+            by_run = losses(options.folder / "anime", options.part, seed, Path(scratch))
+        share = (by_run[0] - by_run[_N_UPDATES]) / (by_run[0] - by_run[-2])
+        print_row([seed, *(f"{loss:.4f}" for loss in by_run), f"{share:.0%}"])
 
 
 if __name__ == "__main__":

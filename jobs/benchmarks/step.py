@@ -37,14 +37,14 @@ def main() -> None:
 
     id_stats = [handle.get() for handle in data.id_stats]
     encoder = Encoder(data.profile, config.encodings, [stats.totals for stats in id_stats])
-    order = Shuffle.of(data.train, row_bytes(data.train), BATCH, seed=0)
-    chunk = next(training_batches(data.train, order, encoder, id_stats, worker, first_step=0))
+    shuffle = Shuffle.of(data.train, row_bytes(data.train), BATCH, seed=0)
+    chunk = next(training_batches(data.train, shuffle, encoder, id_stats, worker, first_step=0))
     (table,), started = job.tables, time.monotonic()
     routes = [Route(batch.ids[0], table, N_SHARDS, worker.device) for batch, _ in chunk]
     routing = (time.monotonic() - started) / len(routes)
     network = Network(encoder.shape, data.profile.labels, config.network, seed=0)
-    n_cells = sum(len(stats.values) for stats in id_stats)
-    tally_bytes = sum(
+    n_entries = sum(len(stats.values) for stats in id_stats)
+    stats_bytes = sum(
         t.values.nbytes + t.fold_sums.codes.nbytes + t.fold_sums.sums.nbytes for t in id_stats
     )
 
@@ -52,7 +52,7 @@ def main() -> None:
     for name, value in {
         "Columns and combinations with a statistic": len(id_stats),
         "Bytes of an encoded row": row_bytes(data.train),
-        "Bytes of a tally's cell": tally_bytes / n_cells,
+        "Bytes of an entry of the id statistics": stats_bytes / n_entries,
         "Bytes of an embedding row with its optimiser": table.n_bytes / table.n_rows,
         "Dense weights": sum(weights.numel() for weights in network.parameters()),
         "Lookups in a step": chunk[0][0].ids[0].numel(),

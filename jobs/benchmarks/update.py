@@ -41,8 +41,8 @@ def compare(table: Path, baseline: bool, runs: Path) -> None:
     for name in ("retrained", "early", "updated"):
         (target,) = loads((runs / name / "result.json").read_text())["targets"].values()
         losses[name] = loss = target["test"][target["shipped"]]
-        own = seconds.get(name)
-        spent = f"{own:.0f} ({own / seconds['retrained']:.2f}x)" if own else ""
+        elapsed = seconds.get(name)
+        spent = f"{elapsed:.0f} ({elapsed / seconds['retrained']:.2f}x)" if elapsed else ""
         print_row([name, f"{loss:.5f} ({loss / losses['retrained'] - 1:+.2%})", spent])
 
 

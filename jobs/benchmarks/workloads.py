@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import yaml
 
 from tabray.config.job import make_job
-from tabray.config.yaml_file import write_yaml
 from tabray.engine.local import LocalEngine
 from tabray.engine.protocol import Engine
 from tabray.features.combinations import CombinationSettings
@@ -65,7 +65,7 @@ def reference_run(folder: Path, table: str, target: str, metric: str) -> dict[st
 def run_command(name: str, settings: dict[str, Any], out: Path) -> dict[str, Any]:
     """`tabray NAME` in a process of its own, as a user would run it. Returns its result.json."""
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_yaml(config := out.with_suffix(".yaml"), settings)
+    (config := out.with_suffix(".yaml")).write_text(yaml.safe_dump(settings, sort_keys=False))
     command = [sys.executable, "-m", "tabray", name, f"--config={config}", f"--out={out}"]
     subprocess.run(command, stdout=sys.stderr, check=True)
     return json.loads((out / "result.json").read_text())

@@ -94,7 +94,7 @@ def state():
     return (
         [print, sys.stdout, sys.stderr, ray._private.worker.print_worker_logs],
         [os.fstat(number).st_ino for number in (1, 2)],
-        [(own.level, own.propagate, [(h, h.formatter) for h in own.handlers]) for own in loggers],
+        [(log.level, log.propagate, [(h, h.formatter) for h in log.handlers]) for log in loggers],
     )
 
 def talk():

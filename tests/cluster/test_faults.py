@@ -20,7 +20,7 @@ from tests import tables
 
 
 class Queue:
-    """A director that hands out its orders one at a time."""
+    """A scheduler that hands out its trials one at a time."""
 
     def __init__(self, specs):
         self.specs, self.ended, self.is_idle, self.is_interrupted = specs, {}, True, False

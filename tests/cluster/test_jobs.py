@@ -64,7 +64,7 @@ def titles(node):
 
 def hosts(nodes, title):
     everywhere = [nodes.head_node, *nodes.worker_nodes]
-    return [node for node in everywhere if any(own.startswith(title) for own in titles(node))]
+    return [node for node in everywhere if any(found.startswith(title) for found in titles(node))]
 
 
 def test_a_search_on_s3_outlives_a_node_and_predicts_from_its_address(nodes):
@@ -135,8 +135,8 @@ def test_a_fit_with_workers_and_servers_on_both_nodes_outlives_one(nodes, tmp_pa
     assert re.search(r"Resuming on 1 worker\(s\) from (25|50|75)%", log)
     frame = jobs.flights()
     tables.fit_frame(frame, tmp_path, "late", sets=sets)
-    ours, alone = (
+    spread, alone = (
         tabray.load(run).predict(frame, model="network")["late_proba_yes"]
         for run in (f"{BUCKET}/runs/fit", tmp_path / "run")
     )
-    pd.testing.assert_series_equal(ours, alone, atol=2e-3)
+    pd.testing.assert_series_equal(spread, alone, atol=2e-3)

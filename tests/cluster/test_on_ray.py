@@ -10,14 +10,12 @@ import pytest
 import torch
 
 import tabray
-from tabray.commands.predict import predict
-from tabray.commands.update import update
-from tabray.config.prediction import Prediction
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.loop import train
 from tabray.training.plan import Plan
 from tabray.training.workers import Workers
 from tests import tables
+from tests.command_line import run_tabray
 from tests.training.layouts import assert_same_weights
 
 
@@ -26,10 +24,12 @@ def test_ray_data_encodes_as_one_process_does(engine, shop_data, tmp_path):
     data = tables.prepare(shards, "bought", "stars", "spent", engine=engine)
     assert data.profile.keys == shop_data.profile.keys
     assert data.profile.distributions == shop_data.profile.distributions
-    for ours, theirs in ((data.train, shop_data.train), (data.valid, shop_data.valid)):
-        np.testing.assert_equal(vars(ours.block()), vars(theirs.block()))
-    for ours, theirs in zip(data.id_stats, shop_data.id_stats, strict=True):
-        np.testing.assert_allclose(ours.get().cells.sums, theirs.get().cells.sums, atol=1e-4)
+    for on_ray, local in ((data.train, shop_data.train), (data.valid, shop_data.valid)):
+        np.testing.assert_equal(vars(on_ray.block()), vars(local.block()))
+    for on_ray, local in zip(data.id_stats, shop_data.id_stats, strict=True):
+        np.testing.assert_allclose(
+            on_ray.get().fold_sums.sums, local.get().fold_sums.sums, atol=1e-4
+        )
 
 
 def test_a_bad_cell_met_on_a_worker_is_a_plain_input_error(engine, tmp_path):
@@ -43,8 +43,8 @@ def test_a_bad_cell_met_on_a_worker_is_a_plain_input_error(engine, tmp_path):
 
 
 def test_an_awkward_csv_with_groups_and_weights_is_read_as_in_one_process(engine, tmp_path):
-    frame = tables.ledger().assign(share=lambda own: 0.5 + own.index % 3)
-    options = tables.WAYS_OF_SAVING["German Excel"](frame, path := tmp_path / "ledger.csv")
+    frame = tables.spreadsheet().assign(share=lambda rows: 0.5 + rows.index % 3)
+    options = tables.WAYS_OF_SAVING["German Excel"](frame, path := tmp_path / "spreadsheet.csv")
     options |= {"group": "user", "weight": "share"}
     here, there = (tables.prepare(str(path), "bought", engine=e, **options) for e in (None, engine))
     assert there.profile == here.profile
@@ -76,8 +76,7 @@ def test_content_and_an_update_on_servers_give_one_processs_model(cluster, tmp_p
     )
     new = tables.write_shards(frame.assign(item=frame["item"] + "0"), tmp_path / "new", 2)
     for name, flags in {"one": {"engine": "local"}, "two": {"workers": 2, "servers": 2}}.items():
-        flags |= {"data": new, "out": str(tmp_path / name)}
-        update(str(tmp_path / "run"), flags, sets[:2])
+        run_tabray("update", tmp_path / "run", new, out=tmp_path / name, set=sets[:2], **flags)
     one, two = (tabray.load(tmp_path / name).predict(frame) for name in ("one", "two"))
     pd.testing.assert_frame_equal(one.iloc[:, 1:], two.iloc[:, 1:], atol=1e-3)
 
@@ -85,12 +84,12 @@ def test_content_and_an_update_on_servers_give_one_processs_model(cluster, tmp_p
 def test_predict_streams_through_ray_data_in_order(cluster, tmp_path):
     frame = tables.only(tables.shop(), "stars")
     tables.fit_frame(frame, tmp_path, "stars", sets=tables.QUICK)
-    paths = (str(tmp_path / name) for name in ("run", "data", "out.parquet"))
+    run, data, out = (tmp_path / name for name in ("run", "data", "out.parquet"))
     with tables.logged() as lines:
-        predict(Prediction(*paths, keep=("user",)))
+        run_tabray("predict", run, data, out=out, keep="user")
     assert "Predicting on Ray Data" in lines
-    expected = tabray.load(tmp_path / "run").predict(frame, keep=["user"])
-    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), expected, atol=1e-6)
+    expected = tabray.load(run).predict(frame, keep=["user"])
+    pd.testing.assert_frame_equal(pd.read_parquet(out), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -114,8 +113,8 @@ def test_after_a_kill_training_resumes_to_one_workers_weights(
 
     def kill_at_the_first_checkpoint(line):
         if len(lines) == 1:
-            own = psutil.Process().children(recursive=True)
-            next(process for process in own if title(process).startswith(victim)).kill()
+            children = psutil.Process().children(recursive=True)
+            next(process for process in children if title(process).startswith(victim)).kill()
 
     job = replace(alone, plan=plan, checkpoints=tmp_path / "b")
     with tables.logged(kill_at_the_first_checkpoint) as lines, relaying_progress() as progress:
@@ -150,5 +149,5 @@ def test_a_ray_dataset_trains_as_its_frame_does_and_the_callers_ray_stays(cluste
     ]
     assert (ray.get(kept), (sys.stdout, sys.stderr)) == ("kept", streams)
     assert (root.level, root.handlers, dataset.context.execution_options.preserve_order) == before
-    ours, theirs = (tabray.load(run.path).predict(dataset, model="blend") for run in runs)
-    pd.testing.assert_frame_equal(ours.iloc[:, 1:], theirs.iloc[:, 1:], atol=1e-3)
+    on_ray, local = (tabray.load(run.path).predict(dataset, model="blend") for run in runs)
+    pd.testing.assert_frame_equal(on_ray.iloc[:, 1:], local.iloc[:, 1:], atol=1e-3)

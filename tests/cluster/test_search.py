@@ -8,11 +8,8 @@ import pandas as pd
 import psutil
 import pytest
 
+import tabray
 from tabray import InputError
-from tabray.commands.fit import fit
-from tabray.commands.search import search
-from tabray.config.job import make_job
-from tabray.report.summary import describe_target
 from tabray.tuning.journal import open_journal
 from tests import tables
 from tests.browser import browser, dashboard
@@ -36,6 +33,10 @@ def flags_for(folder, n_rows=1500, space=SPACE, **flags):
     return {**paths, "target": ["bought"], **flags}
 
 
+def search(flags, sets=SETS):
+    return tabray.search(**flags, set=sets).result
+
+
 def trials_of(folder, name):
     storage = open_journal(folder / "run" / "trials" / "optuna.journal")
     return optuna.load_study(study_name=name, storage=storage).trials
@@ -45,7 +46,7 @@ def trials_of(folder, name):
 def searched(cluster, tmp_path_factory):
     folder = tmp_path_factory.mktemp("searched")
     with tables.logged() as lines:
-        result = search(make_job(flags_for(folder, trials=18), sets=SETS))
+        result = search(flags_for(folder, trials=18))
     return folder, result, lines
 
 
@@ -81,9 +82,11 @@ def test_catboost_is_tuned_too_and_reported_both_ways(searched):
 def test_best_yaml_trains_the_winner_again(searched):
     folder, result, _ = searched
     flags = {"out": str(folder / "again"), "baseline": False, "engine": "local"}
-    again = fit(make_job(flags, str(folder / "run" / "best.yaml")))
-    ours, theirs = (each["targets"]["bought"]["test"]["network"] for each in (result, again))
-    assert ours == pytest.approx(theirs, rel=1e-4)
+    again = tabray.fit(config=folder / "run" / "best.yaml", **flags).result
+    searched_loss, fitted_loss = (
+        each["targets"]["bought"]["test"]["network"] for each in (result, again)
+    )
+    assert searched_loss == pytest.approx(fitted_loss, rel=1e-4)
     assert again["embedding_bytes"] == result["embedding_bytes"]
 
 
@@ -107,10 +110,10 @@ def test_a_browser_finds_the_real_trials_in_the_report_and_the_dashboard(searche
 
 def test_with_no_time_to_spare_it_ships_the_defaults_and_says_so(cluster, tmp_path):
     with tables.logged() as lines:
-        result = search(make_job(flags_for(tmp_path, 600, budget=1), sets=SETS))
+        run = tabray.search(**flags_for(tmp_path, 600, budget=1), set=SETS)
     assert "Nothing was searched: only the default network ran" in lines
-    target = result["targets"]["bought"]
-    summary, notes = describe_target("bought", target), " ".join(target["notes"])
+    target = run.result["targets"]["bought"]
+    summary, notes = repr(run), " ".join(target["notes"])
     assert (target["verdict"], target["conclusive"]) == ("tie", False)
     assert "tuned CatBoost" not in summary
     assert summary.count("its share of the time") == summary.count("Nothing was searched:") == 1
@@ -137,17 +140,17 @@ def test_a_killed_search_resumes_and_ctrl_c_keeps_the_best_so_far(cluster, tmp_p
     assert len(before) >= 2
 
     with pytest.raises(InputError, match=r"unfinished search.*--resume"):
-        search(make_job(flags, sets=SETS))
+        search(flags)
     flags["resume"] = True
     with (tmp_path / "run" / "trials" / "optuna.journal").open("a") as journal:
         journal.write('{"op_code": 5, "wor')  # as a full disk leaves it
     with pytest.raises(InputError, match="other settings"):
-        search(make_job(flags, sets=[*SETS, "network.width=8"]))
+        search(flags, [*SETS, "network.width=8"])
     frame = pd.read_parquet(flags["data"])
     frame.loc[700, "user"] = "u1" if frame.loc[700, "user"] != "u1" else "u2"
     with pytest.raises(InputError, match="other rows"):
         changed = tables.write_shards(frame, tmp_path / "changed")
-        search(make_job(flags | {"data": changed}, sets=SETS))
+        search(flags | {"data": changed})
 
     def press_ctrl_c(line):
         if "network trial" in line and not pressed:
@@ -155,14 +158,15 @@ def test_a_killed_search_resumes_and_ctrl_c_keeps_the_best_so_far(cluster, tmp_p
             signal.raise_signal(signal.SIGINT)
 
     pressed = []
-    result = search(make_job(flags, sets=SETS), press_ctrl_c)
+    with tables.logged(press_ctrl_c):
+        result = search(flags)
     after = trials_of(tmp_path, "network")
     assert all(after[trial.number] == trial for trial in before)
     assert len(before) < result["trials"] < len(before) + 4
     assert all(trial.state.is_finished() for trial in after)
     assert "interrupted" in " ".join(result["targets"]["bought"]["notes"])
 
-    longer = search(make_job(flags | {"trials": result["trials"] + 1}, sets=SETS))
+    longer = search(flags | {"trials": result["trials"] + 1})
     assert longer["trials"] == result["trials"] + 1
     assert "interrupted" not in " ".join(longer["targets"]["bought"]["notes"])
 
@@ -172,7 +176,7 @@ def test_a_cheap_trial_on_two_workers_is_trained_again_in_full(cluster, tmp_path
     space = "search.trial_rows: 420\nnetwork.width: [8, 16]"
     flags = flags_for(tmp_path, 600, space, trials=1, trial_workers=2)
     with tables.logged() as lines:
-        result = search(make_job(flags, sets=SETS))
+        result = search(flags)
     (trial,) = trials_of(tmp_path, "network")
     assert set(trial.intermediate_values) >= {100}
     (model,) = (tmp_path / "run" / "trials" / "models").glob("network-*")

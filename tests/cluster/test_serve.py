@@ -16,9 +16,8 @@ import yaml
 from PIL import Image
 
 from tabray.cluster.serve import MAX_BYTES, MAX_ROWS, Predictions
-from tabray.commands.predict import predict
-from tabray.config.prediction import Prediction
 from tests import jobs, tables
+from tests.command_line import run_tabray
 
 ROW = {"user": "u1", "item": "i1", "price": 1.5, "when": "2024-01-02 03:00"}
 
@@ -34,8 +33,8 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def post(folder):
     config = yaml.safe_load((jobs.CHECKOUT / "jobs" / "serve.yaml").read_text())
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = config["http_options"]["port"] = probe.getsockname()[1]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = config["http_options"]["port"] = free.getsockname()[1]
     config["applications"][0]["args"] = {"run": str(folder / "run"), "model": "blend"}
     (folder / "jobs").mkdir()
     (folder / "jobs" / "serve.yaml").write_text(yaml.safe_dump(config))
@@ -43,8 +42,8 @@ def post(folder):
     def post(body):
         content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         try:
-            with urlopen(f"http://127.0.0.1:{port}/", content, timeout=120) as answer:
-                return answer.status, json.load(answer)
+            with urlopen(f"http://127.0.0.1:{port}/", content, timeout=120) as response:
+                return response.status, json.load(response)
         except HTTPError as refusal:
             return refusal.code, refusal.read().decode()
 
@@ -67,15 +66,15 @@ def test_it_answers_as_the_command_does_with_nulls_and_unseen_ids(post, folder):
     frame = tables.only(tables.shop(200, seed=1))
     frame.loc[:20, "user"], frame.loc[10:30, "item"], frame.loc[5, "when"] = None, "unseen", None
     frame.to_parquet(folder / "rows.parquet")
-    paths = (str(folder / name) for name in ("run", "rows.parquet", "out.parquet"))
-    predict(Prediction(*paths, model="blend"))
-    expected = pd.read_parquet(folder / "out.parquet")
+    run, data, out = (folder / name for name in ("run", "rows.parquet", "out.parquet"))
+    run_tabray("predict", run, data, out=out, model="blend")
+    expected = pd.read_parquet(out)
     rows = json.loads(frame.to_json(orient="records", date_format="iso", double_precision=15))
-    status, answers = post(rows)
+    status, predictions = post(rows)
     assert status == 200
-    pd.testing.assert_frame_equal(pd.DataFrame(answers), expected, rtol=1e-9, atol=1e-5)
+    pd.testing.assert_frame_equal(pd.DataFrame(predictions), expected, rtol=1e-9, atol=1e-5)
     assert post(rows[5])[1]["bought_proba_yes"] == pytest.approx(
-        answers[5]["bought_proba_yes"], abs=1e-5
+        predictions[5]["bought_proba_yes"], abs=1e-5
     )
     assert post([]) == (200, [])
 
@@ -97,9 +96,9 @@ def test_it_answers_as_the_command_does_with_nulls_and_unseen_ids(post, folder):
     ],
 )
 def test_a_bad_request_gets_a_clear_refusal(post, body, status, message):
-    answer = post(body)
-    assert answer[0] == status
-    assert message in answer[1]
+    response = post(body)
+    assert response[0] == status
+    assert message in response[1]
 
 
 def test_a_caller_cannot_name_the_servers_files(tmp_path):
@@ -116,5 +115,5 @@ def test_a_row_may_spell_a_name_in_another_case_but_not_lack_it(folder):
     first, second = json.loads(server._answer(json.dumps([shouted, ROW]).encode()).body)
     assert first == pytest.approx(second)
     del shouted["USER"]
-    answer = server._answer(json.dumps([ROW, shouted]).encode())
-    assert (answer.status_code, b"Row 2 has no" in answer.body) == (422, True)
+    response = server._answer(json.dumps([ROW, shouted]).encode())
+    assert (response.status_code, b"Row 2 has no" in response.body) == (422, True)

@@ -9,8 +9,6 @@ import pytest
 from PIL import Image
 
 import tabray
-from tabray.commands.fit import fit
-from tabray.config.job import make_job
 from tabray.features import pretrained
 from tests import tables
 
@@ -43,9 +41,9 @@ def test_both_models_learn_from_word_pairs_histories_and_vectors(fitted):
 
 def test_a_history_shares_its_items_table(fitted):
     run, result = fitted
-    job = make_job({}, str(run / "best.yaml"))
-    assert job.overrides["columns", "seen", "item"] == "item"
-    n_word_rows = job.overrides["columns", "review", "buckets"]
+    columns = tables.settings_of(run)["columns"]
+    assert columns["seen"]["item"] == "item"
+    n_word_rows = columns["review"]["buckets"]
     assert result["embedding_bytes"] == 4 * 16 * (41 + n_word_rows)
 
 
@@ -106,9 +104,9 @@ def test_settings_that_name_the_wrong_thing(tmp_path, setting, message):
 def run_on(frame, folder, **flags):
     """The result and the progress of a fit on a CSV file."""
     frame.to_csv(folder / "rows.csv", index=False)
-    flags |= {"data": str(folder / "rows.csv"), "target": ["y"], "out": str(folder / "run")}
+    flags |= {"target": "y", "out": folder / "run", "baseline": False, "set": SETS}
     with tables.logged() as lines:
-        return fit(make_job({**flags, "baseline": False}, sets=SETS)), "\n".join(lines)
+        return tabray.fit(folder / "rows.csv", **flags).result, "\n".join(lines)
 
 
 def moods(words):
@@ -121,8 +119,8 @@ def test_a_text_model_knows_words_that_training_never_had(tmp_path):
     frame = pd.DataFrame({"mood": good + bad, "y": [1] * 8 + [0] * 8}).sample(
         400, replace=True, random_state=0
     )
-    result, said = run_on(frame, tmp_path, text=["mood"])
-    assert 'Encoding 16 distinct values of "mood"' in said
+    result, progress = run_on(frame, tmp_path, text=["mood"])
+    assert 'Encoding 16 distinct values of "mood"' in progress
     assert result["columns"]["mood:vector"]["model"] == pretrained.DEFAULT_MODELS["text"]
     rows = [{"mood": text} for text in moods("joyful fantastic depressed dreadful")]
     assert tabray.load(tmp_path / "run").predict(rows)["y"].tolist() == [1, 1, 0, 0]
@@ -134,8 +132,8 @@ def test_without_the_extra_text_uses_its_words_and_says_so(tmp_path, monkeypatch
     frame = tables.baskets(300)[["review", "liked"]].rename(columns={"liked": "y"})
     with pytest.raises(tabray.InputError, match="needs the `pretrained` extra"):
         run_on(frame, tmp_path, text_model="some/model")
-    result, said = run_on(frame, tmp_path)
-    assert '"review" uses only its words and word pairs' in said
+    result, progress = run_on(frame, tmp_path)
+    assert '"review" uses only its words and word pairs' in progress
     assert list(result["columns"]) == ["review"]
 
 
@@ -145,9 +143,9 @@ def test_pictures_are_found_beside_the_table_and_a_broken_one_is_missing(tmp_pat
         Image.fromarray(pixels).save(tmp_path / name)
     (tmp_path / "broken.png").write_bytes((tmp_path / "upright.png").read_bytes()[:40])
     names = ["upright.png", "level.jpg"] * 150 + ["broken.png", "absent.png"]
-    result, said = run_on(pd.DataFrame({"photo": names, "y": [1, 0] * 151}), tmp_path)
+    result, progress = run_on(pd.DataFrame({"photo": names, "y": [1, 0] * 151}), tmp_path)
     assert result["columns"]["photo"]["kind"] == "image"
-    assert '"photo" has 2 unreadable picture(s), such as' in said
+    assert '"photo" has 2 unreadable picture(s), such as' in progress
 
     model, content = tabray.load(tmp_path / "run"), (tmp_path / "upright.png").read_bytes()
     uri = f"data:image/png;base64,{base64.b64encode(content).decode()}"

@@ -89,7 +89,7 @@ def test_a_saved_statistic_with_recency_follows_ids_that_have_changed(tmp_path):
     assert recent["network"] < 0.7 * plain["network"]
 
 
-def test_the_textbook_recipe_trains(tmp_path):
+def test_the_textbook_network_trains(tmp_path):
     frame = tables.only(tables.shop(), "bought").rename(columns={"bought": "y"})
     test, result = losses(frame, tmp_path, config=Path(__file__).parents[2] / "jobs/textbook.yaml")
     assert (result["columns"]["user"]["dim"], result["combinations"]) == (30, [])

@@ -1,9 +1,8 @@
 import pytest
 
-from tabray.commands.evaluate import evaluate
-from tabray.errors import InputError
-from tabray.table.csv import CsvOptions
+from tabray import InputError
 from tests import tables
+from tests.command_line import run_tabray
 
 
 def test_another_spelling_is_scored_and_another_word_is_refused(tmp_path):
@@ -12,10 +11,10 @@ def test_another_spelling_is_scored_and_another_word_is_refused(tmp_path):
 
     def scores(label):
         frame.replace({"yes": label}).to_csv(path := tmp_path / "rows.csv", index=False)
-        return evaluate(str(tmp_path / "run"), str(path), CsvOptions())
+        return run_tabray("evaluate", tmp_path / "run", path)
 
-    with tables.warned() as said:
+    with tables.warned() as warnings:
         assert scores("Yes") == scores("yes")
-    assert len(said) == 1 and '"Yes" as "yes"' in said[0]
+    assert len(warnings) == 1 and '"Yes" as "yes"' in warnings[0]
     with pytest.raises(InputError, match=r'rows\.csv.*"won"'):
         scores("won")

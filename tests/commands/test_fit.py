@@ -1,4 +1,3 @@
-import json
 import shutil
 import subprocess
 import sys
@@ -9,10 +8,8 @@ import pytest
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 import tabray
-from tabray.commands.embeddings import export_embeddings
-from tabray.commands.fit import fit
-from tabray.config.job import make_job
 from tests import tables
+from tests.command_line import run_tabray
 
 TARGETS = ("bought", "stars", "spent")
 FEW_TREES = "catboost.max_trees=60"
@@ -33,7 +30,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def result(folder):
-    return json.loads((folder / "run" / "result.json").read_text())
+    return tables.result_of(folder / "run")
 
 
 def losses(predictions, truth):
@@ -93,8 +90,7 @@ def test_a_prediction_depends_on_its_row_alone(folder):
 
 
 def test_best_yaml_trains_the_same_network_again(folder, result, tmp_path):
-    flags = {"out": str(tmp_path), "baseline": False}
-    again = fit(make_job(flags, config=str(folder / "run" / "best.yaml")))
+    again = tabray.fit(config=folder / "run" / "best.yaml", out=tmp_path, baseline=False).result
     assert again["columns"] == result["columns"]
     for name, target in again["targets"].items():
         assert target["test"]["network"] == result["targets"][name]["test"]["network"]
@@ -104,9 +100,9 @@ def test_the_test_rows_change_nothing_that_is_saved(tmp_path):
     frame, saved = tables.only(tables.shop(800), "bought"), []
     for seed in (1, 2):
         test = tables.write_shards(tables.shop(300, seed), tmp_path / f"test-{seed}")
-        sets, own = [*tables.QUICK, FEW_TREES], tmp_path / str(seed)
-        tables.fit_frame(frame, own, "bought", sets=sets, baseline=True, test=test)
-        saved.append(tabray.load(own / "run").predict(frame, model="blend"))
+        sets, folder = [*tables.QUICK, FEW_TREES], tmp_path / str(seed)
+        tables.fit_frame(frame, folder, "bought", sets=sets, baseline=True, test=test)
+        saved.append(tabray.load(folder / "run").predict(frame, model="blend"))
     pd.testing.assert_frame_equal(*saved, check_exact=True)
 
 
@@ -122,7 +118,7 @@ def test_any_damaged_file_is_named(folder, tmp_path):
         path.write_bytes(whole[: len(whole) // 2])
         with pytest.raises(tabray.InputError, match=path.name):
             tabray.load(model).predict(tables.shop(2), model="blend")
-            export_embeddings(str(model), "user", str(tmp_path / "users.csv"))
+            run_tabray("embeddings", model, column="user", out=tmp_path / "users.csv")
         path.write_bytes(whole)
     (model / "model.json").write_text('{"format": 3}')
     with pytest.raises(tabray.InputError, match=r"model\.json has format 3"):
@@ -171,8 +167,8 @@ def test_only_the_same_fit_resumes_an_interrupted_one(tmp_path, monkeypatch, cha
 
     def run(out):
         frame.to_parquet(tmp_path / "shop.parquet")
-        flags = {"data": "~/shop.parquet", "target": ["spent"], "baseline": False, "out": out}
-        return fit(make_job(flags, sets=sets))["targets"]["spent"]
+        flags = {"target": "spent", "baseline": False, "out": out, "set": sets}
+        return tabray.fit("~/shop.parquet", **flags).result["targets"]["spent"]
 
     def interrupt(line):
         if "validation loss" in line:

@@ -7,34 +7,29 @@ import pyarrow.parquet as pq
 import pytest
 
 import tabray
-from tabray.commands.predict import predict
-from tabray.commands.profile import profile
-from tabray.config.job import make_job
-from tabray.config.prediction import Prediction
-from tabray.report.table_summary import describe_table
 from tabray.table.source import open_table
 from tests import tables
+from tests.command_line import run_tabray
 
 
 def findings(frame, folder, target):
-    job = make_job({"data": tables.write_shards(frame, folder / "data"), "target": [target]})
-    return describe_table(profile(job))
+    return run_tabray("profile", tables.write_shards(frame, folder / "data"), target=target)
 
 
 def predictions(data, folder, **options):
     options |= {"baseline": False, "engine": "local", "set": tables.QUICK, "quiet": True}
     run = tabray.fit(data, target="bought", out=folder / "run", **options)
-    return tabray.load(run.path).predict(tables.ledger())
+    return tabray.load(run.path).predict(tables.spreadsheet())
 
 
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
-    return predictions(tables.ledger(), tmp_path_factory.mktemp("clean"))
+    return predictions(tables.spreadsheet(), tmp_path_factory.mktemp("clean"))
 
 
 @pytest.mark.parametrize("way", tables.WAYS_OF_SAVING)
 def test_a_file_as_people_save_it_gives_the_clean_predictions(clean, tmp_path, way):
-    options = tables.WAYS_OF_SAVING[way](tables.ledger(), path := tmp_path / "ledger.csv")
+    options = tables.WAYS_OF_SAVING[way](tables.spreadsheet(), path := tmp_path / "spreadsheet.csv")
     pd.testing.assert_frame_equal(predictions(path, tmp_path, **options), clean)
 
 
@@ -43,7 +38,9 @@ def test_a_file_as_people_save_it_gives_the_clean_predictions(clean, tmp_path, w
     [("Total,,,512.5,\n", "row of totals"), ("u1,Köln\n", "line 402, has 2 cells")],
 )
 def test_what_cannot_be_read_is_named(tmp_path, ending, message):
-    (path := tmp_path / "ledger.csv").write_text(tables.ledger().to_csv(index=False) + ending)
+    (path := tmp_path / "spreadsheet.csv").write_text(
+        tables.spreadsheet().to_csv(index=False) + ending
+    )
     with pytest.raises(tabray.InputError, match=message):
         predictions(path, tmp_path)
 
@@ -85,7 +82,7 @@ def test_later_dates_warn_unless_the_run_was_split_by_time(tmp_path, recwarn, ti
     for days, warns in ((0, False), (-100, False), (100, not time)):
         recwarn.clear()
         model.predict(frame.assign(when=frame["when"] + pd.Timedelta(days=days)))
-        assert ["--time when" in str(own.message) for own in recwarn] == [True] * warns
+        assert ["--time when" in str(warning.message) for warning in recwarn] == [True] * warns
 
 
 def test_times_seconds_apart_across_midnight_predict(tmp_path):
@@ -113,7 +110,7 @@ def test_gaps_are_counted_and_unique_measurements_stay(tmp_path):
     frame["when"] = pd.date_range("2024-01-01", periods=300, freq="7h")
     frame["bought"] = frame["bought"].mask(frame.index >= 290)
     described = findings(frame, tmp_path, "bought")
-    rows = {line.split()[0]: line for line in described.splitlines()}
+    rows = {line.split()[0]: line for line in described.splitlines() if line}
     assert "numeric" in rows["price"] and "missing" in rows["price"]
     assert "dropped" not in described
     assert "10 rows without a usable label" in rows["bought"]
@@ -145,9 +142,9 @@ def test_odd_names_work_and_formulas_stay_text(tmp_path):
     frame = tables.only(tables.shop(400), "bought").rename(columns=names).replace({"yes": "=2+2"})
     sets = [*tables.QUICK, "training.epochs=12", "columns.a.b c/用户.dim=3"]
     assert tables.fit_frame(frame, tmp_path, "=1+1", sets=sets)["columns"]["a.b c/用户"]["dim"] == 3
-    paths = [str(tmp_path / name) for name in ("run", "data", "out.csv")]
-    predict(Prediction(*paths, engine="local"))
-    assert set(pd.read_csv(paths[2])["'=1+1"]) == {"no", "'=2+2"}
+    run, data, out = (tmp_path / name for name in ("run", "data", "out.csv"))
+    run_tabray("predict", run, data, out=out, engine="local")
+    assert set(pd.read_csv(out)["'=1+1"]) == {"no", "'=2+2"}
 
 
 @pytest.mark.slow
@@ -175,4 +172,4 @@ def test_past_a_limit_a_table_is_refused(tmp_path, make, message):
     labels = pa.array([f"class {row}" for row in range(len(table))])
     pq.write_table(table.append_column("y", labels), path := tmp_path / "table.parquet")
     with pytest.raises(tabray.InputError, match=message):
-        tables.prepare(str(path), "y")
+        tabray.fit(path, target="y", out=tmp_path / "run", engine="local")

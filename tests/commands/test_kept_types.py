@@ -1,7 +1,6 @@
 """Each Arrow type copied by --keep, and rows that prediction must refuse."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +12,11 @@ import pytest
 
 import tabray
 from tabray.cluster.serve import Predictions
-from tabray.commands.predict import predict
-from tabray.config.prediction import Prediction
 from tabray.table.arrow_types import plain
-from tabray.table.csv import CsvOptions
 from tabray.table.ids import id_texts
 from tabray.table.source import open_table
 from tests.arrow_types import CASES
+from tests.command_line import run_tabray
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 
@@ -29,7 +26,7 @@ def kept(folder, names, out):
     for name in names:
         rows = rows.append_column(name, CASES[name].cells[:3])
     pq.write_table(rows, data := folder / "rows.parquet")
-    predict(Prediction(str(STORED / "run"), str(data), str(folder / out), keep=names))
+    run_tabray("predict", STORED / "run", data, out=folder / out, keep=names)
     return folder / out
 
 
@@ -57,8 +54,8 @@ def test_a_list_among_ids_is_refused_in_python_and_by_the_server():
     rows = json.loads(json.dumps([row, row | {"user": ["u1"]}], default=str))
     with pytest.raises(tabray.InputError, match=r'Row 2 has .* in column "user"'):
         tabray.load(STORED / "run").predict(rows)
-    answer = Predictions(str(STORED / "run"), "best")._answer(json.dumps(rows).encode())
-    assert (answer.status_code, b"Give a single value" in answer.body) == (422, True)
+    response = Predictions(str(STORED / "run"), "best")._answer(json.dumps(rows).encode())
+    assert (response.status_code, b"Give a single value" in response.body) == (422, True)
 
 
 def test_every_type_is_kept_from_a_table_with_no_rows():
@@ -78,8 +75,7 @@ def test_null_at_prediction_applies_to_any_file(tmp_path, name):
     def predicted(price, **csv):
         write(rows.assign(price=price), data := tmp_path / name)
         out = tmp_path / "out.parquet"
-        wanted = Prediction(str(STORED / "run"), str(data), str(out), overwrite=True)
-        predict(replace(wanted, csv=CsvOptions(**csv)))
+        run_tabray("predict", STORED / "run", data, out=out, overwrite=True, **csv)
         return pq.read_table(out)
 
     assert predicted(999.0, null=("999",)) == predicted(np.nan) != predicted(999.0)

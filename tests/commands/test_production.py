@@ -1,17 +1,17 @@
 """--group, --weight, --valid-from, --loss, --refit, --threshold and `evaluate`."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
 
 import tabray
-from tabray.commands.embeddings import export_embeddings
 from tabray.commands.evaluate import evaluate
-from tabray.commands.update import update
-from tabray.models.saved import SavedModel
 from tabray.table.csv import CsvOptions
 from tests import tables
+from tests.command_line import run_tabray
 
 FEW_TREES = ["catboost.max_trees=60", "catboost.rate_factor=5"]
 BOTH = {"baseline": True, "sets": ["training.epochs=6", "training.evaluations=3", *FEW_TREES]}
@@ -23,7 +23,10 @@ def customers(n=10_000):
     rng = np.random.default_rng(0)
     customer = rng.integers(n // 5, size=n)
     labels, heights = rng.random(n // 5) < 0.5, rng.integers(10**6, size=n // 5)
-    columns = {"customer": [f"c{own}" for own in customer], "card": heights[customer].astype(str)}
+    columns = {
+        "customer": [f"c{value}" for value in customer],
+        "card": heights[customer].astype(str),
+    }
     return pd.DataFrame(columns | {"noise": rng.normal(size=n), "y": labels[customer]})
 
 
@@ -53,7 +56,7 @@ def test_weights_undo_the_dropping_of_negatives(tmp_path):
     rng, n = np.random.default_rng(0), 60_000
     ad, x = rng.integers(30, size=n), rng.normal(size=n)
     clicked = rng.random(n) < 1 / (1 + np.exp(3.5 - np.sin(ad) - x / 2))
-    frame = pd.DataFrame({"ad": [f"a{own}" for own in ad], "x": x, "y": clicked})
+    frame = pd.DataFrame({"ad": [f"a{value}" for value in ad], "x": x, "y": clicked})
     kept = frame[clicked | (rng.random(n) < 0.1)]
     kept = kept.assign(w=np.where(kept["y"], 1, 10))
     kept[:1500].to_parquet(test := str(tmp_path / "test.parquet"))
@@ -66,7 +69,7 @@ def test_weights_undo_the_dropping_of_negatives(tmp_path):
         expected = metrics.log_loss(rows["y"], chances[rows.index], sample_weight=rows["w"])
         assert result["targets"]["y"]["test"][name] == pytest.approx(expected, rel=1e-5)
 
-    with tables.warned() as warnings:
+    with tables.warned() as warnings:  # the command prints too few digits for these checks
         again = evaluate(str(tmp_path / "run"), test, CsvOptions())["y"]
     assert (again.test, warnings) == (pytest.approx(result["targets"]["y"]["test"], rel=1e-5), [])
     frame.to_csv(whole := tmp_path / "whole.csv", index=False)
@@ -80,8 +83,8 @@ def test_the_unit_of_weights_and_rows_without_weight_change_nothing(tmp_path):
     frame, predictions = tables.only(tables.shop(600), "stars"), []
     weights = np.arange(600) % 3
     for scale, ignored in ((1, 10), (1024, 99)):
-        own = frame.assign(w=weights * scale, stars=frame["stars"].where(weights > 0, ignored))
-        tables.fit_frame(own, tmp_path / str(scale), "stars", weight="w", sets=tables.QUICK)
+        weighted = frame.assign(w=weights * scale, stars=frame["stars"].where(weights > 0, ignored))
+        tables.fit_frame(weighted, tmp_path / str(scale), "stars", weight="w", sets=tables.QUICK)
         predictions.append(tabray.load(tmp_path / str(scale) / "run").predict(frame))
     pd.testing.assert_frame_equal(*predictions)
 
@@ -100,10 +103,9 @@ def days(n=1000):
     ],
 )
 def test_the_parts_start_at_the_given_times(tmp_path, borders, sizes):
-    data = tables.prepare(
-        tables.write_shards(days(), tmp_path / "d"), "bought", time="when", **borders
-    )
-    assert (len(data.train), len(data.valid)) == sizes
+    data = tables.write_shards(days(), tmp_path / "data")
+    printed = run_tabray("profile", data, target="bought", time="when", **borders)
+    assert printed.startswith("{} training, {} validation".format(*sizes))
 
 
 @pytest.mark.parametrize(
@@ -123,14 +125,15 @@ def test_the_parts_start_at_the_given_times(tmp_path, borders, sizes):
 def test_mistakes_are_named(tmp_path, flags, message):
     data = tables.write_shards(days().assign(side=[-1, 1] * 500), tmp_path / "data")
     with pytest.raises(tabray.InputError, match=message):
-        tables.prepare(data, "bought", **flags)
+        tabray.fit(data, target="bought", out=tmp_path / "run", engine="local", **flags)
 
 
 def test_a_border_is_in_the_columns_own_zone(tmp_path):
-    frame = days().assign(when=lambda own: own["when"].dt.tz_localize("Asia/Tokyo"))
+    frame = days().assign(when=lambda rows: rows["when"].dt.tz_localize("Asia/Tokyo"))
     data = tables.write_shards(frame, tmp_path / "data")
     for border, n_rows in (("2024-02-10", 400), ("2024-02-10 00:00Z", 410)):
-        assert len(tables.prepare(data, "bought", time="when", valid_from=border).train) == n_rows
+        printed = run_tabray("profile", data, target="bought", time="when", valid_from=border)
+        assert printed.startswith(f"{n_rows} training")
 
 
 def test_groups_on_both_sides_of_a_given_split_get_a_warning(tmp_path):
@@ -150,11 +153,11 @@ def test_groups_on_both_sides_of_a_given_split_get_a_warning(tmp_path):
         ("tweedie", lambda *pair: metrics.mean_tweedie_deviance(*pair, power=1.5)),
     ],
 )
-def test_both_sides_learn_counts_under_the_loss_that_is_reported(tmp_path, loss, measure):
+def test_both_models_learn_counts_under_the_loss_that_is_reported(tmp_path, loss, measure):
     rng = np.random.default_rng(0)
     store, x = rng.integers(20, size=3000), rng.normal(size=3000)
     sold = rng.poisson(np.exp(1 + 1.5 * np.sin(store) + x / 2))
-    frame = pd.DataFrame({"store": [f"s{own}" for own in store], "x": x, "sold": sold})
+    frame = pd.DataFrame({"store": [f"s{value}" for value in store], "x": x, "sold": sold})
     (test := frame[:600]).to_parquet(path := str(tmp_path / "test.parquet"))
     result = tables.fit_frame(frame[600:], tmp_path, "sold", loss=loss, test=path, **BOTH)
     target = result["targets"]["sold"]
@@ -175,7 +178,7 @@ def arrivals(prefix="s", first_day=0):
     """Half of the stores open in the last fifth of the time."""
     rng, day = np.random.default_rng(0), np.arange(3000) // 30
     store = rng.integers(10, size=3000) + 10 * (day >= 80) * rng.integers(2, size=3000)
-    columns = {"store": [f"{prefix}{own}" for own in store], "day": first_day + day + 0.5}
+    columns = {"store": [f"{prefix}{value}" for value in store], "day": first_day + day + 0.5}
     return pd.DataFrame(columns | {"y": np.sin(5 * store) + rng.normal(size=3000) / 10})
 
 
@@ -196,21 +199,22 @@ def test_a_refit_knows_the_held_out_rows_and_keeps_the_scores(tmp_path):
     before, after = (tmp_path / name / "run" for name in ("False", "True"))
     assert (errors_on_late_stores(before, arrivals()) > 0.5).all()
     assert (errors_on_late_stores(after, arrivals()) < 0.25).all()
-    assert export_embeddings(str(after), "store", str(tmp_path / "stores.csv")) == 20
-    old, new = (SavedModel(run) for run in (before, after))
-    assert old.target_specs[0].shipped == new.target_specs[0].shipped
-    trees = [own.members.load("catboost")._stages[0][0].tree_count_ for own in (old, new)]
+    run_tabray("embeddings", after, column="store", out=tmp_path / "stores.csv")
+    assert len(pd.read_csv(tmp_path / "stores.csv")) == 20
+    old, new = (json.loads((run / "model/model.json").read_text()) for run in (before, after))
+    assert old["answers"][0]["shipped"] == new["answers"][0]["shipped"]
+    trees = [tables.first_catboost_of(run).tree_count_ for run in (before, after)]
     assert trees[0] == trees[1]
 
     later = arrivals("t", 100)
-    flags = {"data": tables.write_shards(later, tmp_path / "later"), "out": str(tmp_path / "new")}
-    result = update(str(after), flags | {"refit": True, "test_from": "180"}, [])
-    assert result["rows"]["test"] == 600
+    data = tables.write_shards(later, tmp_path / "later")
+    run_tabray("update", after, data, out=tmp_path / "new", refit=True, test_from=180)
+    assert tables.result_of(tmp_path / "new")["rows"]["test"] == 600
     assert (errors_on_late_stores(tmp_path / "new", later) < 0.4).all()
 
 
 def test_a_refit_does_not_count_a_drift_twice(tmp_path):
-    frame = arrivals().assign(y=lambda own: own["y"] + 3 * (own["day"] > 70))
+    frame = arrivals().assign(y=lambda rows: rows["y"] + 3 * (rows["day"] > 70))
     tables.fit_frame(frame, tmp_path, "y", time="day", refit=True, **BOTH)
     for model in MODELS:
         predicted = tabray.load(tmp_path / "run").predict(frame[-300:], model=model)["y"]

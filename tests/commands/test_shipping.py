@@ -9,12 +9,11 @@ import pytest
 from sklearn.metrics import log_loss
 
 import tabray
-from tabray.commands.embeddings import export_embeddings
-from tabray.commands.update import update
 from tabray.models.network.family import NETWORK
 from tabray.models.saved import SavedModel
 from tabray.table.split import Part
 from tests import tables
+from tests.command_line import run_tabray
 
 SMALL = ["training.epochs=6", "training.evaluations=3", "network.members=2"]
 
@@ -29,7 +28,9 @@ def pairs(n_rows, seed):
     rng, table = np.random.default_rng(seed), np.random.default_rng(0).random((12, 12)) < 0.5
     a, b = rng.integers(12, size=(2, n_rows))
     y = table[a, b] ^ (rng.random(n_rows) < 0.13)
-    return pd.DataFrame({"a": [f"a{own}" for own in a], "b": [f"b{own}" for own in b], "y": y})
+    return pd.DataFrame(
+        {"a": [f"a{value}" for value in a], "b": [f"b{value}" for value in b], "y": y}
+    )
 
 
 def test_a_refit_has_the_parameters_and_the_loss_of_the_model_that_was_scored(tmp_path):
@@ -41,7 +42,7 @@ def test_a_refit_has_the_parameters_and_the_loss_of_the_model_that_was_scored(tm
         )
         runs.append(folder / "run")
     assert result["refit"]
-    scored, refitted = (SavedModel(run).files.load("catboost").stages[0][0].model for run in runs)
+    scored, refitted = map(tables.first_catboost_of, runs)
     assert scored.tree_count_ == refitted.tree_count_ < 200
     for name in ("max_ctr_complexity", "leaf_estimation_iterations", "learning_rate"):
         assert scored.get_all_params()[name] == refitted.get_all_params()[name]
@@ -113,7 +114,9 @@ def favourites(n_rows, seed, n_classes=300):
     rng = np.random.default_rng(seed)
     user = rng.integers(1000, size=n_rows)
     y = np.where(rng.random(n_rows) < 0.7, user % n_classes, rng.integers(n_classes, size=n_rows))
-    return pd.DataFrame({"user": [f"u{own}" for own in user], "y": [f"c{own}" for own in y]})
+    return pd.DataFrame(
+        {"user": [f"u{value}" for value in user], "y": [f"c{value}" for value in y]}
+    )
 
 
 def test_with_300_classes_the_network_beats_counts_and_catboost_keeps_its_cap(tmp_path):
@@ -123,12 +126,12 @@ def test_with_300_classes_the_network_beats_counts_and_catboost_keeps_its_cap(tm
     sets.append("catboost.max_seconds=3")
     target = tables.fit_frame(train, tmp_path, "y", sets=sets, **flags)["targets"]["y"]
     counts = pd.crosstab(train["user"], train["y"]).reindex(test["user"], fill_value=0)
-    own = counts.to_numpy()[np.arange(len(test)), counts.columns.get_indexer(test["y"])]
-    smoothed = [-np.log((own + a / 300) / (counts.sum(axis=1) + a)).mean() for a in (1, 3, 6, 12)]
+    hits = counts.to_numpy()[np.arange(len(test)), counts.columns.get_indexer(test["y"])]
+    smoothed = [-np.log((hits + a / 300) / (counts.sum(axis=1) + a)).mean() for a in (1, 3, 6, 12)]
     assert target["shipped"] == "network"
     assert loss_on(tmp_path / "run", test) < min(smoothed)
     assert "for 300 classes" in target["caveats"][0]
-    trees = SavedModel(tmp_path / "run").files.load("catboost").stages[0][0].model.get_all_params()
+    trees = tables.first_catboost_of(tmp_path / "run").get_all_params()
     assert trees["leaf_estimation_method"] == "Gradient"
     assert [ctr.split(":")[0] for ctr in trees["simple_ctr"]] == ["Counter"]
 
@@ -150,7 +153,7 @@ def ratings(n_rows, seed, users=range(300)):
     rng, world = np.random.default_rng(seed), np.random.default_rng(0)
     user, item = rng.choice(users, n_rows), rng.integers(200, size=n_rows)
     logits = world.normal(0, 1.5, 600)[user] + world.normal(size=200)[item]
-    columns = {"user": [f"u{own}" for own in user], "item": [f"i{own}" for own in item]}
+    columns = {"user": [f"u{value}" for value in user], "item": [f"i{value}" for value in item]}
     return pd.DataFrame(columns | {"y": rng.logistic(size=n_rows) < logits})
 
 
@@ -163,7 +166,8 @@ def first(tmp_path_factory):
 
 def updated(run, frame, out, **flags):
     data = tables.write_shards(frame, out.with_suffix(".data"))
-    return update(str(run), {"data": data, "out": str(out), **flags}, [])
+    run_tabray("update", run, data, out=out, **flags)
+    return tables.result_of(out)
 
 
 def test_small_updates_gain_half_of_what_a_fresh_fit_does_and_none_loses(first, tmp_path):
@@ -215,7 +219,7 @@ def test_new_users_are_learned_and_do_not_hurt_the_old(first, tmp_path):
 
 def test_an_update_on_wrong_labels_keeps_the_old_model(first, tmp_path):
     valid = tables.write_shards(ratings(2000, 5), tmp_path / "valid")
-    wrong = ratings(4000, 2).assign(y=lambda own: ~own["y"])
+    wrong = ratings(4000, 2).assign(y=lambda rows: ~rows["y"])
     result = updated(first, wrong, tmp_path / "new", valid=valid, refit=True)
     assert (result["update"], result["refit"]) == ("rejected", False)
     old, new = (tabray.load(run).predict(wrong) for run in (first, tmp_path / "new"))
@@ -242,5 +246,5 @@ def test_any_file_that_is_damaged_within_is_named(first, tmp_path):
         (model / name).write_bytes(whole[:-40] + bytes([whole[-40] ^ 1]) + whole[-39:])
         with pytest.raises(tabray.InputError, match=f"{name} is missing or damaged"):
             tabray.load(model).predict(ratings(2, 0), model="blend")
-            export_embeddings(str(model), "user", str(tmp_path / "ids.csv"))
+            run_tabray("embeddings", model, column="user", out=tmp_path / "ids.csv")
         (model / name).write_bytes(whole)

@@ -9,11 +9,9 @@ import pytest
 from sklearn.metrics import log_loss
 
 import tabray
-from tabray.commands.embeddings import export_embeddings
-from tabray.commands.update import update
-from tabray.config.job import make_job
 from tabray.models.saved import SavedModel
 from tests import tables
+from tests.command_line import run_tabray
 
 STILL = ["training.learning_rate=0", "training.embedding_learning_rate=0"]
 STILL += ["training.embedding_decay=0"]
@@ -27,13 +25,14 @@ def later(n_rows, seed):
 
 
 def updated(folder, frame, run="run", out="new", sets=(), **flags):
-    frame.to_parquet(folder / f"{out}.parquet")
-    flags |= {"data": str(folder / f"{out}.parquet"), "out": str(folder / out)}
-    return update(str(folder / run), flags, sets)
+    frame.to_parquet(data := folder / f"{out}.parquet")
+    run_tabray("update", folder / run, data, out=folder / out, set=sets, **flags)
+    return tables.result_of(folder / out)
 
 
 def vectors(run, column):
-    export_embeddings(str(run), column, str(out := run.parent / "vectors.parquet"), overwrite=True)
+    out = run.parent / "vectors.parquet"
+    run_tabray("embeddings", run, column=column, out=out, overwrite=True)
     return pd.read_parquet(out).set_index("key")["vector"]
 
 
@@ -73,7 +72,7 @@ def test_old_ids_keep_their_rows(tmp_path, encoder, max_ids):
     frame = tables.only(tables.shop(1200), "bought")
     tables.fit_frame(frame, tmp_path, "bought", sets=sets, max_ids=max_ids, ignore=["price"])
     updated(tmp_path, later(900, seed=1), sets=STILL)
-    assert make_job({}, str(tmp_path / "new" / "best.yaml")).table.ignore == ("price",)
+    assert tables.settings_of(tmp_path / "new")["ignore"] == ["price"]
     old, new = (vectors(tmp_path / run, "user") for run in ("run", "new"))
     np.testing.assert_allclose(np.stack(new[old.index]), np.stack(old), rtol=1e-6)
     assert any(key.endswith("-new") for key in new.index) == (max_ids == 1000)
@@ -113,7 +112,9 @@ def test_keys_come_back_as_they_were_written(folder):
     assert set(vectors(run, "user").index) == {2**60 + index for index in range(60)}
     assert set(vectors(run, "item").index) == {f"0{index}" for index in range(60)}
     assert set(vectors(run, "code").index) == {f"{index}.0" for index in range(60)}
-    assert export_embeddings(str(run), "user", str(folder / "users.csv")) == 60
+    with tables.logged() as lines:
+        run_tabray("embeddings", run, column="user", out=folder / "users.csv")
+    assert lines[-1].startswith("Wrote 60 vectors")
     written = np.array([json.loads(cell) for cell in pd.read_csv(folder / "users.csv")["vector"]])
     np.testing.assert_array_equal(written.astype("f4"), np.stack(vectors(run, "user")))
     assert len(np.unique(written, axis=0)) == 60

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 
 import tabray
+from tabray import InputError
 from tabray.commands.profile import profile
 from tabray.config.job import make_job
 from tabray.engine.local import LocalEngine
-from tabray.errors import InputError
 from tabray.features.fields import Fields
 from tabray.features.pretrained import contents
 from tabray.formats.records import as_stored, from_stored
@@ -45,17 +45,17 @@ class Read:
     def __init__(self, data, layout=None, test=None, **flags):
         given = {"data": data} | ({} if test is None else {"test": test})
         job = make_job({"target": "y", **flags}, in_memory=given)
-        with tables.warned() as said:
+        with tables.warned() as logged:
             table = read_and_split(TableContext(job, open_sources(job), LocalEngine()), layout)
         self.layout, self.block = table.layout, table.rows.block()
         (self.target,), saved = table.layout.targets, json.dumps(as_stored(table.layout.fields))
         self.fields = from_stored(Fields, json.loads(saved))
         self.kinds = {column.name: column.kind for column in self.fields.columns}
         self.warnings = "\n".join(table.layout.warnings)
-        assert said == list(table.layout.warnings)
+        assert logged == list(table.layout.warnings)
 
     def values(self, name, cells):
-        (column,) = (own for own in self.fields.columns if own.name == name)
+        (column,) = (column for column in self.fields.columns if column.name == name)
         return column.read(pa.array(cells))
 
     def parse(self, data, **csv):
@@ -349,7 +349,7 @@ def test_an_id_or_a_count_as_the_target_is_pointed_out():
 
 @pytest.mark.parametrize("target", ["bought", "stars", "spent"])
 def test_a_plain_table_gets_no_warning(target):
-    data = tables.shop(N).assign(town=tables.ledger(N)["town"])
+    data = tables.shop(N).assign(town=tables.spreadsheet(N)["town"])
     assert not Read(data, target=target).warnings
 
 
@@ -378,7 +378,7 @@ def test_a_bin_is_one_id_beside_gaps_or_not(trained_with_gaps):
 
     read = Read(binned(trained_with_gaps))
     whole, gappy = (
-        read.values("band", as_arrow(binned(own), None)["band"]) for own in (False, True)
+        read.values("band", as_arrow(binned(gaps), None)["band"]) for gaps in (False, True)
     )
     np.testing.assert_array_equal(whole[~GAP], gappy[~GAP])
     assert (len(set(whole)), read.warnings) == (3, "")

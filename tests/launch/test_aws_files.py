@@ -24,7 +24,7 @@ def test_only_ssh_is_open_and_every_node_has_its_role_and_resources(tmp_path, mo
         config = prepare_config(yaml.safe_load((CHECKOUT / "cluster.yaml").read_text()))
         config = AWSNodeProvider.fillout_available_node_types_resources(config)
         types = AWSNodeProvider.bootstrap_config(config)["available_node_types"]
-        nodes = [own["node_config"] for own in types.values()]
+        nodes = [kind["node_config"] for kind in types.values()]
         ids = sorted({group for node in nodes for group in node["SecurityGroupIds"]})
         (group,) = aws.client("ec2").describe_security_groups(GroupIds=ids)["SecurityGroups"]
         profiles = aws.client("iam").list_instance_profiles()["InstanceProfiles"]
@@ -34,6 +34,6 @@ def test_only_ssh_is_open_and_every_node_has_its_role_and_resources(tmp_path, mo
     assert [(rule["FromPort"], rule["ToPort"]) for rule in from_outside] == [(22, 22)]
     named = {node["IamInstanceProfile"]["Name"] for node in nodes}
     assert named == {profile["InstanceProfileName"] for profile in profiles if profile["Roles"]}
-    resources = {name: own["resources"] for name, own in types.items()}
+    resources = {name: kind["resources"] for name, kind in types.items()}
     assert (resources.pop("head")["CPU"], resources["gpu"]["GPU"]) == (0, 4)
-    assert all(own["CPU"] and own["memory"] for own in resources.values())
+    assert all(amounts["CPU"] and amounts["memory"] for amounts in resources.values())

@@ -19,9 +19,9 @@ def sshd(home, folder):
     """On loopback. It alone is told that this user lives in `home`. Gives the key to log in."""
     for name in ("host", "user"):
         subprocess.run(["ssh-keygen", "-q", "-ted25519", "-N", "", "-f", folder / name], check=True)
-    own = pwd.getpwuid(os.getuid())
+    user = pwd.getpwuid(os.getuid())
     others = [line for line in Path("/etc/passwd").read_text().splitlines() if "sshd" in line]
-    entry = f"{own.pw_name}:x:{own.pw_uid}:{own.pw_gid}::{home}:/bin/bash"
+    entry = f"{user.pw_name}:x:{user.pw_uid}:{user.pw_gid}::{home}:/bin/bash"
     (folder / "passwd").write_text("\n".join([entry, *others, ""]))
     passed_on = ("RAY_", "AWS_EC2", "GLOO_", "PIP_")
     environment = [f'"{k}={v}"' for k, v in os.environ.items() if k.startswith(passed_on)]
@@ -37,7 +37,7 @@ def sshd(home, folder):
             while socket.socket().connect_ex(("127.0.0.1", 22)):
                 assert server.poll() is None
                 time.sleep(0.1)
-            yield {"ssh_user": own.pw_name, "ssh_private_key": str(folder / "user")}
+            yield {"ssh_user": user.pw_name, "ssh_private_key": str(folder / "user")}
         finally:
             server.terminate()
 

@@ -27,7 +27,7 @@ def pool_sizes():
 
 @pytest.fixture
 def large_machine(monkeypatch):
-    for module in ("machine.capacity", "machine.hardware", "cluster.resources"):
+    for module in ("machine.capacity", "machine.hardware", "engine.resources"):
         monkeypatch.setattr(f"tabray.{module}.available_cpus", lambda: 16)
 
 
@@ -53,11 +53,10 @@ def test_threads_reach_every_library_and_the_callers_come_back(
     frame = tables.only(tables.shop(300), "bought")
     tabray.fit(frame, out=tmp_path / "run", threads=3, device="cpu", **QUICK)
     assert (seen, pool_sizes()) == ({3}, before)
-    again = make_job({"data": "rows.csv"}, str(tmp_path / "run" / "best.yaml"))
-    assert again.run.hardware == Hardware()
+    assert tables.settings_of(tmp_path / "run").keys().isdisjoint({"threads", "device"})
 
 
-def test_by_default_pools_are_lowered_to_the_allowance_and_never_raised(large_machine, monkeypatch):
+def test_by_default_pools_are_lowered_to_the_cpu_limit_and_never_raised(large_machine, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     torch.set_num_threads(4)
     with using(Hardware()):
@@ -95,17 +94,17 @@ def test_a_cluster_is_held_to_the_flags():
 
 
 def python(code, **environment):
-    own = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "GOMP_", "KMP_"))}
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "GOMP_", "KMP_"))}
     command = [sys.executable, "-c", code]
     return subprocess.run(
-        command, env=own | environment, capture_output=True, text=True, check=True
+        command, env=inherited | environment, capture_output=True, text=True, check=True
     )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="GNU OpenMP")
-@pytest.mark.parametrize(("own", "spins"), [({}, 1000), ({"OMP_WAIT_POLICY": "passive"}, 0)])
-def test_openmp_spins_briefly_unless_the_user_has_chosen(own, spins):
-    shown = python("import tabray, torch", OMP_DISPLAY_ENV="verbose", **own).stderr
+@pytest.mark.parametrize(("chosen", "spins"), [({}, 1000), ({"OMP_WAIT_POLICY": "passive"}, 0)])
+def test_openmp_spins_briefly_unless_the_user_has_chosen(chosen, spins):
+    shown = python("import tabray, torch", OMP_DISPLAY_ENV="verbose", **chosen).stderr
     assert f"GOMP_SPINCOUNT = '{spins}'" in shown
 
 

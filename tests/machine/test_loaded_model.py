@@ -15,7 +15,9 @@ def test_a_loaded_model_takes_threads_and_device(monkeypatch):
     model, rows, seen = tabray.load(STORED / "run"), STORED / "rows.parquet", []
     predict = Predictor.predict
     monkeypatch.setattr(
-        Predictor, "predict", lambda *own: seen.append(torch.get_num_threads()) or predict(*own)
+        Predictor,
+        "predict",
+        lambda *arguments: seen.append(torch.get_num_threads()) or predict(*arguments),
     )
     model.predict(rows, threads=3, device="cpu")
     assert (seen, torch.get_num_threads()) == ([3], 1)

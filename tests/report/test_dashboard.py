@@ -9,10 +9,10 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from tabray.commands.dashboard import serve_dashboard
-from tabray.errors import InputError
+from tabray import InputError
 from tabray.tuning.journal import JOURNAL_FILE, open_journal
 from tests.browser import browser, dashboard
+from tests.command_line import run_tabray
 
 
 def add_trial(run, name, loss):
@@ -73,25 +73,25 @@ def test_it_follows_a_running_search(address, run):
 )
 def test_it_changes_nothing(address, run, method, path, body):
     before = (run / "trials" / JOURNAL_FILE).read_bytes()
-    status, answer = ask(address, method, path, json.dumps(body))
-    assert (status, "read-only" in answer["reason"]) == (403, True)
+    status, refusal = ask(address, method, path, json.dumps(body))
+    assert (status, "read-only" in refusal["reason"]) == (403, True)
     assert (run / "trials" / JOURNAL_FILE).read_bytes() == before
 
 
 def test_it_answers_only_on_loopback_and_by_its_own_names(address):
     port = urlsplit(address).port
-    sockets = [own for child in psutil.Process().children() for own in child.net_connections()]
-    assert {own.laddr.ip for own in sockets if own.laddr.port == port} == {"127.0.0.1"}
+    sockets = [sock for child in psutil.Process().children() for sock in child.net_connections()]
+    assert {sock.laddr.ip for sock in sockets if sock.laddr.port == port} == {"127.0.0.1"}
     assert ask(address, "GET", "/api/studies", Host="localhost:9000")[0] == 200  # by a tunnel
     assert ask(address, "GET", "/api/studies", Host="other.invalid")[0] == 403
 
 
 def test_a_port_in_use(run):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="--port"):
-        serve_dashboard(str(run), taken.getsockname()[1], pytest.fail)
+        run_tabray("dashboard", run, port=taken.getsockname()[1])
 
 
 def test_without_the_extra(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna_dashboard", None)
     with pytest.raises(InputError, match="`dashboard` extra"):
-        serve_dashboard(str(run), 0, pytest.fail)
+        run_tabray("dashboard", run, port=0)

@@ -141,11 +141,14 @@ def test_rays_tensors_of_one_shape_and_of_several(tmp_path):
     from ray.data.extensions import ArrowTensorArray
 
     even, ragged = np.arange(6).reshape(2, 3), np.array([np.arange(1), np.arange(3)], object)
-    expected = [own.tolist() for own in (*even, *ragged)]
+    expected = [array.tolist() for array in (*even, *ragged)]
     folder = shards(tmp_path, *map(ArrowTensorArray.from_numpy, (even, ragged)))
     assert load(folder)["c"].to_pylist() == expected
     looks = load(pa.table({"c": ArrowTensorArray.from_numpy(even / 7)}))
-    assert [infer(own).columns[0].kind for own in (load(folder), looks)] == ["history", "vector"]
+    assert [infer(table).columns[0].kind for table in (load(folder), looks)] == [
+        "history",
+        "vector",
+    ]
 
 
 def test_lists_in_one_shard_and_text_in_another(tmp_path):

@@ -27,8 +27,8 @@ def commit(folder, *actions):
 
 
 def added(path, **more):
-    own = {"partitionValues": {}, "size": 1, "modificationTime": 0, "dataChange": True}
-    return {"add": {"path": path, **own, **more}}
+    usual = {"partitionValues": {}, "size": 1, "modificationTime": 0, "dataChange": True}
+    return {"add": {"path": path, **usual, **more}}
 
 
 @pytest.fixture

@@ -67,8 +67,8 @@ def test_rows_in_a_deletion_vector_are_left_out(tmp_path, monkeypatch, vector, i
     commit(folder, added("a%20b.parquet", deletionVector=vector, **known))
     write_vector(folder)
     with s3_server(tmp_path / "cache"):
-        for own in folder.rglob("*.*") if is_remote else ():
-            copy_file(own, locate(BUCKET) / "deleted" / str(own.relative_to(folder)))
+        for file in folder.rglob("*.*") if is_remote else ():
+            copy_file(file, locate(BUCKET) / "deleted" / str(file.relative_to(folder)))
         address = f"{BUCKET}/deleted" if is_remote else str(folder)
         assert rows(address) == {"x": [n for n in range(40) if n not in DELETED]}
         pieces = open_table(address, []).pieces

@@ -6,14 +6,12 @@ import pyarrow as pa
 import pytest
 
 from tabray import InputError
-from tabray.commands.embeddings import export_embeddings
-from tabray.commands.predict import predict
-from tabray.config.prediction import make_prediction
 from tabray.models import predictor
 from tabray.models.predictor import Predictor
 from tabray.models.saved import SavedModel
 from tabray.table.output import write_table
 from tests import tables
+from tests.command_line import run_tabray
 
 FORMULAS = ["=1+1", " =1+1", "\N{NO-BREAK SPACE}\n+A1", "-dQw4", "@alice", "\tx", "-1+2"]
 HARMLESS = ["a=1", "-1", " -1.5e3", "+33", "'=1", " a"]
@@ -83,16 +81,14 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("is_escaped", [True, False])
-def test_predict_and_embeddings_take_the_flag(folder, tmp_path, is_escaped, caplog):
-    flags = {"run": str(folder / "run"), "data": str(folder / "data"), "keep": "user"}
-    flags |= {"out": str(tmp_path / "a.csv")} | ({} if is_escaped else {"escape_formulas": False})
-    predict(make_prediction(flags))
-    export_embeddings(flags["run"], "user", str(tmp_path / "b.csv"), False, is_escaped)
+def test_predict_and_embeddings_take_the_flag(folder, tmp_path, is_escaped):
+    run, flags = folder / "run", {} if is_escaped else {"escape_formulas": False}
+    with tables.warned() as warnings:
+        run_tabray("predict", run, folder / "data", keep="user", out=tmp_path / "a.csv", **flags)
+        run_tabray("embeddings", run, column="user", out=tmp_path / "b.csv", **flags)
     ids = {"'" * is_escaped + f"@u{n}" for n in range(100)}
     assert {*first_column(tmp_path / "a.csv")[1:]} == {*first_column(tmp_path / "b.csv")[1:]} == ids
-    counts = [
-        line.split(" cell(s)")[0] for line in caplog.messages if "--no-escape-formulas" in line
-    ]
+    counts = [line.split(" cell(s)")[0] for line in warnings if "--no-escape-formulas" in line]
     assert counts == ["2,000", "100"] * is_escaped
 
 
@@ -100,8 +96,8 @@ def test_batches_shrink_with_the_width_of_the_output(folder, monkeypatch):
     frame = pd.DataFrame({"user": [f"@u{n % 100}" for n in range(12_000)], "id": range(12_000)})
 
     def batches():
-        own = Predictor(SavedModel(folder / "run"), "network", ["id"], pytest.fail)
-        return list(own.stream(own.open(frame)))
+        network = Predictor(SavedModel(folder / "run"), "network", ["id"], pytest.fail)
+        return list(network.stream(network.open(frame)))
 
     narrow = batches()
     assert [len(batch) for batch in narrow] == [5190, 5190, 1620]  # 2**19 cells, in 101 columns

@@ -29,9 +29,11 @@ def test_two_sharded_workers_reach_one_workers_weights(alone, tmp_path):
     sharded = replace(alone, checkpoints=tmp_path / "checkpoints")
     train_on_processes(sharded, 2, tmp_path)
     assert_same_weights(sharded, alone)
-    ours, theirs = (Checkpoints(job.checkpoints).history() for job in (sharded, alone))
-    assert [entry.n_rows for entry in ours] == [len(alone.data.valid)] * 4
-    assert [entry.loss for entry in ours] == pytest.approx([entry.loss for entry in theirs], 1e-4)
+    history, expected = (Checkpoints(job.checkpoints).history() for job in (sharded, alone))
+    assert [entry.n_rows for entry in history] == [len(alone.data.valid)] * 4
+    assert [entry.loss for entry in history] == pytest.approx(
+        [entry.loss for entry in expected], 1e-4
+    )
 
 
 def test_a_server_in_the_workers_own_process_gives_the_same_weights(alone, tmp_path):

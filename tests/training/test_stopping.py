@@ -39,8 +39,10 @@ def test_a_run_stops_between_validations_and_resumes_to_the_same_result(
     assert (stops[0].step, stops[0].is_interim) == (2, True)
     assert expected[0].step > 2
     resumed = run(job)
-    assert [own.step for own in resumed] == [own.step for own in expected]
-    assert [own.loss for own in resumed] == pytest.approx([own.loss for own in expected], 1e-4)
+    assert [entry.step for entry in resumed] == [entry.step for entry in expected]
+    assert [entry.loss for entry in resumed] == pytest.approx(
+        [entry.loss for entry in expected], 1e-4
+    )
     assert_same_weights(job, whole)
 
 
