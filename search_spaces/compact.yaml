@@ -1,4 +1,6 @@
-# For small embeddings: twice the bytes must take 0.2% off the loss. See docs/search.md.
+# Looks for small embeddings. `bytes_price: 0.002` makes size count in the ranking: a trial whose
+# embeddings are twice as large as another's wins only if its validation loss is at least 0.2%
+# lower. Below about 100 kB, size hardly counts. See docs/search.md.
 format: 1
 search: {trials: 20, bytes_price: 0.002}
 

@@ -1,19 +1,17 @@
 """Reading and transforming rows with Ray Data."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 import pyarrow as pa
 import ray
-import torch
-from ray.data import ActorPoolStrategy, DataContext, Dataset, Datasource, ReadTask
+from ray.data import DataContext, Dataset, Datasource, ReadTask
 from ray.data.block import BlockMetadata
 
-from tabray.cluster.progress import Progress
-from tabray.engine.resources import threads_of
+from tabray.cluster.errors import plain_input_errors
+from tabray.engine.protocol import Reader, T
 from tabray.features.rows import Handle, Rows
 from tabray.table.arrow_types import with_extensions
 from tabray.table.files import check_width
@@ -22,10 +20,6 @@ from tabray.table.source import in_order
 
 # Small, because a training window takes a slice from each of many blocks.
 _BLOCK_BYTES = 8 << 20
-
-T = TypeVar("T")
-Reader = Callable[[], Iterator[pa.Table]]
-Transform = Callable[[pa.Table], pa.Table]
 
 
 @dataclass(frozen=True)
@@ -38,43 +32,29 @@ class Stored(Generic[T]):
         return ray.get(self.reference)
 
 
-def read(readers: Sequence[Reader], progress: Progress, cpus: float) -> Rows:
-    with _context():
-        return _materialise(_dataset(readers, progress, cpus))
+def read(readers: Sequence[Reader], cpus: float) -> Rows:
+    with _executing():
+        return _materialise(_dataset(readers, cpus))
 
 
-def stream(readers: Sequence[Reader], progress: Progress, cpus: float) -> Iterator[pa.Table]:
-    """What the readers yield, in order. They run no further ahead than the memory allows."""
-    with _context():
-        for bundle in _dataset(readers, progress, cpus).iter_internal_ref_bundles():
+def stream(readers: Sequence[Reader], cpus: float) -> Iterator[pa.Table]:
+    """Yields the readers' tables in order. They run no further ahead than the memory allows."""
+    with _executing():
+        for bundle in _dataset(readers, cpus).iter_internal_ref_bundles():
             yield from ray.get(list(bundle.block_refs))
 
 
-def transform(rows: Rows, function: Transform, progress: Progress, cpus: float) -> Rows:
-    def reported(table: pa.Table) -> pa.Table:
-        with progress.reporting():
-            return function(table)
-
-    return _map(rows, reported, num_cpus=cpus)
-
-
-def transform_on_actors(
-    rows: Rows, function: Transform, progress: Progress, n_actors: int, share: Mapping[str, float]
-) -> Rows:
-    class Encode:
-        def __init__(self) -> None:
-            torch.set_num_threads(threads_of(share))
-
-        def __call__(self, table: pa.Table) -> pa.Table:
-            with progress.reporting():
-                return function(table)
-
-    pool = ActorPoolStrategy(min_size=1, max_size=n_actors, initial_size=n_actors)
-    return _map(rows, Encode, compute=pool, num_cpus=share["CPU"], num_gpus=share.get("GPU", 0))
+def transform(rows: Rows, function: Any, **options: Any) -> Rows:
+    """Maps each table with a function in tasks, or with a callable class in actors."""
+    with _executing():
+        dataset = ray.data.from_arrow_refs(references(rows))
+        return _materialise(
+            dataset.map_batches(function, batch_size=None, batch_format="pyarrow", **options)
+        )
 
 
 def as_sharded(dataset: Dataset) -> Sharded:
-    """A caller's own dataset. Its blocks stay in the object store."""
+    """Opens a caller's Ray Dataset as a table. Its blocks stay in the object store."""
     rows = _materialise(in_order(dataset))
     schema_of: Any = ray.remote(lambda table: with_extensions(table).schema)
     schemas = ray.get([schema_of.remote(reference) for reference in references(rows)])
@@ -113,35 +93,23 @@ class _Readers(Datasource):
         return [ReadTask(reader, unknown) for reader in self._readers]
 
 
-def _map(rows: Rows, function: Any, **options: Any) -> Rows:
-    with _context():
-        dataset = ray.data.from_arrow_refs(references(rows))
-        return _materialise(
-            dataset.map_batches(function, batch_size=None, batch_format="pyarrow", **options)
-        )
-
-
-def _dataset(readers: Sequence[Reader], progress: Progress, cpus: float) -> Dataset:
-    def reported(reader: Reader) -> Iterator[pa.Table]:
-        with progress.reporting():
-            yield from reader()
-
-    source = _Readers([partial(reported, reader) for reader in readers])
+def _dataset(readers: Sequence[Reader], cpus: float) -> Dataset:
+    source = _Readers(readers)
     return ray.data.read_datasource(source, override_num_blocks=len(readers), num_cpus=cpus)
 
 
 @contextmanager
-def _context() -> Iterator[None]:
+def _executing() -> Iterator[None]:
     context = DataContext.get_current().copy()
     context.execution_options.preserve_order = True
     context.target_max_block_size = _BLOCK_BYTES
     context.enable_progress_bars = False
-    with DataContext.current(context):
+    with DataContext.current(context), plain_input_errors():
         yield
 
 
 def _materialise(dataset: Dataset) -> Rows:
-    """Blocks stay in the object store, which spills to disk. The driver keeps their references."""
+    """Runs a dataset into the object store, which spills to disk, and keeps the references."""
     blocks = [
         (reference, metadata)
         for bundle in dataset.materialize().iter_internal_ref_bundles()

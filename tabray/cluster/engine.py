@@ -1,20 +1,23 @@
 """The engine that runs a command's steps on Ray."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 import ray
+import torch
+from ray.data import ActorPoolStrategy
 
 from tabray.cluster import data
-from tabray.cluster.data import Reader, Stored
+from tabray.cluster.data import Stored
 from tabray.cluster.errors import plain_input_errors
 from tabray.cluster.nodes import cluster_resources, working_nodes
-from tabray.cluster.progress import Progress, relaying_progress
-from tabray.cluster.waits import announcing_waits
+from tabray.cluster.progress import Progress, in_background, relaying_progress
+from tabray.cluster.waits import announce_waits
+from tabray.engine.protocol import Merge, Reader, Summarise, T, Transform
 from tabray.engine.resources import Resources, gpu_memory, hardware_of, threads_of
 from tabray.errors import InputError
 from tabray.features.block import Block
@@ -23,8 +26,6 @@ from tabray.machine.hardware import Hardware, using
 from tabray.storage import Location
 from tabray.training.job import TrainingJob
 from tabray.training.plan import Memory
-
-T = TypeVar("T")
 
 
 class RayEngine:
@@ -38,40 +39,44 @@ class RayEngine:
         self._task = _call.options(num_cpus=self._cpus).remote
 
     def check_sees(self, file: Path, complaint: str) -> None:
-        """On every node that is up, or else on the first to come."""
+        """Refuses unless every node that is up sees the file, or else the first node to come."""
         selectors = [{"ray.io/node-id": node} for node in working_nodes()]
-        looks = [_call.options(num_cpus=0, label_selector=own).remote for own in selectors]
+        looks = [_call.options(num_cpus=0, label_selector=node).remote for node in selectors]
         if not all(ray.get([look(self.progress, file.exists) for look in looks or [self._task]])):
             raise InputError(complaint)
 
     def read(self, readers: Sequence[Reader]) -> Rows:
-        with plain_input_errors():
-            return data.read(readers, self.progress, self._cpus)
+        return data.read([partial(_read, self.progress, reader) for reader in readers], self._cpus)
 
     def stream(self, readers: Sequence[Reader]) -> Iterator[pa.Table]:
-        hardware = self._hardware(self._cpus)
-        limited = [partial(_read_using, hardware, reader) for reader in readers]
-        return data.stream(limited, self.progress, self._cpus)
+        read = partial(_read, self.progress, hardware=self._hardware(self._cpus))
+        return data.stream([partial(read, reader) for reader in readers], self._cpus)
 
-    def map(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows:
-        with plain_input_errors():
-            return data.transform(rows, transform, self.progress, self._cpus)
+    def map(self, rows: Rows, transform: Transform) -> Rows:
+        reported = partial(_call_reporting, self.progress, transform)
+        # Ray Data wants a function with a name, which a partial has not.
+        return data.transform(rows, lambda table: reported(table), num_cpus=self._cpus)
 
-    def map_on_actors(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows:
+    def map_on_actors(self, rows: Rows, transform: Transform) -> Rows:
         n_actors = min(self.resources.n_slots, len(rows.tables))
         share = self.resources.for_each(n_actors)
-        transform = partial(_call_using, hardware_of(share), transform)
-        with plain_input_errors():
-            return data.transform_on_actors(rows, transform, self.progress, n_actors, share)
+        reported = partial(_call_reporting, self.progress, _call_using, hardware_of(share))
+
+        class Encode:
+            def __init__(self) -> None:
+                torch.set_num_threads(threads_of(share))
+
+            def __call__(self, table: pa.Table) -> pa.Table:
+                return reported(transform, table)
+
+        pool = ActorPoolStrategy(min_size=1, max_size=n_actors, initial_size=n_actors)
+        asked = {"num_cpus": share["CPU"], "num_gpus": share.get("GPU", 0)}
+        return data.transform(rows, Encode, compute=pool, **asked)
 
     def gather(
-        self,
-        rows: Rows,
-        summarise: Callable[[Block], Sequence[T]],
-        merge: Callable[[Sequence[T]], T],
-        n_partitions: int = 1,
+        self, rows: Rows, summarise: Summarise[T], merge: Merge[T], n_partitions: int = 1
     ) -> Sequence[Stored[T]]:
-        """Tasks that return each partition as its own object: Ray Data's group-by would sort."""
+        """Uses tasks that return each partition as an object: Ray Data's group-by would sort."""
 
         def summarise_tables(*tables: pa.Table) -> Any:
             parts = summarise(Block.concatenate([Block.from_arrow(table) for table in tables]))
@@ -89,10 +94,10 @@ class RayEngine:
     def run(self, tasks: Sequence[Callable[[], T]], cpus: int = 0) -> Sequence[Stored[T]]:
         start = _call.options(num_cpus=cpus or self._cpus).remote
         hardware = self._hardware(cpus or self._cpus)
-        return self._finished([start(self.progress, _call_using, hardware, own) for own in tasks])
+        return self._finished([start(self.progress, _call_using, hardware, task) for task in tasks])
 
     def run_on_a_node(self, task: Callable[[int], T], n_bytes: int) -> T:
-        """A node is started for it only if none that is up has the memory."""
+        """Starts a node for the task only if none that is up has the memory."""
         running = Resources.of_nodes(list(working_nodes().values()))
         nodes = running if max(running.memory, default=0) >= n_bytes else self.resources
         asked = nodes.node_for(n_bytes)
@@ -100,7 +105,7 @@ class RayEngine:
             return ray.get(_call.options(**asked).remote(self.progress, task, asked["num_cpus"]))
 
     def train(self, job: TrainingJob, share: dict[str, float] | None = None) -> None:
-        """With a `share`, others train beside it, and its number of workers is fixed."""
+        """Trains on Ray Train. A trial gives its `share`, and keeps its number of workers."""
         from tabray.cluster.train import train_on_workers  # Ray Train takes a while to import
 
         plan, fewest = job.plan, None
@@ -124,7 +129,7 @@ class RayEngine:
         return Hardware(threads_of({"CPU": cpus}), "cpu" if self.device == "cpu" else "auto")
 
     def _finished(self, results: list[Any]) -> list[Stored[Any]]:
-        """Wait, and raise what a task raised, without bringing any result to the driver."""
+        """Waits, and raises what a task raised, without bringing any result to the driver."""
         with plain_input_errors():
             ray.get([self._task(self.progress, lambda _: None, result) for result in results])
         return [Stored(result) for result in results]
@@ -132,7 +137,7 @@ class RayEngine:
 
 @contextmanager
 def connect(storage: Location) -> Iterator[RayEngine]:
-    with relaying_progress() as progress, announcing_waits(progress):
+    with relaying_progress() as progress, in_background(partial(announce_waits, progress)):
         yield RayEngine(progress, storage)
 
 
@@ -141,12 +146,15 @@ def _call_using(hardware: Hardware, function: Callable[..., T], *arguments: Any)
         return function(*arguments)
 
 
-def _read_using(hardware: Hardware, reader: Reader) -> Iterator[pa.Table]:
-    with using(hardware):
-        yield from reader()
+def _read(progress: Progress, read: Reader, hardware: Hardware | None = None) -> Iterator[pa.Table]:
+    with progress.reporting(), using(hardware) if hardware else nullcontext():
+        yield from read()
 
 
-@ray.remote(scheduling_strategy="DEFAULT")  # not within the resources of a trial that calls it
-def _call(progress: Progress, function: Callable[..., Any], *arguments: Any) -> Any:
+def _call_reporting(progress: Progress, function: Callable[..., Any], *arguments: Any) -> Any:
     with progress.reporting():
         return function(*arguments)
+
+
+# This strategy keeps a task out of the resources of a trial that calls it.
+_call = ray.remote(scheduling_strategy="DEFAULT")(_call_reporting)

@@ -10,7 +10,7 @@ from tabray.machine.shortages import is_out_of_disk, is_out_of_memory
 
 @contextmanager
 def plain_input_errors() -> Iterator[None]:
-    """Ray wraps a worker's error in its traceback, several times over. Users get the message."""
+    """Raises a worker's InputError as it was, without the tracebacks that Ray wraps it in."""
     try:
         yield
     except Exception as error:
@@ -21,7 +21,7 @@ def plain_input_errors() -> Iterator[None]:
 
 
 def is_worth_retrying(error: BaseException) -> bool:
-    """A process, a node or a connection was lost. Anything else would only happen again."""
+    """Whether a process, node or connection was lost. Anything else would only happen again."""
     return all(map(_is_loss, _origins(error)))
 
 
@@ -39,12 +39,12 @@ def _is_loss(error: BaseException) -> bool:
 
 
 def _origins(error: BaseException) -> list[BaseException]:
-    """What is inside all the wrappers of Ray's tasks, Ray Data, Ray Train and CatBoost."""
+    """The errors inside all the wrappers of Ray's tasks, Ray Data, Ray Train and CatBoost."""
     inner = [getattr(error, name, None) for name in ("cause", "controller_failure", "_base_exc")]
     inner += getattr(error, "worker_failures", {}).values()
     if type(error).__module__.startswith("ray."):
         inner.append(error.__cause__)
     elif type(error).__name__ == "CatBoostError":  # around a callback's error
         inner.append(error.__context__)
-    wrapped = [own for own in inner if isinstance(own, BaseException)]
-    return [origin for own in wrapped for origin in _origins(own)] or [error]
+    wrapped = [cause for cause in inner if isinstance(cause, BaseException)]
+    return [origin for cause in wrapped for origin in _origins(cause)] or [error]

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -71,20 +71,29 @@ def relaying_progress() -> Iterator[Progress]:
     # Beside the driver, so that losing another node does not lose it.
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     actor = _ProgressActor.options(label_selector=here).remote()  # type: ignore[attr-defined]
-    closed = threading.Event()
 
-    def relay() -> None:
+    def relay(closed: threading.Event) -> None:
         is_last = False
         while not is_last:
             is_last = closed.wait(_POLL_SECONDS)
             for name, level, text in ray.get(actor.take_messages.remote()):
                 logging.getLogger(name).log(level, text)
 
-    thread = threading.Thread(target=relay, daemon=True)
+    try:
+        with in_background(relay):
+            yield Progress(actor)
+    finally:
+        ray.kill(actor)
+
+
+@contextmanager
+def in_background(work: Callable[[threading.Event], None]) -> Iterator[None]:
+    """Runs `work` in a thread, and gives it an event that is set when the block ends."""
+    closed = threading.Event()
+    thread = threading.Thread(target=work, args=[closed], daemon=True)
     thread.start()
     try:
-        yield Progress(actor)
+        yield
     finally:
         closed.set()
         thread.join(timeout=5)
-        ray.kill(actor)

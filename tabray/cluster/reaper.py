@@ -2,7 +2,7 @@
 
 Ray's workers and agents can outlive their raylet by minutes, or hang as they exit. So they all
 inherit a mark in their environment, and this file, run as a process of its own, kills what bears
-it once the command says so or is gone.
+it once the command asks for it or is gone.
 """
 
 import subprocess
@@ -18,7 +18,7 @@ _MARK = "TABRAY_EMBEDDED_RAY"
 
 @contextmanager
 def reaping() -> Iterator[dict[str, str]]:
-    """Gives the environment to start Ray with."""
+    """Starts the reaper, and yields the environment variables to start Ray with."""
     mark = uuid4().hex
     reaper = subprocess.Popen(
         [sys.executable, "-P", __file__, mark],
@@ -35,7 +35,7 @@ def reaping() -> Iterator[dict[str, str]]:
 
 
 def _kill_marked(mark: str) -> bool:
-    """Whether there were any."""
+    """Kills the processes that bear the mark, and tells whether there were any."""
     found = False
     for process in psutil.process_iter():
         with suppress(psutil.Error):

@@ -26,6 +26,8 @@ _FORM = "Send one row as a JSON object, or a list of them. A cell is a value, or
 
 
 class Predictions:
+    """The HTTP endpoint of one model of a run."""
+
     def __init__(self, run: str, model: str) -> None:
         saved = SavedModel(run)
         self._predictor = Predictor(saved, model, (), logging.getLogger("ray.serve").warning)
@@ -42,17 +44,16 @@ class Predictions:
             body += chunk
             if len(body) > MAX_BYTES:
                 return _refusal(413, f"The request is over {MAX_BYTES >> 20} MB. Send fewer rows.")
-        return await asyncio.to_thread(self._answer, body)
+        return await asyncio.to_thread(self._respond, body)
 
-    def _answer(self, body: bytearray) -> JSONResponse:
+    def _respond(self, body: bytearray) -> JSONResponse:
         try:
             sent = _ANY_JSON.validate_json(body)
             rows = sent if isinstance(sent, list) else [sent]
             if len(rows) > MAX_ROWS:
-                return _refusal(
-                    413, f"The request has {len(rows):,} rows; {MAX_ROWS:,} is the most."
-                )
-            answers = self._predict(_ROWS.validate_python(rows, strict=True))
+                message = f"The request has {len(rows):,} rows; {MAX_ROWS:,} is the most."
+                return _refusal(413, message)
+            predictions = self._predict(_ROWS.validate_python(rows, strict=True))
         except ValidationError as error:
             problem = error.errors()[0]
             row, *keys = problem["loc"] or (None,)
@@ -61,7 +62,7 @@ class Predictions:
             return _refusal(400, f"{where + ' is malformed' if where else problem['msg']}. {_FORM}")
         except InputError as error:
             return _refusal(422, str(error))
-        return JSONResponse(answers if isinstance(sent, list) else answers[0])
+        return JSONResponse(predictions if isinstance(sent, list) else predictions[0])
 
     def _predict(self, rows: list[Any]) -> list[dict[str, Any]]:
         table = self._predictor.open(rows)
@@ -73,7 +74,7 @@ class Predictions:
 
 
 def application(arguments: Mapping[str, str]) -> serve.Application:
-    """The arguments are `run`, and `model` as for `tabray predict`."""
+    """Builds the application from the arguments `run` and `model`, as for `tabray predict`."""
     if "run" not in arguments or set(arguments) - {"run", "model"}:
         raise InputError(
             f"The arguments are run and model, but it got {', '.join(arguments) or 'none'}."

@@ -46,13 +46,13 @@ _OBJECT_STORE_SHARE = 0.2
 
 
 def is_in_cluster() -> bool:
-    """`ray job submit` sets the address; a caller from Python may have connected already."""
+    """Whether `ray job submit` has set an address, or a Python caller has connected already."""
     ray = sys.modules.get("ray")
     return bool(os.environ.get("RAY_ADDRESS")) or (ray is not None and ray.is_initialized())
 
 
 def refuse_if_temporary(out: Location) -> None:
-    """A job with a working directory runs in a copy of it, which Ray later deletes."""
+    """Refuses a path in the copy of a job's working directory, which Ray later deletes."""
     if isinstance(out, Path) and "working_dir_files" in out.resolve().parts:
         raise InputError(
             f"--out {out} is in the job's temporary folder, and would be lost. Give an s3:// "
@@ -61,7 +61,7 @@ def refuse_if_temporary(out: Location) -> None:
 
 
 def storage_options(folder: Location) -> dict[str, Any]:
-    """For the `RunConfig` of Ray Train or Tune."""
+    """The options by which a `RunConfig` of Ray Train or Tune stores into that folder."""
     if isinstance(folder, Path):
         return {"storage_path": str(folder)}
     return {"storage_path": folder.path, "storage_filesystem": folder.filesystem}
@@ -69,7 +69,7 @@ def storage_options(folder: Location) -> dict[str, Any]:
 
 @contextmanager
 def ray_session(n_workers: int = 1, log: Path = Path(os.devnull)) -> Iterator[None]:
-    """A Ray of its own has the current threads as CPUs, and enough for `n_workers` if it can."""
+    """Joins Ray, or starts one whose CPUs are the current threads, or `n_workers` if more."""
     embedded = not is_in_cluster()
     settings = _SETTINGS | (_EMBEDDED_SETTINGS if embedded else {})
     with ExitStack() as stack:
@@ -114,7 +114,7 @@ def _start(n_workers: int, marks: Mapping[str, str]) -> None:
 
 @contextmanager
 def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
-    """None removes a variable."""
+    """Sets environment variables for the block. None removes one."""
 
     def change(values: Mapping[str, str | None]) -> None:
         for name, value in values.items():
@@ -133,7 +133,7 @@ def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
 
 @contextmanager
 def _sigterm_kept() -> Iterator[None]:
-    """`ray.init` puts in a handler that aborts, and leaves it there."""
+    """Restores the SIGTERM handler, which `ray.init` replaces with one that aborts."""
     before = signal.getsignal(signal.SIGTERM)
     try:
         yield

@@ -33,12 +33,12 @@ class _Trainer(TorchTrainer):
             raise
 
     def _register_sigint_handler(self, controller: Any) -> None:
-        """Ray's would turn Ctrl-C into a successful exit, and stay in place after training."""
+        """Registers none: Ray's would turn Ctrl-C into a successful exit, and outlast training."""
         self._controller = controller
 
 
 class _FailFast(UserCallback):
-    """Ray Train retries any error of a worker's, but none of a callback's."""
+    """Raises errors that a retry cannot mend: Ray Train retries a worker's, not a callback's."""
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         for error in worker_exceptions.values():

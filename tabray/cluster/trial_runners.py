@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 from tabray.cluster.engine import RayEngine
 from tabray.cluster.progress import relaying_progress
+from tabray.engine.protocol import T
 from tabray.engine.resources import hardware_of, threads_of
 from tabray.machine.hardware import using
 from tabray.models.trial import Report, TrialSpec
@@ -21,7 +21,6 @@ from tabray.training.loop import train
 from tabray.training.plan import Plan
 from tabray.training.workers import Workers
 
-T = TypeVar("T")
 _POLL_SECONDS = 0.5
 
 
@@ -36,7 +35,7 @@ class TrialRunners:
 
     @property
     def of_actor(self) -> dict[str, float]:
-        """An actor that only watches workers must leave them every CPU."""
+        """The resources of a Tune actor. One that only watches workers leaves them every CPU."""
         return self.share if self.n_workers == 1 else {"memory": 1 << 20}
 
     @contextmanager
@@ -66,13 +65,12 @@ class _InActor:
 class _OnWorkers:
     def __init__(self, runners: TrialRunners, engine: RayEngine) -> None:
         self._runners, self._engine = runners, engine
-        self.threads = min(
-            max(engine.resources.cpus), runners.n_workers * threads_of(runners.share)
-        )
+        n_threads = runners.n_workers * threads_of(runners.share)
+        self.threads = min(n_threads, max(engine.resources.cpus))
         self.cpu_seconds = engine.cpu_seconds
 
     def train(self, job: TrainingJob, report: Callable[[Sequence[Evaluation]], None]) -> None:
-        """The workers' progress is read from their checkpoints."""
+        """Trains on the workers, and reports the progress that their checkpoints show."""
         assert job.checkpoints is not None
         checkpoints, n_reported = Checkpoints(job.checkpoints), 0
         job = replace(job, plan=Plan("sharded", self._runners.n_workers))

@@ -25,7 +25,7 @@ _RETRIES = 2  # of a trial whose process or node is lost; a network goes on from
 def run_on_tune(
     scheduler: TrialScheduler, data: TrainingData, runners: TrialRunners, records: Location
 ) -> None:
-    """A bug or a full disk in one trial stops them all, and is raised here."""
+    """Runs trials until the scheduler has no more. A bug or a full disk in one is raised here."""
     if (first := scheduler.next()) is None:
         return
     searcher = _Searcher(scheduler, first)
@@ -46,7 +46,7 @@ def run_on_tune(
 
 
 class _Searcher(Searcher):
-    """Tune's own OptunaSearch has one study, and cannot tell it that a trial was pruned.
+    """Passes trials between the scheduler and Tune, whose OptunaSearch has only one study.
 
     It also does the retrying: Tune gives a trial up if it hears twice of the same lost actor.
     """
@@ -61,7 +61,7 @@ class _Searcher(Searcher):
         self._errors: dict[str, RayTaskError | None] = {}
 
     def raise_errors(self) -> None:
-        """Also one that failed only its own trial, if no trial of that family did better."""
+        """Raises a fatal error, or the first error of a family none of whose trials succeeded."""
         has_run_out = not self._scheduler.is_interrupted
         for error in filter(None, [self._fatal, *(self._errors.values() if has_run_out else ())]):
             raise error.as_instanceof_cause()
@@ -82,18 +82,20 @@ class _Searcher(Searcher):
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        name = (spec := self._specs.pop(trial_id)).name
-        if result and "raised" in result:  # for ray.log
-            logging.getLogger("ray.tune").error("%s: %s", name, result["raised"]().traceback_str)
-        if not error and result and "result" in result:
+        spec = self._specs.pop(trial_id)
+        name, result = spec.name, result or {}
+        if "raised" in result:
+            raised = result["raised"]()
+            logging.getLogger("ray.tune").error("%s: %s", name, raised.traceback_str)  # for ray.log
+            if result["fails_alone"]:
+                self._errors.setdefault(spec.family, raised)
+                self._scheduler.end(name, None, 0.0, 0.0)
+            else:
+                self._fatal = self._fatal or raised
+                self._scheduler.interrupt()  # the trial is left open, so --resume runs it again
+        elif "result" in result and not error:
             self._errors[spec.family] = None
             self._scheduler.end(name, result["result"](), result["seconds"], result["cpu_seconds"])
-        elif result and "raised" in result and result["fails_alone"]:
-            self._errors.setdefault(spec.family, result["raised"]())
-            self._scheduler.end(name, None, 0.0, 0.0)
-        elif result and "raised" in result:
-            self._fatal = self._fatal or result["raised"]()
-            self._scheduler.interrupt()  # the trial is left open, so that --resume runs it again
         elif self._failures[name] < _RETRIES:
             self._failures[name] += 1
             self._waiting.append(spec)
@@ -101,14 +103,14 @@ class _Searcher(Searcher):
             self._scheduler.end(name, None, 0.0, 0.0)
 
     def save_to_dir(self, *arguments: Any, **named: Any) -> None:
-        """Tune's snapshots are never restored: a search resumes from its journal."""
+        """Saves nothing, since a search resumes from its journal and not from Tune's snapshots."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
 
 class _Sealed:
-    """Tune copies, flattens and logs whatever it can see into."""
+    """Hides a value from Tune, which copies, flattens and logs whatever it can see into."""
 
     def __init__(self, value: Any) -> None:
         self._value = value

@@ -1,12 +1,10 @@
-"""Says what the cluster lacks, so that waiting for machines does not look like a hang."""
+"""Logs what the cluster lacks, so that waiting for machines does not look like a hang."""
 
 import logging
 import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import ray
 from ray.autoscaler.v2.sdk import get_cluster_resource_state
@@ -21,27 +19,16 @@ logger = logging.getLogger(__name__)
 _POLL_SECONDS, _REPEAT_SECONDS = 10.0, 60.0
 
 
-@contextmanager
-def announcing_waits(progress: Progress) -> Iterator[None]:
-    closed = threading.Event()
-
-    def watch() -> None:
-        before, announced = None, -math.inf
-        while not closed.wait(_POLL_SECONDS):
-            # A queue of tasks is no wait as long as some finish, which moves the clock.
-            now = (lacking := _lacking(), progress.cpu_seconds())
-            if lacking and now == before and time.monotonic() - announced > _REPEAT_SECONDS:
-                n_nodes = len(working_nodes())
-                logger.info(f"  Waiting for {lacking}, with {n_nodes} worker machine(s) up")
-                announced = time.monotonic()
-            before = now
-
-    (watcher := threading.Thread(target=watch, daemon=True)).start()
-    try:
-        yield
-    finally:
-        closed.set()
-        watcher.join(timeout=5)
+def announce_waits(progress: Progress, closed: threading.Event) -> None:
+    before, announced = None, -math.inf
+    while not closed.wait(_POLL_SECONDS):
+        # A queue of tasks is no wait as long as some finish, which moves the clock.
+        now = (lacking := _lacking(), progress.cpu_seconds())
+        if lacking and now == before and time.monotonic() - announced > _REPEAT_SECONDS:
+            n_nodes = len(working_nodes())
+            logger.info(f"  Waiting for {lacking}, with {n_nodes} worker machine(s) up")
+            announced = time.monotonic()
+        before = now
 
 
 def _lacking() -> str:
@@ -51,7 +38,7 @@ def _lacking() -> str:
         for request in gang.requests:
             queued.update(dict(request.resources_bundle))
     # Ray Train reserves its workers' resources before it asks for them.
-    reservations = [r for own in state.cluster_resource_constraints for r in own.resource_requests]
+    reservations = [r for c in state.cluster_resource_constraints for r in c.resource_requests]
     for total, requests in ((queued, state.pending_resource_requests), (reserved, reservations)):
         for each in requests:
             total.update({k: each.count * v for k, v in each.request.resources_bundle.items()})

@@ -12,7 +12,7 @@ from tabray.machine.hardware import MOST_THREADS, Device, Hardware
 from tabray.models import EXTRA_BASELINES
 from tabray.models.network.sizes import SizeSettings
 from tabray.storage import Location, locate, refuse_credentials
-from tabray.table.csv import CsvOptions
+from tabray.table.csv_options import CsvOptions
 from tabray.table.options import KINDS, TableOptions
 from tabray.table.source import Data
 from tabray.training.config import Overrides, section
@@ -113,7 +113,7 @@ class Job:
     csv: CsvOptions = field(default_factory=CsvOptions)
     run: RunOptions = field(default_factory=RunOptions)
     overrides: Overrides = field(default_factory=dict)
-    in_memory: Mapping[str, Data] = field(default_factory=dict)  # in place of some `paths`
+    in_memory: Mapping[str, Data] = field(default_factory=dict)  # instead of some `paths`
     has_report: bool = True
     # A run of format 1 goes on only if the table is prepared as it was then.
     resumes_format_1: bool = False
@@ -133,7 +133,7 @@ def make_job(
     sets: Sequence[str] = (),
     in_memory: Mapping[str, Data] | None = None,
 ) -> Job:
-    """Later wins: the job file, then the flags that were given, then each `--set`."""
+    """Builds a job from the job file, the flags and each `--set`, of which the later wins."""
     in_memory = in_memory or {}
     options: dict[str, Any] = {}
     overrides: dict[tuple[str, ...], Any] = {}
@@ -142,9 +142,7 @@ def make_job(
         with naming(job_file):
             _sort_entries(dict(flatten(document)), options, overrides)
             _groups(options)  # so that the file is named in its own mistakes
-    _sort_entries(
-        {key: value for key, value in flags.items() if value is not None}, options, overrides
-    )
+    _sort_entries(flags, options, overrides)
     for assignment in sets:
         key, equals, value = assignment.rpartition("=")
         if not equals:
@@ -167,7 +165,7 @@ def make_job(
 
 
 def write_job(path: Location, job: Job, settings: Overrides) -> None:
-    """A job file for `tabray fit` with the models' `settings` spelled out."""
+    """Writes a job file for `tabray fit`, with the models' `settings` spelled out."""
     document: dict[str, Any] = {
         key: value if "://" in value else str(Path(value).expanduser().absolute())
         for key, value in vars(job.paths).items()

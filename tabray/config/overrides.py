@@ -22,7 +22,7 @@ _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def parse_path(key: str) -> SettingPath:
-    """`columns.a.b.dim` is the `dim` of the column `a.b`: a setting's own name has no dots."""
+    """Splits a dotted key. A column's name may have dots, as in `columns.a.b.dim`."""
     section, _, rest = key.partition(".")
     if section == "columns" and "." in rest:
         return (section, *rest.rsplit(".", 1))
@@ -37,7 +37,7 @@ def parse_path(key: str) -> SettingPath:
 def flatten(
     document: Mapping[str, Any], is_value: Callable[[Any], bool] = lambda _: False, prefix: str = ""
 ) -> Iterator[tuple[str, Any]]:
-    """Nested keys as dotted ones, so that a file may use either."""
+    """Yields nested keys as dotted ones, so that a file may use either."""
     for key, value in document.items():
         if isinstance(value, Mapping) and not is_value(value):
             yield from flatten(value, is_value, f"{prefix}{key}.")
@@ -46,24 +46,23 @@ def flatten(
 
 
 def validated(settings: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
-    """Build a dataclass of settings from what a person typed."""
+    """Builds a dataclass of settings from what a person typed."""
     for key in values:
         _check_key(key, [settings], prefix)
     try:
         return _adapter(settings).validate_python(values)
     except ValidationError as error:
         problems = error.errors()
-        if isinstance(own := problems[0].get("ctx", {}).get("error"), InputError):
-            raise InputError(f"{prefix}{own}") from None
+        if isinstance(cause := problems[0].get("ctx", {}).get("error"), InputError):
+            raise InputError(f"{prefix}{cause}") from None
         key = str(problems[0]["loc"][0])
         needs = " or ".join(
             problem["msg"].removeprefix("Input should be ").split(", unable")[0]
             for problem in problems
             if problem["loc"][0] == key
         )
-        raise InputError(
-            f"{prefix}{key} is {values.get(key)!r:.80}, but must be {needs}."
-        ) from None
+        message = f"{prefix}{key} is {values.get(key)!r:.80}, but must be {needs}."
+        raise InputError(message) from None
 
 
 def check_name(path: SettingPath) -> None:
@@ -90,7 +89,7 @@ def check_override(path: SettingPath, value: Any, kind: str | None = None) -> An
 
 def _kinds_with(path: SettingPath) -> list[str]:
     check_name(path)
-    return [kind for kind in KINDS if path[-1] in {own.name for own in fields(SECTIONS[kind])}]
+    return [kind for kind in KINDS if path[-1] in {f.name for f in fields(SECTIONS[kind])}]
 
 
 def check_column_names(paths: Collection[SettingPath], columns: Collection[str]) -> None:
@@ -105,7 +104,7 @@ def check_column_names(paths: Collection[SettingPath], columns: Collection[str])
 
 
 def check_against_kind(path: SettingPath, value: Any, profile: Profile) -> None:
-    """The check that has to wait until the kinds are inferred."""
+    """Refuses a column's setting that does not suit the kind inferred for the column."""
     if path[0] != "columns":
         return
     of_times = [field for field in profile.fields.all if field.column.kind == "time"]

@@ -33,7 +33,7 @@ class Prediction:
 
 
 def make_prediction(flags: Mapping[str, Any], job_file: str | None = None) -> Prediction:
-    """The flags win over the job file."""
+    """Builds the request from the job file and the flags, which win over it."""
     written: dict[str, Any] = {}
     if job_file is not None:
         document = read_yaml(locate(job_file))

@@ -11,10 +11,11 @@ from tabray.storage import Location, reaching
 FORMAT = 1
 MAX_BYTES = 2 << 20
 MAX_DEPTH = 8
+_NULLS = ("", "~", "null")
 
 
 def read_yaml(path: Location) -> dict[str, Any]:
-    """Every scalar stays text until its setting is known: a column may be called `no` or `010`."""
+    """Reads a mapping whose scalars all stay text, since a column may be called `no` or `010`."""
     try:
         with reaching(path, "Check the path."), path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -41,7 +42,7 @@ def write_yaml(path: Location, document: dict[str, Any]) -> None:
 
 
 def _without_lines(error: yaml.YAMLError) -> str:
-    """PyYAML quotes a part of the line, which may be a secret cut off from its address."""
+    """The error's text, without the quoted line, which may hold a secret cut from its address."""
     if isinstance(error, yaml.MarkedYAMLError):
         for mark in filter(None, (error.context_mark, error.problem_mark)):
             mark.buffer = None
@@ -65,13 +66,9 @@ class _Loader(yaml.BaseLoader):
         seen = set()
         for key, value in node.value:
             if key.value in seen:
-                raise yaml.MarkedYAMLError(
-                    None, None, f'"{key.value}" is given twice', key.start_mark
-                )
+                problem = f'"{key.value}" is given twice'
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(key.value)
             if isinstance(value, yaml.ScalarNode) and not value.style and value.value in _NULLS:
                 mapping[key.value] = None
         return mapping
-
-
-_NULLS = ("", "~", "null")

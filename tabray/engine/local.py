@@ -1,13 +1,10 @@
 """The engine that runs a command's steps in this process."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
 
-import pyarrow as pa
-
+from tabray.engine.protocol import Merge, Reader, Summarise, T, Transform
 from tabray.engine.resources import Resources, gpu_memory
-from tabray.features.block import Block
 from tabray.features.rows import Handle, Held, Rows
 from tabray.machine.hardware import current_device, current_threads
 from tabray.training.history import log_latest
@@ -15,8 +12,6 @@ from tabray.training.job import TrainingJob
 from tabray.training.loop import train
 from tabray.training.plan import Memory
 from tabray.training.workers import Workers
-
-T = TypeVar("T")
 
 
 class LocalEngine:
@@ -30,20 +25,16 @@ class LocalEngine:
     def device(self) -> str:
         return current_device()
 
-    def read(self, readers: Sequence[Callable[[], Iterator[pa.Table]]]) -> Rows:
+    def read(self, readers: Sequence[Reader]) -> Rows:
         return Rows.hold(table for reader in readers for table in reader())
 
-    def map(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows:
+    def map(self, rows: Rows, transform: Transform) -> Rows:
         return Rows.hold(transform(table.get()) for table in rows.tables)
 
     map_on_actors = map
 
     def gather(
-        self,
-        rows: Rows,
-        summarise: Callable[[Block], Sequence[T]],
-        merge: Callable[[Sequence[T]], T],
-        n_partitions: int = 1,
+        self, rows: Rows, summarise: Summarise[T], merge: Merge[T], n_partitions: int = 1
     ) -> Sequence[Handle[T]]:
         summaries = [summarise(run.block()) for run in rows.runs()]
         return [Held(merge(parts)) for parts in zip(*summaries, strict=True)]

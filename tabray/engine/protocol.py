@@ -12,6 +12,10 @@ from tabray.training.job import TrainingJob
 from tabray.training.plan import Memory
 
 T = TypeVar("T")
+Reader = Callable[[], Iterator[pa.Table]]
+Transform = Callable[[pa.Table], pa.Table]
+Summarise = Callable[[Block], Sequence[T]]
+Merge = Callable[[Sequence[T]], T]
 
 
 class Engine(Protocol):
@@ -25,38 +29,47 @@ class Engine(Protocol):
     def device(self) -> str:
         """What the network trains on: "cpu" or "cuda"."""
 
-    def read(self, readers: Sequence[Callable[[], Iterator[pa.Table]]]) -> Rows:
-        """What the readers yield, in order."""
+    def read(self, readers: Sequence[Reader]) -> Rows:
+        """Holds the tables that the readers yield, in order."""
 
-    def map(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows: ...
+    def map(self, rows: Rows, transform: Transform) -> Rows: ...
 
-    def map_on_actors(self, rows: Rows, transform: Callable[[pa.Table], pa.Table]) -> Rows:
-        """For a transform that loads a model: in lasting processes, each with a GPU if any."""
+    def map_on_actors(self, rows: Rows, transform: Transform) -> Rows:
+        """Maps in lasting processes, each with a GPU if any, so that a model is loaded once."""
 
     def gather(
-        self,
-        rows: Rows,
-        summarise: Callable[[Block], Sequence[T]],
-        merge: Callable[[Sequence[T]], T],
-        n_partitions: int = 1,
+        self, rows: Rows, summarise: Summarise[T], merge: Merge[T], n_partitions: int = 1
     ) -> Sequence[Handle[T]]:
-        """Summarise runs of rows into `n_partitions` parts each, and merge each partition."""
+        """Summarises runs of rows into `n_partitions` parts each, and merges each partition."""
 
     def run(self, tasks: Sequence[Callable[[], T]]) -> Sequence[Handle[T]]: ...
 
     def run_on_a_node(self, task: Callable[[int], T], n_bytes: int) -> T:
-        """On one with that much memory. `task` is told its CPUs."""
+        """Runs the task on a node with that much memory, and tells it its number of CPUs."""
 
     def memory(self, n_workers: int) -> Memory:
-        """What there is for the embeddings of so many workers."""
+        """The memory that there is for the embeddings of so many workers."""
 
     def train(self, job: TrainingJob) -> None:
-        """The result is in the job's checkpoints."""
+        """Trains a network, which is left in the job's checkpoints."""
 
     def cpu_seconds(self) -> float:
         """A clock of the CPU time spent on the work, wherever it ran."""
 
 
 def run_one(engine: Engine, task: Callable[[], T]) -> T:
-    """For a result small enough to bring to this process."""
+    """Runs one task, whose result is small enough to bring to this process."""
     return engine.run([task])[0].get()
+
+
+class CpuMeter:
+    """Shares an engine's CPU time out between the model families."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.seconds: dict[str, float] = {}
+        self._engine, self._charged = engine, engine.cpu_seconds()
+
+    def charge(self, name: str) -> None:
+        """Adds all the time since the last charge to that family."""
+        before, self._charged = self._charged, self._engine.cpu_seconds()
+        self.seconds[name] = self.seconds.get(name, 0.0) + self._charged - before

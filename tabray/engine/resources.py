@@ -18,7 +18,7 @@ Node = Mapping[str, float]
 
 @dataclass(frozen=True)
 class Resources:
-    """Of the nodes that do work. A head without CPUs is not one."""
+    """The CPUs, GPUs and memory of the nodes that do work, which a head without CPUs is not."""
 
     cpus: tuple[int, ...]  # of each node
     gpus: tuple[int, ...]
@@ -44,7 +44,7 @@ class Resources:
                 "--device cuda needs a GPU, and no node of the cluster has one. "
                 "See `ray status`, or use --device cpu."
             )
-        cpus = tuple(min(own, hardware.threads or own) for own in self.cpus)
+        cpus = tuple(min(count, hardware.threads or count) for count in self.cpus)
         gpus = (0,) * len(cpus) if hardware.device == "cpu" else self.gpus
         return replace(self, cpus=cpus, gpus=gpus)
 
@@ -88,12 +88,12 @@ class Resources:
         most = max(self.cpus)
         if self.may_lose_nodes and any(self.gpus):  # or each would start a node and use one GPU
             most = max(c // g or 1 for c, g in zip(self.cpus, self.gpus, strict=True) if g)
-        shares = [*range(most, 0, -1), *map(_part, range(2, n_workers + 1))]
+        shares = [*range(most, 0, -1), *(_rounded_down(1 / n) for n in range(2, n_workers + 1))]
         cpus = next(share for share in shares if sum(fitting(share)) >= n_workers)
         if self.may_lose_nodes:
             nodes = zip(self.cpus, fitting(cpus), strict=True)
-            cpus = min(cpus, *(_rounded_down((own - self.task_cpus) / n) for own, n in nodes if n))
-        return {"CPU": cpus, "GPU": _part(per_gpu)} if sum(self.gpus) else {"CPU": cpus}
+            cpus = min(cpus, *(_rounded_down((has - self.task_cpus) / n) for has, n in nodes if n))
+        return {"CPU": cpus, "GPU": _rounded_down(1 / per_gpu)} if sum(self.gpus) else {"CPU": cpus}
 
     def node_for(self, n_bytes: int) -> dict[str, float]:
         """The allowed CPUs of one node, chosen by its memory, then for having no GPU, then size."""
@@ -103,13 +103,12 @@ class Resources:
         return {"num_cpus": cpus, "memory": min(memory, n_bytes)}
 
     def memory_for(self, n_workers: int, gpu_bytes: int | None) -> Memory:
-        """Without GPUs, the workers that can land on one node share its memory."""
+        """The memory for so many workers. Without GPUs, those on one node share its memory."""
         share = self.for_each(n_workers)
-        each = share["CPU"]
         shares = [
-            int(memory // min(n_workers, cpus // each))
+            int(memory // min(n_workers, cpus // share["CPU"]))
             for cpus, memory in zip(self.cpus, self.memory, strict=True)
-            if cpus >= each
+            if cpus >= share["CPU"]
         ]
         per_worker = int(gpu_bytes * share["GPU"]) if gpu_bytes else min(shares)
         return Memory(per_worker, self.memory, self.n_running)
@@ -119,7 +118,7 @@ class Resources:
 
 
 def threads_of(share: Mapping[str, float]) -> int:
-    """What is left free for Ray Data is seldom used, so the workers use it meanwhile."""
+    """A share's threads, rounded up: the CPU that is left free for Ray Data is seldom used."""
     return math.ceil(share["CPU"])
 
 
@@ -127,12 +126,8 @@ def hardware_of(share: Mapping[str, float]) -> Hardware:
     return Hardware(threads_of(share), "auto" if share.get("GPU") else "cpu")
 
 
-def _part(n_parts: int) -> float:
-    return _rounded_down(1 / n_parts)
-
-
 def _rounded_down(amount: float) -> float:
-    """Ray counts resources in ten-thousandths."""
+    """Rounds down to ten-thousandths, in which Ray counts resources."""
     return math.floor(amount * 10_000) / 10_000
 
 

@@ -15,12 +15,11 @@ from tabray.pipeline.train import TrainedModels
 from tabray.pipeline.tune import Search
 from tabray.preprocess.encode import PreparedTable
 from tabray.report.summary import NAMES
-from tabray.report.trials import was_searched
 from tabray.training.history import best_of
 from tabray.training.job import Limit
 from tabray.tuning.family_search import FamilySearch
 from tabray.tuning.family_spaces import NetworkSpace
-from tabray.tuning.records import DEFAULTS, TrialRecord
+from tabray.tuning.records import DEFAULTS, TrialRecord, was_searched
 
 logger = logging.getLogger(__name__)
 
@@ -38,13 +37,13 @@ class SearchSummary:
 def keep_best_trials(run: RunContext, table: PreparedTable, search: Search) -> TrainedModels:
     """Saves each family's best model, and the default CatBoost to be scored beside the tuned."""
     scheduler, models = search.scheduler, dict[str, Trained]()
-    for searched in search.families:
+    for searched in scheduler.searches:
         name = searched.name
         if not (best := _announce_best(run, searched, scheduler.is_interrupted)):
             continue
         task, settings = run.task(table, name), searched.space.settings(best.parameters, best.sizes)
-        if isinstance(searched.space, NetworkSpace):
-            models[name] = _keep_network(task, search, searched.space, best)
+        if searched.networks:
+            models[name] = _keep_network(task, search, searched.networks, best)
         else:
             models[name] = FAMILIES[name].save(task, settings, scheduler.folder(best))
         run.cpu.charge(name)
@@ -58,7 +57,7 @@ def keep_best_trials(run: RunContext, table: PreparedTable, search: Search) -> T
 
 
 def summarise_search(search: Search) -> SearchSummary:
-    families = {searched.name: searched for searched in search.families}
+    families = {searched.name: searched for searched in search.scheduler.searches}
     trials = [t for s in families.values() for t in s.trials.records if t.state != "lost"]
     best = {name: s.ranking.winner.number for name, s in families.items() if s.ranking.winner}
     seconds = {name: sum(t.cpu_seconds for t in s.records) for name, s in families.items()}
@@ -76,7 +75,7 @@ def summarise_search(search: Search) -> SearchSummary:
 def _announce_best(
     run: RunContext, searched: FamilySearch, is_interrupted: bool
 ) -> TrialRecord | None:
-    """A baseline may be without one, if Ctrl-C came before its turn."""
+    """Logs and returns the winner. A baseline has none if Ctrl-C came before its turn."""
     title = NAMES[searched.name]
     if best := searched.ranking.winner:
         if best.role != DEFAULTS:
@@ -90,7 +89,7 @@ def _announce_best(
             f"No {title} trial gave a model. If they diverged, lower the learning rate; "
             f"otherwise {run.folder.log} has the reason."
         )
-    elif searched.is_network:
+    elif searched.networks:
         raise KeyboardInterrupt
     return best
 
@@ -98,9 +97,9 @@ def _announce_best(
 def _keep_network(
     task: FitTask, search: Search, space: NetworkSpace, best: TrialRecord
 ) -> TrainedNetwork:
-    """The trial's own weights, unless it is trained again and that does not end up behind."""
+    """Saves the trial's network, or the same trained again in full if that is no worse."""
     config, trial = space.settings(best.parameters, best.sizes), search.scheduler.folder(best)
-    limit = Limit(search.schedule.deadline, search.scheduler.interruption)
+    limit = Limit(search.scheduler.schedule.deadline, search.scheduler.interruption)
     weights, notes = trial, tuple[str, ...]()
     if search.trains_best_again and not limit.is_reached():
         full = space.full_config(best.parameters, best.sizes)

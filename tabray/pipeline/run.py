@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tabray.config.job import Job
-from tabray.engine.cpu_meter import CpuMeter
+from tabray.engine.protocol import CpuMeter
 from tabray.formats.documents import FORMAT
 from tabray.models import FAMILIES
 from tabray.models.family import FitTask

@@ -5,7 +5,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -48,11 +48,9 @@ _OTHER_SETTINGS = (
 
 @dataclass(frozen=True)
 class Search:
-    """A search that is ready to run: one for each family, the network's first, and a scheduler."""
+    """A search that is ready to run."""
 
-    families: Sequence[FamilySearch]
     scheduler: TrialScheduler
-    schedule: Schedule
     share: dict[str, float]  # of the CPUs and GPUs, for each worker of a trial
     trains_best_again: bool  # since trials run only some epochs, or on fewer workers
 
@@ -64,7 +62,7 @@ def search_deadline(job: Job) -> float:
 
 
 def read_search_space(job: Job, sources: Sources) -> Space:
-    """Refuses a search that cannot run, or whose space names a column that the table lacks."""
+    """Reads `--space`. Refuses a search that cannot run, or that names an unknown column."""
     if job.run.engine == "local":
         raise InputError("A search runs on Ray. Drop --engine local, or use `tabray fit`.")
     space = read_space(job.run.space)
@@ -85,29 +83,30 @@ def open_search(
     families = _open_studies(run, table, space, networks, baselines)
 
     share = resources.for_each(n_at_once * options.trial_workers)
-    again, most = networks.fidelity < 1 or options.needs_processes, (deadline - time.time()) / 2
+    again = networks.fidelity < 1 or options.needs_processes
+    most = (deadline - time.time()) / 2
     final_cpus = options.workers * resources.for_each(options.workers)["CPU"]
     pace = min(1.0, options.trial_workers * share["CPU"] / final_cpus / _SPEED_UP)
 
     def reserve(seconds: float) -> float:
+        """The time to keep for training in full a network whose trial took so long."""
         return again * min(most, _WORKER_START_SECONDS + seconds * pace / networks.fidelity)
 
-    schedule = Schedule(n_at_once, deadline, reserve)
     folders = (folder.trials / "models", folder.work / "trials")
+    schedule = Schedule(n_at_once, deadline, reserve)
     scheduler = TrialScheduler(families, schedule, options.seed, folders)
     n_earlier = sum(trial.state != "lost" for trial in families[0].trials.records)
     after = f", after {n_earlier} earlier trials" if n_earlier else ""
-    logger.info(
-        f"Searching {len(networks.suggestions.paths)} settings, {n_at_once} at a time{after}"
-    )
-    return Search(families, scheduler, schedule, share, again)
+    n_settings = len(networks.suggestions.paths)
+    logger.info(f"Searching {n_settings} settings, {n_at_once} at a time{after}")
+    return Search(scheduler, share, again)
 
 
 def run_trials(run: RunContext, table: PreparedTable, search: Search) -> None:
     from tabray.cluster.trial_runners import TrialRunners
     from tabray.cluster.tune import run_on_tune
 
-    count, workers = search.schedule.n_at_once, run.job.run.trial_workers
+    count, workers = search.scheduler.schedule.n_at_once, run.job.run.trial_workers
     runners = TrialRunners(count, workers, search.share, run.folder.work / "train")
     run_on_tune(search.scheduler, table.data, runners, run.folder.trials)
 
@@ -138,9 +137,8 @@ def _trials_that_fit(
     """How many trials run at once, and the bytes that each has for its embeddings."""
     options, workers = run.job.run, run.job.run.trial_workers
     n_bytes, *others = (FAMILIES[name].memory(data, settings.of(name)) for name in options.families)
-    for count in range(
-        options.trials_at_once or run.engine.resources.trials_at_once(workers), 0, -1
-    ):
+    most = options.trials_at_once or run.engine.resources.trials_at_once(workers)
+    for count in range(most, 0, -1):
         memory = run.engine.memory(count * workers)
         room = memory.room * workers
         if n_bytes <= room and (count == 1 or count * max(others, default=0) <= sum(memory.hosts)):
@@ -193,16 +191,14 @@ def _open_studies(
     catboost, price = baselines["catboost"], space.strategy.bytes_price
     searched = [sorted(each.suggestions.dimensions.items()) for each in (networks, catboost)]
     terms = (networks.config, networks.fidelity, networks.sizes, catboost.defaults, searched, price)
+    rows = (table.identity, _OTHER_DATA)
     with naming(f"Cannot resume {run.folder.path}"):
         for search in searches:
             digest = identity(*terms)
             if search.name in EXTRA_BASELINES:
                 extra = baselines[search.name]
-                digest = identity(
-                    vars(extra.defaults), sorted(extra.suggestions.dimensions.items())
-                )
-            search.trials.resume(
-                data=(table.identity, _OTHER_DATA), settings=(digest, _OTHER_SETTINGS)
-            )
+                dimensions = sorted(extra.suggestions.dimensions.items())
+                digest = identity(vars(extra.defaults), dimensions)
+            search.trials.resume(data=rows, settings=(digest, _OTHER_SETTINGS))
             search.repeats.resume()
     return searches

@@ -47,8 +47,6 @@ _LEFT, _RIGHT, _BOTTOM, _TOP = 0.78, 0.22, 0.5, 0.2
 
 @dataclass(frozen=True)
 class LegendEntry:
-    """One entry of a legend."""
-
     text: str
     colour: str  # a name in `COLOURS`
     mark: Literal["line", "dashes", "dot", "ring", "star"] = "line"
@@ -56,7 +54,7 @@ class LegendEntry:
 
 @dataclass(frozen=True)
 class Chart:
-    """Legends and users' words are set by the page, which escapes and wraps them."""
+    """A drawn chart. The page sets its legend, so that users' words are escaped and wrapped."""
 
     svg: Markup
     legend: Sequence[LegendEntry]
@@ -86,7 +84,7 @@ def draw(
 
 
 def _inline(document: str) -> Markup:
-    """Without the prolog, the metadata, and the numbered ids that charts would have in common."""
+    """The SVG without its prolog, its metadata, and the ids that charts would have in common."""
     svg = document[document.index("<svg") :]
     unwanted = r'<metadata>.*?</metadata>| id="[\w.]+_\d+"|font-family: [^;"]*;?'
     return Markup(re.sub(r"\s+", " ", re.sub(unwanted, "", svg, flags=re.DOTALL)))

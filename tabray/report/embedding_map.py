@@ -21,7 +21,7 @@ class EmbeddingMap:
 
 
 def map_largest_embedding(model: NetworkModel) -> EmbeddingMap | None:
-    """Reads only the rows that it draws."""
+    """Maps the most frequent ids of the largest embedding, and reads only their rows."""
     profile, settings = model.profile, model.config.encodings.ids
     weights = {
         name: width * sum(settings[name].table_sizes(key))

@@ -28,9 +28,9 @@ def learning_charts(
     fits: Mapping[str, Sequence[TreeFit]],
     names: Mapping[str, str],
 ) -> list[Chart]:
-    """The network's and CatBoost's, on one scale."""
+    """The learning curves of the network and of the trees, as two charts on one scale."""
     network = np.array([(epochs * point.done, point.loss) for point in history]).T
-    trees = {model: _joint_curve(own) for model, own in fits.items()}
+    trees = {model: _joint_curve(by_target) for model, by_target in fits.items()}
     curves = [network[1], *(losses for _, losses in trees.values())]
     low = min(curve.min() for curve in curves)
     # The steep start would flatten the part where the models differ.
@@ -45,9 +45,8 @@ def learning_charts(
             axes.set(xlim=(0, None), ylim=(low - margin, high + margin))
 
         legend = [LegendEntry(names[model], model) for model in lines]
-        return draw(
-            plot, unit, "validation loss", [*legend, LegendEntry("lowest", "guide", "star")]
-        )
+        legend.append(LegendEntry("lowest", "guide", "star"))
+        return draw(plot, unit, "validation loss", legend)
 
     charts = [chart({"network": network}, "epochs", "o")]
     return [*charts, chart(trees, "trees", "")] if trees else charts
@@ -65,13 +64,12 @@ def calibration_chart(
             axes.plot(curve.predicted, curve.observed, "o-", color=COLOURS[model], gid=gid)
 
     legend = [LegendEntry(names[model], model) for model in curves]
-    return draw(
-        plot, *_CALIBRATION_AXES[task], [*legend, LegendEntry("perfect", "guide", "dashes")]
-    )
+    legend.append(LegendEntry("perfect", "guide", "dashes"))
+    return draw(plot, *_CALIBRATION_AXES[task], legend)
 
 
 def colour_range(embedding: EmbeddingMap) -> tuple[float, float]:
-    """A few extreme ids must not take the whole scale."""
+    """The ends of the colour scale, which leave out a few extreme ids."""
     low, high = np.quantile(embedding.means, [0.05, 0.95])
     return float(low), float(high)
 
@@ -94,8 +92,8 @@ def map_chart(embedding: EmbeddingMap) -> Chart:
         axes.set(xticks=[], yticks=[])
 
     x, y = (
-        f"{order} principal component ({share:.0%} of the variance)"
-        for order, share in zip(("first", "second"), embedding.shares, strict=True)
+        f"{which} principal component ({share:.0%} of the variance)"
+        for which, share in zip(("first", "second"), embedding.shares, strict=True)
     )
     return draw(plot, x, y, wide=True)
 

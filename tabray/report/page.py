@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import jinja2
@@ -43,7 +42,13 @@ def render_page(result: Mapping[str, Any], shown: ReportData) -> str:
     targets, embedding = shown.summary.targets, shown.embedding
     names = summary.model_names(result["targets"][targets[0].name])
     trials, best_trials = shown.trials, shown.best_trials
-    return _template().render(
+    return _TEMPLATES.get_template("report.html").render(
+        summary=summary,
+        class_name=_class_name,
+        colours=COLOURS,
+        scale=model_charts.SCALE,
+        frequent=FREQUENT,
+        max_listed=_MAX_LISTED,
         result=result,
         shown=shown,
         names=names,
@@ -68,7 +73,7 @@ def render_page(result: Mapping[str, Any], shown: ReportData) -> str:
 
 
 def _by_importance(columns: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """A timestamp has no encoder of its own: the fields that it gave stand for it."""
+    """The columns that have an encoder, the most important first. A timestamp's fields do."""
     rows = [{**column, "name": name} for name, column in columns.items() if "encoder" in column]
     return sorted(rows, key=lambda row: (row["importance"] is None, -(row["importance"] or 0)))
 
@@ -81,27 +86,12 @@ def _percent(share: float) -> str:
     return f"{round(100 * share, 1) + 0.0:+.1f}%"  # adding zero turns -0.0 into 0.0
 
 
-@cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tabray.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "bytes": size,
-        "commas": "{:,}".format,
-        "figure": format,
-        "percent": _percent,
-    }
-    environment.globals |= {
-        "summary": summary,
-        "class_name": _class_name,
-        "colours": COLOURS,
-        "scale": model_charts.SCALE,
-        "frequent": FREQUENT,
-        "max_listed": _MAX_LISTED,
-    }
-    return environment.get_template("report.html")
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("tabray.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"bytes": size, "commas": "{:,}".format, "figure": format}
+_TEMPLATES.filters["percent"] = _percent

@@ -9,11 +9,10 @@ from tabray.features.keys import key_name
 from tabray.features.profile import Profile
 from tabray.formats.records import as_stored, stored_as
 from tabray.report.table_summary import TableSummary
-from tabray.report.trials import counted, trial_front
 from tabray.scoring.verdict import Difference, Verdict
 from tabray.table.options import Task
 from tabray.training.config import NetworkConfig
-from tabray.tuning.records import TrialRecord
+from tabray.tuning.records import TrialRecord, ended_trials, pareto_front
 
 FORMAT = 1
 
@@ -31,7 +30,7 @@ class Change:
 @stored_as("Before")
 @dataclass(frozen=True)
 class Before:
-    """The run that was updated, on the new test rows."""
+    """How the run that was updated does on the new test rows."""
 
     test: dict[str, float]
     shipped: str
@@ -82,13 +81,13 @@ def result_document(
 def search_entries(trials: Sequence[TrialRecord], tuned: Mapping[str, Any]) -> dict[str, Any]:
     """What a search adds to `result_document`. `tuned` has each baseline's best settings."""
     return {
-        "trials": len(counted(trials, "network")),
-        **{f"{name}_trials": len(counted(trials, name)) for name in ("catboost", *tuned)},
+        "trials": len(ended_trials(trials, "network")),
+        **{f"{name}_trials": len(ended_trials(trials, name)) for name in ("catboost", *tuned)},
         "catboost": None,
         **{name: vars(settings) for name, settings in tuned.items()},
         "front": [
             {"number": trial.number, "embedding_bytes": trial.n_bytes, "valid": trial.loss}
-            for trial in trial_front(trials)
+            for trial in pareto_front(trials)
         ],
     }
 
@@ -110,8 +109,8 @@ def _columns(
         }
     for name, number in config.encodings.numbers.items():
         columns[name] = {"kind": "numeric", "encoder": number.encoder}
-    for name, own in (config.encodings.texts | config.encodings.histories).items():
-        columns[name] |= {"encoder": own.encoder, "dim": 0}
+    for name, bagged in (config.encodings.texts | config.encodings.histories).items():
+        columns[name] |= {"encoder": bagged.encoder, "dim": 0}
     for bag in config.encodings.bags(profile):
         columns[bag.field]["dim"] = bag.d
     for field in profile.fields.vectors:

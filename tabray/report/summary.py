@@ -32,13 +32,12 @@ def headline(target: Document) -> str:
 
 def remarks(target: Document) -> list[str]:
     """Why there is no verdict, then the other notes."""
-    return list(
-        dict.fromkeys([*(target["caveats"] if target["verdict"] else ()), *target["notes"]])
-    )
+    caveats = target["caveats"] if target["verdict"] else ()
+    return list(dict.fromkeys([*caveats, *target["notes"]]))
 
 
 def relative_difference(target: Document) -> list[float]:
-    """The mean and the ends of its interval, in percent of CatBoost's loss."""
+    """The mean difference in loss and the ends of its interval, in percent of CatBoost's loss."""
     base = target["test"]["catboost"] or 1
     return [100 * target["difference"][key] / base for key in ("mean", "low", "high")]
 
@@ -75,8 +74,8 @@ def _is_tuned(target: Document) -> bool:
     return target["test"].get("catboost_default") != target["test"].get("catboost")
 
 
-def score_table(target: Document) -> tuple[list[str], dict[str, list[str]]]:
-    """The headings, and each model's figures on the test rows."""
+def score_table(target: Document) -> tuple[list[str], dict[str, list[str]], list[str | None]]:
+    """The headings, each model's figures on the test rows, and each column's best figure."""
     shown = [key for key in METRICS if key in target["metrics"]["network"]]
     shown = [key for key in shown if key not in (target["metric"], "actual_mean")]
     figures = {
@@ -84,19 +83,22 @@ def score_table(target: Document) -> tuple[list[str], dict[str, list[str]]]:
         for model, loss in target["test"].items()
         if model != "catboost_default" or _is_tuned(target)
     }
-    return [f"test {target['metric']}", *(METRICS[key].title for key in shown)], figures
+    directions = ["lower", *(METRICS[key].better for key in shown)]
+    best = [
+        better and (min if better == "lower" else max)(column, key=float)
+        for better, *column in zip(directions, *figures.values(), strict=True)
+    ]
+    return [f"test {target['metric']}", *(METRICS[key].title for key in shown)], figures, best
 
 
 def describe_target(name: str, target: Document) -> str:
-    headings, figures = score_table(target)
+    headings, figures, _ = score_table(target)
     rows = [["", *headings, ""]]
-    for model, own in figures.items():
+    for model, row in figures.items():
         mark = "<- shipped, chosen on the validation rows" if model == target["shipped"] else ""
-        rows.append([model_names(target)[model], *own, mark])
+        rows.append([model_names(target)[model], *row, mark])
     verdict = f"{name}: {headline(target)}. {comparison(target)}".rstrip()
     if (mean := target["metrics"]["network"].get("actual_mean")) is not None:
-        cells = [
-            f"{mean:#.4g}" * (heading == METRICS["predicted_mean"].title) for heading in headings
-        ]
-        rows.append(["actual", *cells, ""])
+        beside = METRICS["predicted_mean"].title
+        rows.append(["actual", *(f"{mean:#.4g}" if h == beside else "" for h in headings), ""])
     return "\n".join([verdict, *remarks(target), tabulate(rows)])

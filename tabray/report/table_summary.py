@@ -11,6 +11,8 @@ _MANY_ROWS, _MANY_VALUES = 500_000, 100
 
 @dataclass(frozen=True)
 class TableSummary:
+    """The profile, targets and row counts of a table, with what was dropped or suspect."""
+
     profile: Profile
     targets: tuple[Target, ...]
     n_rows: tuple[int, ...]  # by `Part`
@@ -50,12 +52,11 @@ def describe_table(summary: TableSummary) -> str:
         if key := ids.get(column.name):
             n_values = f"{key.n_values:,}"
             note += "; rarer ids are hashed" if key.capped else ""
-        rows.append(
-            [column.name, column.kind, n_values, column.reason + note + _content(column, profile)]
-        )
+        why = column.reason + note + _content(column, profile)
+        rows.append([column.name, column.kind, n_values, why])
     rows += [[name, "dropped", "", reason] for name, reason in summary.dropped.items()]
     sizes = f"{train:,} training, {valid:,} validation and {test:,} test rows"
-    warnings = [f"Warning: {leak}" for own in summary.leaks.values() for leak in own]
+    warnings = [f"Warning: {leak}" for leaks in summary.leaks.values() for leak in leaks]
     return "\n".join([sizes, tabulate(rows), *warnings])
 
 
@@ -77,15 +78,11 @@ def describe_signs(summary: TableSummary) -> str:
 
 def signs(summary: TableSummary) -> list[tuple[str, bool, str]]:
     """The five things that favour a network. With none of them, trees usually win."""
-    profile = summary.profile
+    profile, n_rows = summary.profile, summary.profile.n_rows
     large = [name for name, key in profile.ids.items() if key.n_values > _MANY_VALUES]
-    rich = list({own.column.name: 0 for own in profile.fields.bags + profile.fields.vectors})
+    rich = list({each.column.name: 0 for each in profile.fields.bags + profile.fields.vectors})
     return [
-        (
-            f"over {_MANY_ROWS:,} rows",
-            profile.n_rows > _MANY_ROWS,
-            f"{profile.n_rows:,} to train on",
-        ),
+        (f"over {_MANY_ROWS:,} rows", n_rows > _MANY_ROWS, f"{n_rows:,} to train on"),
         (f"ids with over {_MANY_VALUES} values", bool(large), _listed(large)),
         ("text, pictures or history", bool(rich), _listed(rich) or "no such column is in use"),
         ("several targets", len(profile.labels) > 1, ""),

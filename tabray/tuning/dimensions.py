@@ -27,7 +27,7 @@ class Range:
 
 @dataclass(frozen=True)
 class Multiples:
-    """Of the default, for settings whose default follows the table."""
+    """Multiples of the default, for a setting whose default follows the table."""
 
     times: tuple[float, ...]
 
@@ -40,7 +40,7 @@ Written = Dimension | Multiples
 
 
 def is_written_as_mapping(value: Any) -> bool:
-    """As opposed to a column that is called `low`, with settings of its own."""
+    """Whether this is a range or multiples, and not the settings of a column called `low`."""
     return isinstance(value, Mapping) and any(
         not isinstance(value.get(key, {}), Mapping) for key in ("low", "high", "times")
     )
@@ -69,7 +69,7 @@ def read_dimension(path: SettingPath, written: Any) -> Written:
 
 
 def resolve(path: SettingPath, written: Written, default: Any) -> Dimension:
-    """Empty if it rests on a default that there is not, or that is no number."""
+    """The values to try on this table: none, if they rest on a default that does not suit."""
     if isinstance(written, Range):
         return written
     if isinstance(written, tuple):
@@ -83,8 +83,8 @@ def resolve(path: SettingPath, written: Written, default: Any) -> Dimension:
     return tuple(dict.fromkeys(value for value in values if value is not None))
 
 
-def ends(written: Written) -> tuple[Any, ...]:
-    """The values that were spelled out."""
+def literal_values(written: Written) -> tuple[Any, ...]:
+    """The values that the file spells out: a list's, or the two ends of a range."""
     if isinstance(written, Range):
         return written.low, written.high
     return () if isinstance(written, Multiples) else tuple(v for v in written if v != DEFAULT)

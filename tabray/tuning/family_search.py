@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import mean
+from typing import Any
 
 from optuna.pruners import NopPruner, SuccessiveHalvingPruner
 from optuna.samplers import RandomSampler, TPESampler
@@ -11,7 +12,7 @@ from optuna.storages import BaseStorage
 
 from tabray.tuning.family_spaces import BaselineSpace, NetworkSpace
 from tabray.tuning.ranking import Ranking
-from tabray.tuning.records import DEFAULTS, WIDEST, TrialRecord
+from tabray.tuning.records import DEFAULTS, WIDEST, TrialRecord, ended_trials
 from tabray.tuning.sampler import SearchState, StructuredSampler
 from tabray.tuning.space import Space
 from tabray.tuning.study import Study
@@ -48,16 +49,16 @@ class FamilySearch:
         is_exact: bool = False,
     ) -> None:
         """Unless `n_trials` is exact, the search ends once the space has nothing new."""
-        self._is_exact = is_exact
-        self.name, self.is_network = space.family, isinstance(space, NetworkSpace)
-        self.space, self.n_trials = space, n_trials
+        self.name, self.space = space.family, space
+        self.networks = space if isinstance(space, NetworkSpace) else None  # None for a baseline
+        self._n_trials, self._is_exact = n_trials, is_exact
         self._written, self._margin = written, margin
         self._sampler = {
             "structured": lambda: StructuredSampler(space.suggestions, seed, self._state),
             "tpe": lambda: TPESampler(seed=seed),
             "random": lambda: RandomSampler(seed),
         }[written.strategy.sampler]()
-        first_rung = _NETWORK_RUNG if self.is_network else _BASELINE_RUNG
+        first_rung = _NETWORK_RUNG if self.networks else _BASELINE_RUNG
         pruner = SuccessiveHalvingPruner(first_rung, reduction_factor=2)
         self.trials = Study(storage, self.name, self.name, sampler=self._sampler, pruner=pruner)
         self.repeats = Study(storage, f"{self.name} repeats", self.name, pruner=NopPruner())
@@ -86,10 +87,10 @@ class FamilySearch:
         return self._repeats_due is None
 
     def seconds_to_come(self) -> float:
-        """A guess at the trials and repeats that have not begun, were there no deadline."""
+        """A guess at the time of the trials and repeats to come, were there no deadline."""
         if self._repeats_due is not None:
             return _seconds(self._repeats_due)
-        return math.inf if self.n_trials is None else self._n_to_come() * self.typical_seconds
+        return math.inf if self._n_trials is None else self._n_to_come() * self.typical_seconds
 
     def next(self, budget: TimeBudget) -> tuple[Study, TrialRecord] | None:
         """Begins a trial or a repeat, unless there is none to begin just now."""
@@ -99,7 +100,7 @@ class FamilySearch:
             repeats = self._plan_repeats(budget)
             leader = self.ranking.leader
             # Boosted trees are a model however early they are stopped.
-            needed = (leader.seconds if leader else 0) * (1 if self.is_network else 0.4)
+            needed = (leader.seconds if leader else 0) * (1 if self.networks else 0.4)
             for_repeats = _seconds(self._plan_repeats(replace(budget, left=math.inf)))
             has_time = min(budget.left - for_repeats, budget.wall) > needed
             if has_time and self._n_to_come() > 0:
@@ -116,7 +117,7 @@ class FamilySearch:
         return None
 
     def should_stop(self, trial: TrialRecord) -> bool:
-        """Asked when ASHA says so. Curves cross, so a small lag is no reason."""
+        """Whether to stop a trial that ASHA would prune. Curves cross, so it must lag clearly."""
         return trial.role not in (DEFAULTS, WIDEST) and self.ranking.lag(trial) > self._margin
 
     def _n_to_come(self) -> float:
@@ -128,10 +129,10 @@ class FamilySearch:
         is_exhausted = getattr(self._sampler, "is_exhausted", False)
         if not self._is_exact and (is_exhausted or (is_fixed and len(records) > 1)):
             return 0
-        return max(0, (self.n_trials or math.inf) - sum(r.state != "lost" for r in records))
+        return max(0, (self._n_trials or math.inf) - sum(r.state != "lost" for r in records))
 
     def _has_tried(self, role: str) -> bool:
-        """What an earlier command began and did not end is tried again."""
+        """Whether a trial had that role, not counting any that an earlier command did not end."""
         return any(
             trial.role == role
             and (trial.number >= self._n_earlier or trial.state in ("finished", "pruned"))
@@ -139,14 +140,14 @@ class FamilySearch:
         )
 
     def _starts(self, n_affordable: float) -> list[tuple[str, Parameters]]:
-        suggestions, records = self.space.suggestions, self.trials.records
-        leader, learned = self.ranking.leader, self.space.learned
+        """The roles and parameters of the trials that come before any is sampled."""
+        suggestions, networks, leader = self.space.suggestions, self.networks, self.ranking.leader
         base = suggestions.defaults | (leader.parameters if leader else {})
         changes = [
             (f"start {n}", suggestions.parameters(s)) for n, s in enumerate(self._written.starts, 1)
         ]
-        if self.space.learned_sizes(records):
-            changes.insert(0, ("learned sizes", learned))
+        if networks and networks.learned_sizes(self.trials.records):
+            changes.insert(0, ("learned sizes", networks.learned))
         starts = [
             (role, base | change)
             for role, change in changes
@@ -154,8 +155,7 @@ class FamilySearch:
             and suggestions.effective(base | change) != suggestions.effective(base)
             and self._is_allowed(base | change)
         ]
-        widest = base | self.space.widest
-        if learned and self.space.sized_columns() and self.space.has_room(widest, {}):
+        if networks and (widest := networks.widest(base)):
             n_untried = sum(not self._has_tried(role) for role, _ in starts)
             is_short = n_affordable < _TRIALS_FOR_SIZES + n_untried
             starts.insert(len(starts) if is_short else 0, (WIDEST, widest))
@@ -164,17 +164,13 @@ class FamilySearch:
     def _begin(self, role: str, fixed: Parameters | None) -> tuple[Study, TrialRecord]:
         trial = self.trials.ask(fixed)
         parameters = self.space.suggestions.suggest(trial, only_defaults=role == DEFAULTS)
-        sizes = self.space.learned_sizes(self.trials.records)
-        described = self.space.describe(parameters, sizes)
+        described = self._describe(parameters)
         return self.trials, self.trials.begin(trial, parameters, role=role, **described)
 
     def _repeat(self, trial: TrialRecord, offset: int) -> tuple[Study, TrialRecord]:
         attributes = {"of": trial.number, "seed_offset": offset, "sizes": trial.sizes}
-        role = f"repeat of {trial.number}"
-        begun = self.repeats.begin(
-            self.repeats.ask(None), trial.parameters, role=role, **attributes
-        )
-        return self.repeats, begun
+        repeat, role = self.repeats.ask(), f"repeat of {trial.number}"
+        return self.repeats, self.repeats.begin(repeat, trial.parameters, role=role, **attributes)
 
     def _plan_repeats(self, budget: TimeBudget) -> list[tuple[TrialRecord, int]]:
         done = {
@@ -191,13 +187,16 @@ class FamilySearch:
         return []
 
     def _is_allowed(self, parameters: Parameters) -> bool:
-        sizes = self.space.learned_sizes(self.trials.records)
-        is_known = bool(sizes) or "learned" not in parameters.values()
-        return is_known and not self.space.describe(parameters, sizes).get("is_over_cap")
+        described = self._describe(parameters)
+        is_known = bool(described.get("sizes")) or "learned" not in parameters.values()
+        return is_known and not described.get("is_over_cap")
+
+    def _describe(self, parameters: Parameters) -> dict[str, Any]:
+        return self.networks.describe(parameters, self.trials.records) if self.networks else {}
 
     def _state(self) -> SearchState:
         ranking, records = self.ranking, self.trials.records
-        ended = [trial for trial in records if trial.state not in ("running", "lost")]
+        ended = ended_trials(records, self.name)
         return SearchState(
             leader=ranking.leader.parameters if ranking.leader else {},
             scores=[(trial.parameters, ranking.lag(trial)) for trial in ended],

@@ -34,18 +34,14 @@ class NetworkSpace:
 
     @cached_property
     def learned(self) -> Parameters:
-        """Every size that may be learned, set so."""
+        """The parameters that set to `learned` every embedding size that may be."""
         return self.suggestions.parameters({("categorical", "dim"): "learned"})
-
-    @property
-    def widest(self) -> Parameters:
-        return dict.fromkeys(self.learned, self.sizes.widest)
 
     def sized_columns(self) -> tuple[str, ...]:
         return tuple(learned_columns(self._with(self.learned)))
 
     def full_config(self, parameters: Parameters, sizes: dict[str, int]) -> NetworkConfig:
-        """A size that `sizes` has not learned yet is the widest."""
+        """The config with all its epochs. A size that is not yet learned is the widest."""
         config = self._with(parameters)
         dims = {name: sizes.get(name, self.sizes.widest) for name in learned_columns(config)}
         return config.with_overrides(as_dims(dims))
@@ -55,21 +51,27 @@ class NetworkSpace:
         epochs = max(0.001, config.training.epochs * self.fidelity)
         return replace(config, training=replace(config.training, epochs=epochs))
 
-    def has_room(self, parameters: Parameters, sizes: dict[str, int]) -> bool:
-        tables = self.full_config(parameters, sizes).tables(self.profile)
-        return sum(table.n_bytes for table in tables) <= self.room
+    def widest(self, base: Parameters) -> Parameters | None:
+        """`base` at the widest sizes, from which sizes are learned, if any are and it fits."""
+        widest = base | dict.fromkeys(self.learned, self.sizes.widest)
+        is_useful = self.learned and self.sized_columns()
+        return widest if is_useful and self._has_room(self.full_config(widest, {})) else None
 
-    def describe(self, parameters: Parameters, sizes: dict[str, int]) -> dict[str, Any]:
-        n_bytes = self.full_config(parameters, sizes).embedding_bytes(self.profile)
-        described = {
-            "n_bytes": n_bytes,
-            "is_over_cap": n_bytes > self.sizes.max_bytes or not self.has_room(parameters, sizes),
-        }
+    def describe(self, parameters: Parameters, records: Sequence[TrialRecord]) -> dict[str, Any]:
+        """The journal's attributes for a trial's size, given the trials before it."""
+        sizes = self.learned_sizes(records)
+        config = self.full_config(parameters, sizes)
+        n_bytes = config.embedding_bytes(self.profile)
+        is_over_cap = n_bytes > self.sizes.max_bytes or not self._has_room(config)
+        described = {"n_bytes": n_bytes, "is_over_cap": is_over_cap}
         return described | ({"sizes": sizes} if "learned" in parameters.values() else {})
 
     def learned_sizes(self, records: Sequence[TrialRecord]) -> dict[str, int]:
         front = front_of(records)
         return choose_sizing(front, self.sizes).sizes if front else {}
+
+    def _has_room(self, config: NetworkConfig) -> bool:
+        return sum(table.n_bytes for table in config.tables(self.profile)) <= self.room
 
     def _with(self, parameters: Parameters) -> NetworkConfig:
         return self.config.with_overrides({**self.pinned, **self.suggestions.overrides(parameters)})
@@ -83,30 +85,12 @@ class BaselineSpace:
     suggestions: Suggestions
     defaults: Any
 
-    @property
-    def learned(self) -> Parameters:
-        return {}
-
-    widest = learned
-
-    def sized_columns(self) -> tuple[str, ...]:
-        return ()
-
     def settings(self, parameters: Parameters, sizes: dict[str, int]) -> Any:
         overrides = self.suggestions.overrides(parameters)
         return replace(self.defaults, **{path[1]: value for path, value in overrides.items()})
 
-    def has_room(self, parameters: Parameters, sizes: dict[str, int]) -> bool:
-        return True
-
-    def describe(self, parameters: Parameters, sizes: dict[str, int]) -> dict[str, Any]:
-        return {}
-
-    def learned_sizes(self, records: Sequence[TrialRecord]) -> dict[str, int]:
-        return {}
-
 
 def front_of(records: Sequence[TrialRecord]) -> list[Sizing]:
-    """What the trial at the widest sizes estimated, if it has run."""
+    """The sizes that the trial at the widest estimated to be best for their bytes, if it ran."""
     found: list[Any] = next((r.measured["front"] for r in records if "front" in r.measured), [])
     return from_stored(list[Sizing], found)

@@ -29,13 +29,13 @@ def open_journal(path: Location) -> JournalStorage:
 
 
 def drop_torn_line(path: Location) -> None:
-    """For the writer, before it appends. A full disk or a power cut can leave half a line."""
+    """Cuts off half a line that a full disk or a power cut left, before the writer appends."""
     if not isinstance(path, Remote) and path.exists():
         os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
 
 
 class _RemoteJournal(BaseJournalBackend):
-    """The same lines. An object cannot grow, so the one writer puts them all each time."""
+    """A journal in an object store. An object cannot grow, so its one writer rewrites it."""
 
     def __init__(self, path: Remote) -> None:
         self._path, self._lines = path, list[bytes]()

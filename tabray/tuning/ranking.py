@@ -31,10 +31,9 @@ class Ranking:
 
     @cached_property
     def ranked(self) -> list[TrialRecord]:
-        """Those that can win, the best first."""
-        eligible = [trial for trial in self.trials if trial.has_model and not trial.is_over_cap]
+        """The trials that can win, the best first."""
         return sorted(
-            eligible,
+            (trial for trial in self.trials if trial.can_win),
             key=lambda t: self.score(t.loss, t.n_bytes) + _HANDICAP_IF_CUT * (t.state == "cut"),
         )
 
@@ -54,14 +53,14 @@ class Ranking:
 
     @property
     def finalists(self) -> list[TrialRecord]:
-        """The best few, if chance could have ordered them."""
+        """The best few trials, if they are so close that chance could have ranked them."""
         close = [t for t in self.ranked[:N_FINALISTS] if self.lag(t) < self.margin / 2]
         whole = [trial for trial in close if trial.state == "finished"]
         return whole if len(whole) > 1 and whole[0] is self.leader else []
 
     @property
     def winner(self) -> TrialRecord | None:
-        """By the mean over the seeds that the repeated finalists share."""
+        """The finalist with the best mean over the seeds that all repeated, or else the leader."""
         seeds = {trial.number: {0: trial.loss} for trial in self.finalists}
         for repeat in self.repeats:
             if repeat.state == "finished" and repeat.measured["of"] in seeds:

@@ -1,5 +1,6 @@
-"""What a search remembers of each trial."""
+"""What a search remembers of each trial, and what its trials add up to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -31,9 +32,33 @@ class TrialRecord:
 
     @property
     def sizes(self) -> dict[str, int]:
-        """What `learned` meant in this trial."""
+        """The embedding sizes that `learned` stood for in this trial, by column."""
         return self.measured.get("sizes", {})
 
     @property
     def has_model(self) -> bool:
         return self.state in ("finished", "cut")
+
+    @property
+    def can_win(self) -> bool:
+        return self.has_model and not self.is_over_cap
+
+
+def ended_trials(trials: Sequence[TrialRecord], family: str) -> list[TrialRecord]:
+    return [t for t in trials if t.family == family and t.state not in ("lost", "running")]
+
+
+def was_searched(trials: Sequence[TrialRecord], family: str) -> bool:
+    """Whether any settings but the defaults ran for long enough to be compared."""
+    compared = ("finished", "pruned")
+    return any(t.family == family and t.role != DEFAULTS and t.state in compared for t in trials)
+
+
+def pareto_front(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
+    """The networks that no other beats in both bytes and loss, smallest first."""
+    trained = [trial for trial in trials if trial.family == "network" and trial.has_model]
+    front: list[TrialRecord] = []
+    for trial in sorted(trained, key=lambda trial: (trial.n_bytes, trial.loss)):
+        if trial.loss < (front[-1].loss if front else float("inf")):
+            front.append(trial)
+    return front

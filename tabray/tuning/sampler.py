@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution
-from optuna.samplers import BaseSampler, RandomSampler
+from optuna.samplers import RandomSampler
 from optuna.trial import FrozenTrial
 from scipy.stats import rankdata
 
@@ -30,6 +30,8 @@ _EFFECT, _NOISE, _MOVE_COST = 0.5, 0.4, 0.15
 
 @dataclass(frozen=True)
 class SearchState:
+    """What the sampler knows of the trials so far."""
+
     leader: Parameters
     scores: Sequence[tuple[Parameters, float]]  # lower is better
     tried: Sequence[Parameters]  # running ones too
@@ -37,13 +39,15 @@ class SearchState:
     is_allowed: Callable[[Parameters], bool]
 
 
-class StructuredSampler(BaseSampler):
+class StructuredSampler(RandomSampler):
+    """Proposes a few changes to the best trial. A parameter that it leaves open is random."""
+
     def __init__(
-        self, suggestions: Suggestions, seed: int, know: Callable[[], SearchState]
+        self, suggestions: Suggestions, seed: int, state: Callable[[], SearchState]
     ) -> None:
+        super().__init__(seed)
         self.is_exhausted = False  # it found nothing new for its latest trial
-        self._suggestions, self._seed, self._know = suggestions, seed, know
-        self._fallback = RandomSampler(seed)
+        self._suggestions, self._seed, self._state = suggestions, seed, state
         self._dimensions = {
             name: suggestions.dimensions[path] for name, path in suggestions.paths.items()
         }
@@ -61,27 +65,22 @@ class StructuredSampler(BaseSampler):
         distributions = self._suggestions.distributions
         return {name: distributions[name] for group in self._groups for name in group}
 
-    def sample_independent(self, *arguments: Any, **named: Any) -> Any:
-        return self._fallback.sample_independent(*arguments, **named)
-
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> Parameters:
-        rng, known = np.random.default_rng([self._seed, trial.number]), self._know()
+        rng, known = np.random.default_rng([self._seed, trial.number]), self._state()
         base = {name: _move(dimension, None, rng) for name, dimension in self._dimensions.items()}
         base |= self._suggestions.defaults | known.leader
         weights = self._weights(known.importances)
         freeing = float(np.clip((trial.number - _SHARED_TRIALS) / (2 * _SHARED_TRIALS), 0, 0.5))
         tried = {frozenset(parameters.items()) for parameters in known.tried}
+        scores = [(self._features(base | p, weights), s) for p, s in known.scores[-_REMEMBERED:]]
         # Where the near neighbours have all been tried, look further.
         near, far = (_MOST_MOVES, freeing, self._leading(weights)), (4 * _MOST_MOVES, 0.5, weights)
         for most_moves, share, odds in (near, far):
             counts = rng.integers(0, most_moves + 1, _N_CANDIDATES)
             candidates = [self._moved(base, count, share, odds, rng) for count in counts]
             features = [self._features(candidate, weights) for candidate in candidates]
-            scores = [
-                (self._features(base | p, weights), s) for p, s in known.scores[-_REMEMBERED:]
-            ]
             for index in np.argsort(_draw_scores(scores, features, rng) + _MOVE_COST * counts):
                 effective = self._suggestions.effective(candidates[index])
                 if frozenset(effective.items()) not in tried and known.is_allowed(effective):
@@ -91,24 +90,21 @@ class StructuredSampler(BaseSampler):
         return base
 
     def _weights(self, importances: Mapping[str, float]) -> dict[str, float]:
-        """Each parameter's share of its group."""
+        """Each parameter's share of its group, by the importance of its column."""
         floor = max([*importances.values(), 1e-9]) / 20
-        weights: dict[str, float] = {}
-        for group in self._groups:
-            own = np.array(
-                [max(importances.get(self._columns.get(n, ""), 0), floor) for n in group]
-            )
-            weights |= dict(zip(group, (own / own.sum()).tolist(), strict=True))
-        return weights
+        return self._shares(lambda n, _: max(importances.get(self._columns.get(n, ""), 0), floor))
 
     def _leading(self, weights: Mapping[str, float]) -> dict[str, float]:
-        """The model would favour the other columns, where a change is harmless and useless."""
-        odds: dict[str, float] = {}
+        """The shares of the important columns alone: the model would favour harmless changes."""
+        return self._shares(lambda n, group: weights[n] * (weights[n] >= 0.99 / len(group)))
+
+    def _shares(self, weigh: Callable[[str, list[str]], float]) -> dict[str, float]:
+        """Each parameter's weight, scaled so that those of a group add up to one."""
+        shares: dict[str, float] = {}
         for group in self._groups:
-            own = np.array([weights[name] for name in group])
-            own *= own >= 0.99 / len(group)
-            odds |= dict(zip(group, (own / own.sum()).tolist(), strict=True))
-        return odds
+            weights = np.array([weigh(name, group) for name in group])
+            shares |= dict(zip(group, (weights / weights.sum()).tolist(), strict=True))
+        return shares
 
     def _moved(
         self,
@@ -127,7 +123,7 @@ class StructuredSampler(BaseSampler):
         return moved
 
     def _features(self, parameters: Parameters, weights: Mapping[str, float]) -> dict[Any, float]:
-        """A column's setting counts towards its group's effect, and has one of its own."""
+        """The model's inputs. A column's setting has an effect, and counts towards its group's."""
         features: dict[Any, float] = {}
         parameters = self._suggestions.effective(parameters)
         for index, group in enumerate(self._groups):
@@ -161,24 +157,24 @@ def _draw_scores(
 
 
 def _position(dimension: Dimension, value: Any) -> float | None:
-    """From 0 to 1, for a number."""
+    """Where a number lies in its dimension, from 0 to 1. None for any other value."""
     if type(value) not in (int, float):
         return None
     if isinstance(dimension, Range):
         ends = (dimension.low, value, dimension.high)
-        low, own, high = np.log(ends) if dimension.log else ends
-        return (own - low) / (high - low)
+        low, middle, high = np.log(ends) if dimension.log else ends
+        return (middle - low) / (high - low)
     numbers = sorted(other for other in dimension if type(other) in (int, float))
     return numbers.index(value) / max(1, len(numbers) - 1)
 
 
 def _knots(dimension: Dimension, value: Any) -> list[tuple[Any, float]]:
-    """A listed value has an effect of its own. A number shares some with its neighbours."""
-    own = [] if isinstance(dimension, Range) else [(str(value), 1.0)]
+    """A value's features: one if it is listed, and a number shares three with its neighbours."""
+    listed = [] if isinstance(dimension, Range) else [(str(value), 1.0)]
     if (position := _position(dimension, value)) is None:
-        return own
+        return listed
     shared = [(knot, max(0.0, 1 - abs(2 * position - knot))) for knot in range(3)]
-    return [(knot, share / (1 + len(own)) ** 0.5) for knot, share in (*own, *shared)]
+    return [(knot, share / (1 + len(listed)) ** 0.5) for knot, share in (*listed, *shared)]
 
 
 def _move(dimension: Dimension, value: Any, rng: np.random.Generator) -> Any:

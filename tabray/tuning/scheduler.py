@@ -64,7 +64,7 @@ class TrialScheduler:
     ) -> None:
         """`folders` are for the trials' models, which outlast the command, and for scratch."""
         self.is_interrupted = False
-        self._searches, self._schedule, self._seed = searches, schedule, seed
+        self.searches, self.schedule, self._seed = searches, schedule, seed
         self._logged = time.time()
         self._models, self._scratch = folders
         self._running: dict[str, _Running] = {}
@@ -79,7 +79,7 @@ class TrialScheduler:
 
     @property
     def interruption(self) -> Location:
-        """A `Limit`'s marker for work that follows the trials."""
+        """The file that an interrupt writes, for the `Limit` of work that follows the trials."""
         return self._scratch / "interrupted"
 
     def folder(self, trial: TrialRecord) -> Location:
@@ -87,14 +87,13 @@ class TrialScheduler:
 
     def next(self) -> TrialSpec | None:
         """The trial to begin now, if any. The family that has had least time goes first."""
-        if self.is_interrupted or len(self._running) >= self._schedule.n_at_once:
+        if self.is_interrupted or len(self._running) >= self.schedule.n_at_once:
             return None
-        for search in sorted(
-            self._searches, key=lambda s: (not s.needs_defaults, self._committed(s))
-        ):
+        in_turn = sorted(self.searches, key=lambda s: (not s.needs_defaults, self._committed(s)))
+        for search in in_turn:
             budget = self._budget(search)
-            is_first = search.needs_defaults or search is self._searches[0]
-            if not is_first and math.isinf(budget.wall) and not self._searches[0].typical_seconds:
+            is_first = search.needs_defaults or search is self.searches[0]
+            if not is_first and math.isinf(budget.wall) and not self.searches[0].typical_seconds:
                 continue  # a baseline's time follows from the network's pace, not yet known
             if begun := search.next(budget):
                 study, record = begun
@@ -106,7 +105,7 @@ class TrialScheduler:
     def report(self, name: str, step: int, loss: float) -> None:
         running = self._running[name]
         search, is_behind = running.search, running.study.report(running.number, step, loss)
-        record, is_network = running.record, search.is_network
+        record, is_network = running.record, search.networks is not None
         running.first_report = running.first_report or (step, time.time())
         self._log(search, record)
         if is_network and step == 100:
@@ -114,9 +113,8 @@ class TrialScheduler:
         budget = self._budget(search)
         is_too_slow = is_network and self._seconds_to_go(running, step) > budget.wall
         has_rival = record.role != DEFAULTS and search.ranking.leader is not None
-        running.is_pruned |= has_rival and (
-            is_too_slow or (is_behind and search.should_stop(record))
-        )
+        if has_rival and (is_too_slow or (is_behind and search.should_stop(record))):
+            running.is_pruned = True
         is_spent = budget.wall < 0 or (not is_network and has_rival and budget.left < 0)
         if running.is_pruned or is_spent:
             running.stop()
@@ -124,7 +122,7 @@ class TrialScheduler:
     def end(
         self, name: str, result: TrialResult | None, seconds: float, cpu_seconds: float
     ) -> None:
-        """Without a result, the trial failed."""
+        """Records the end of a trial, which failed if it has no result."""
         running = self._running.pop(name)
         state: State = "failed"
         if result and math.isfinite(result.loss):
@@ -140,22 +138,22 @@ class TrialScheduler:
         self._discard_losers(running.search)
 
     def interrupt(self) -> None:
-        """Running trials end at their next step, with what they have."""
+        """Begins no more trials, and ends those running at their next step."""
         self.is_interrupted = True
         self.interruption.write_bytes(b"")
         for running in list(self._running.values()):
             running.stop()
 
     def _trial_spec(
-        self, search: FamilySearch, trial: TrialRecord, is_repeat: bool, allowed: TimeBudget
+        self, search: FamilySearch, trial: TrialRecord, is_repeat: bool, budget: TimeBudget
     ) -> TrialSpec:
         name = f"{search.name}-{'repeat-' * is_repeat}{trial.number:04}"
-        seconds = allowed.wall
+        seconds, networks = budget.wall, search.networks
         # The verdict needs the defaults to finish, so they may take all the time there is.
-        if trial.role == DEFAULTS and self._schedule.n_at_once == 1 and search.is_network:
-            seconds = min(seconds, allowed.total)  # or a baseline's turn might never come
-        elif trial.role != DEFAULTS and not search.is_network:
-            seconds = min(seconds, _LONGEST_BASELINE * allowed.total)
+        if trial.role == DEFAULTS and self.schedule.n_at_once == 1 and networks:
+            seconds = min(seconds, budget.total)  # or a baseline's turn might never come
+        elif trial.role != DEFAULTS and not networks:
+            seconds = min(seconds, _LONGEST_BASELINE * budget.total)
         return TrialSpec(
             name,
             search.name,
@@ -164,15 +162,15 @@ class TrialScheduler:
             self._scratch / name if is_repeat else self.folder(trial),
             Limit(time.time() + seconds, self._scratch / f"{name}.stop"),
             wants_importances=trial.role == DEFAULTS,
-            sized_columns=search.space.sized_columns() if trial.role == WIDEST else (),
+            sized_columns=networks.sized_columns() if networks and trial.role == WIDEST else (),
         )
 
     def _budget(self, search: FamilySearch) -> TimeBudget:
-        network, schedule = self._searches[0], self._schedule
+        network, schedule = self.searches[0], self.schedule
         leader = network.ranking.leader
         wall = schedule.deadline - time.time() - schedule.reserve(leader.seconds if leader else 0)
-        spent = {each: self._spent(each) for each in self._searches}
-        total = (sum(spent.values()) + schedule.n_at_once * max(0.0, wall)) / len(self._searches)
+        spent = {each: self._spent(each) for each in self.searches}
+        total = (sum(spent.values()) + schedule.n_at_once * max(0.0, wall)) / len(self.searches)
         if search is network:
             # What a baseline leaves unused is not the network's to take.
             return TimeBudget(total, total - spent[search], wall)
@@ -183,7 +181,7 @@ class TrialScheduler:
         return TimeBudget(total, total - spent[search], wall, math.isinf(wall) and not is_over)
 
     def _running_of(self, search: FamilySearch) -> list[float]:
-        """The seconds that each of its running trials has had."""
+        """The seconds that each of the family's running trials has had."""
         return [time.time() - r.started for r in self._running.values() if r.search is search]
 
     def _spent(self, search: FamilySearch) -> float:
@@ -201,7 +199,7 @@ class TrialScheduler:
         return (time.time() - since) * (100 - percent) / (percent - first)
 
     def _log(self, search: FamilySearch, trial: TrialRecord) -> None:
-        """A line when a trial ends, and now and then one about a trial that is running."""
+        """Logs a line when a trial ends, and now and then one about a trial that is running."""
         if trial.state == "running" and time.time() - self._logged < _SECONDS_BETWEEN_LOGS:
             return
         self._logged, number = time.time(), f"trial {trial.number}, " * ("of" not in trial.measured)

@@ -24,8 +24,8 @@ from tabray.training.config import Overrides, SettingPath
 from tabray.tuning.dimensions import (
     Dimension,
     Written,
-    ends,
     is_written_as_mapping,
+    literal_values,
     read_dimension,
     resolve,
 )
@@ -36,10 +36,12 @@ _READY_SPACES = Path(__file__).parent / "spaces"
 
 @dataclass(frozen=True)
 class Strategy:
+    """The `search` section of a search-space file."""
+
     sampler: Literal["structured", "tpe", "random"] = "structured"
     trials: int = 20  # unless the command gives a number or a budget
     trial_rows: int = 10_000_000  # the most that the defaults' trial trains on, over all epochs
-    bytes_price: float = 0.0  # the share of the loss that twice the embedding bytes must save
+    bytes_price: float = 0.0  # by what share the loss must fall to justify twice the embeddings
 
     def __post_init__(self) -> None:
         require_range(self, trials=(1, 100_000), trial_rows=(1, 10**15), bytes_price=(0, 1))
@@ -47,13 +49,15 @@ class Strategy:
 
 @dataclass(frozen=True)
 class Selector:
+    """The conditions by which a rule selects columns."""
+
     kind: Literal["categorical", "numeric", "text", "history", "vector"] = "categorical"
     match: str = "*"
     min_cardinality: int = 0
     max_cardinality: int | None = None
 
     def fields(self, profile: Profile) -> list[str]:
-        """Of very many, those with most values."""
+        """The fields that it selects. If there are very many, those with most values."""
         sizes = dict.fromkeys(profile.fields.kinds, profile.n_rows)
         sizes |= {name: key.n_values for name, key in profile.ids.items()}
         for field, distribution in zip(profile.fields.numbers, profile.distributions, strict=True):
@@ -79,7 +83,7 @@ class Space:
     def most_combinations(self, pinned: Overrides) -> int:
         path = ("combinations", "count")
         counts = resolve(path, self.named.get(path, ()), CombinationSettings().count)
-        return 0 if path in pinned else max(ends(counts), default=0)
+        return 0 if path in pinned else max(literal_values(counts), default=0)
 
     def unmatched(self, profile: Profile) -> list[str]:
         """The patterns of rules that select nothing, which may be misspelt."""
@@ -98,13 +102,13 @@ class Space:
             if (selector.kind, key) not in pinned
         }
         for path, dimension in self.named.items():
-            for value in ends(dimension):
+            for value in literal_values(dimension):
                 check_against_kind(path, value, profile)
             if path[0] != "columns" or path[1] in kinds:
                 written[path] = dimension
         # Settings of something that the table lacks would spend trials on no change.
         moot = set(KINDS) - set(kinds.values())
-        moot |= {"permutations"} if profile.time else {"recency", "lag"}  # time is the one order
+        moot |= {"permutations"} if profile.time else {"recency", "lag"}  # time sorts the rows
         moot |= set() if profile.combinations else {"combinations"}
         moot |= set() if profile.ids or profile.fields.bags else _ABOUT_IDS
         dimensions = {
@@ -125,10 +129,10 @@ _ABOUT_IDS |= {"one_hot_max_size", "max_ctr_complexity"}
 
 
 def read_space(name: str) -> Space:
-    """From a file, or by the name of one in `search_spaces/`."""
+    """Reads a space from a file, or by the name of one in `search_spaces/`."""
     ready = {path.stem: path for path in _READY_SPACES.glob("*.yaml")}
-    own = locate(name)
-    if (path := own if "://" in name or own.is_file() else ready.get(name)) is None:
+    file = locate(name)
+    if (path := file if "://" in name or file.is_file() else ready.get(name)) is None:
         raise InputError(
             f'--space "{name}" is neither a file nor one of {", ".join(sorted(ready))}.'
             + suggestion(name, ready)
@@ -137,9 +141,8 @@ def read_space(name: str) -> Space:
     for family in FAMILIES.values():  # a space that is silent on one must not leave it untuned
         if family.search_space and not any(key[0] in family.sections for key in space.named):
             more = _read_file(family.search_space)
-            space = replace(
-                space, named=space.named | more.named, starts=space.starts + more.starts
-            )
+            named, starts = space.named | more.named, space.starts + more.starts
+            space = replace(space, named=named, starts=starts)
     return space
 
 
@@ -148,8 +151,8 @@ def _read_file(path: Location) -> Space:
     with naming(path):
         rules, starts = (_mappings(document, key) for key in ("rules", "starts"))
         entries = dict(flatten(document, is_written_as_mapping))
-        own_keys = [key for key in entries if key.startswith("search.")]
-        strategy = {key.removeprefix("search."): entries.pop(key) for key in own_keys}
+        search_keys = [key for key in entries if key.startswith("search.")]
+        strategy = {key.removeprefix("search."): entries.pop(key) for key in search_keys}
         if not entries and not rules:
             raise InputError("There is nothing to search. Give a setting a list or a range.")
         named = {parse_path(key): value for key, value in entries.items()}

@@ -19,7 +19,7 @@ class Study:
     """An Optuna study of one family's trials, or of their repeats on other seeds."""
 
     def __init__(self, storage: BaseStorage, name: str, family: str, **options: Any) -> None:
-        """`options` are the study's sampler and pruner."""
+        """Opens the study, or creates it. `options` are its sampler and pruner."""
         self._family = family
         self._study = optuna.create_study(
             storage=storage, study_name=name, load_if_exists=True, **options
@@ -28,7 +28,7 @@ class Study:
         self.records = [self._record(trial) for trial in self._study.get_trials(deepcopy=False)]
 
     def resume(self, **identities: tuple[str, str]) -> None:
-        """Each identity comes with what to say if the earlier trials had another."""
+        """Closes the trials left open. Each identity is a digest and the error if it differs."""
         saved = self._study.user_attrs
         if saved.get("format", FORMAT) != FORMAT:
             raise InputError(f"Its trials have format {saved['format']}. Upgrade tabray.")
@@ -43,8 +43,8 @@ class Study:
             self._study.tell(trial.number, state=TrialState.FAIL)
         self.records = [self._record(trial) for trial in self._study.get_trials(deepcopy=False)]
 
-    def ask(self, fixed: Parameters | None) -> optuna.Trial:
-        """Suggest the trial's parameters, and then `begin` it."""
+    def ask(self, fixed: Parameters | None = None) -> optuna.Trial:
+        """Makes a trial, whose parameters the caller suggests before it calls `begin`."""
         if fixed is not None:
             self._study.enqueue_trial(fixed)
         return self._study.ask()
@@ -55,7 +55,7 @@ class Study:
         return self._note(trial.number, attributes)
 
     def report(self, number: int, step: int, loss: float) -> bool:
-        """Whether ASHA would stop the trial here."""
+        """Records a step's loss, and tells whether ASHA would stop the trial here."""
         curve, trial = self.records[number].curve, self._open[number]
         if step not in curve:
             curve[step] = loss

@@ -37,7 +37,7 @@ _NEEDS = {
 def spelled_out(config: NetworkConfig, baselines: Overrides) -> dict[SettingPath, Any]:
     """Every setting, each column's kind, and the settings on which all of a kind agree."""
     settings = {**config.as_overrides(), **baselines}
-    kinds = {name: kind for kind, own in config.encodings.by_kind.items() for name in own}
+    kinds = {name: kind for kind, names in config.encodings.by_kind.items() for name in names}
     by_kind: dict[SettingPath, set[Any]] = {}
     for path, value in settings.items():
         if path[0] == "columns":
@@ -48,18 +48,20 @@ def spelled_out(config: NetworkConfig, baselines: Overrides) -> dict[SettingPath
 
 @dataclass(frozen=True)
 class Suggestions:
+    """Translates between one family's settings and its Optuna parameters."""
+
     settings: Overrides  # before any search, from `spelled_out`
     dimensions: Mapping[SettingPath, Dimension]
 
     @cached_property
     def paths(self) -> dict[str, SettingPath]:
-        """By parameter, each after the one it depends on."""
+        """Each parameter's setting, in a sequence where it follows the one that it depends on."""
         ordered = sorted(self.dimensions, key=lambda path: path[-1] in _NEEDS)
         return {parameter_name(path): path for path in ordered}
 
     @cached_property
     def defaults(self) -> Parameters:
-        """As far as the dimensions hold them."""
+        """The parameters at their defaults, as far as the dimensions hold those."""
         return {
             name: self.settings[path]
             for name, path in self.paths.items()
@@ -84,14 +86,14 @@ class Suggestions:
         return chosen
 
     def effective(self, parameters: Parameters) -> Parameters:
-        """Without those that the others leave no meaning."""
+        """The parameters, without those to which the others leave no meaning."""
         return {k: v for k, v in parameters.items() if self._matters(self.paths[k], parameters)}
 
     def overrides(self, parameters: Parameters) -> dict[SettingPath, Any]:
         return {self.paths[name]: value for name, value in parameters.items()}
 
     def parameters(self, overrides: Overrides) -> Parameters:
-        """Those that the dimensions hold. A kind's setting stands for its columns' too."""
+        """The overrides that the dimensions hold. A kind's setting stands for its columns' too."""
         found = {}
         for name, path in self.paths.items():
             shared = (self._kind(path[1]), path[2]) if path[0] == "columns" else path
@@ -118,7 +120,7 @@ class Suggestions:
 
 
 def parameter_name(path: SettingPath) -> str:
-    """`tailnum.dim`, unless that could be taken for another section's setting."""
+    """A setting's name in Optuna: a column's is `tailnum.dim`, unless that is ambiguous."""
     taken = (*FAMILIES["network"].sections, "catboost", "columns")  # journals hold these names
     is_clear = path[0] == "columns" and path[1].split(".")[0] not in taken
     return ".".join(path[1:] if is_clear else path)

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from playwright.sync_api import expect
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 import tabray
@@ -92,6 +93,13 @@ def test_the_page_opens_with_the_runs_own_figures(visit, folder):
         losses = [float(row[1]) for row in cells(card)]
         assert losses == pytest.approx(list(target["test"].values()), rel=1e-4)
         assert "shipped" in card.locator(f"[data-model={target['shipped']}]").inner_text()
+    binary, metrics = page.locator(".verdict").first, result["targets"][BOUGHT]["metrics"]
+    assert binary.locator("th").all_inner_texts()[2::3] == ["AUC", "mean"]
+    bold = [set(binary.locator(f"td.best:nth-child({n})").all_inner_texts()) for n in (2, 3, 6)]
+    lowest_loss = min(result["targets"][BOUGHT]["test"].values())
+    highest_auc = max(figures["auc"] for figures in metrics.values())
+    assert bold == [{f"{lowest_loss:#.5g}"}, {f"{highest_auc:#.4g}"}, set()]
+    expect(binary.locator("td.best").first).to_have_css("font-weight", "700")
     assert "CPU time: network" in page.locator(".lead").first.inner_text()
     assert page.locator("#signs li").count() == 5
     assert page.locator("#learning svg").count() == 2
@@ -140,7 +148,7 @@ def test_the_map_has_each_id_with_its_count_and_mean(visit, folder):
     )
 
 
-def test_the_map_places_each_id_by_its_own_row(tmp_path):
+def test_the_map_draws_each_id_by_its_own_row(tmp_path):
     """With no statistic beside it, an id's row must hold how much it is liked."""
     sets = ["training.epochs=6", f"columns.{ITEM}.statistic=none", "combinations.count=0"]
     frame = hostile_shop(2000, 0).drop(columns=["user", "when"])

@@ -29,11 +29,11 @@ def loss(parameters):
 def run(n_trials, seed, suggestions=SUGGESTIONS, objective=loss, is_allowed=lambda _: True):
     scores = []
 
-    def know():
+    def state():
         leader = min(scores, key=lambda entry: entry[1])[0]
         return SearchState(leader, scores, [p for p, _ in scores], IMPORTANCES, is_allowed)
 
-    sampler = StructuredSampler(suggestions, seed, know)
+    sampler = StructuredSampler(suggestions, seed, state)
     study = optuna.create_study(sampler=sampler)
     study.enqueue_trial(suggestions.defaults)
     for _ in range(n_trials):
@@ -57,7 +57,7 @@ def test_columns_move_together_first_and_the_important_ones_are_freed(trials):
     def odd_ones(parameters):
         dims = [parameters[f"{name}.dim"] for name in COLUMNS]
         kinds = [parameters[f"{name}.statistic"] for name in COLUMNS]
-        return [i for own in (dims, kinds) for i, value in enumerate(own) if own.count(value) < 15]
+        return [i for row in (dims, kinds) for i, value in enumerate(row) if row.count(value) < 15]
 
     assert not any(odd_ones(parameters) for parameters, _ in trials[:9])
     freed = [index for parameters, _ in trials for index in odd_ones(parameters)]

@@ -45,17 +45,18 @@ def simulate(shop_data, tmp_path, monkeypatch):
         )
         dimensions = space.dimensions(profile, {}, settings, sizes.widest)
         dimensions = {p: d for p, d in dimensions.items() if p[0] not in EXTRA_BASELINES}
-        ours, theirs = (
+        of_network, of_catboost = (
             Suggestions(
-                settings, {p: d for p, d in dimensions.items() if (p[0] == "catboost") == its}
+                settings,
+                {p: d for p, d in dimensions.items() if (p[0] == "catboost") == is_catboost},
             )
-            for its in (False, True)
+            for is_catboost in (False, True)
         )
-        networks = NetworkSpace(ours, config, {}, profile, sizes, room)
+        networks = NetworkSpace(of_network, config, {}, profile, sizes, room)
         searches = [
             FamilySearch(networks, space, storage, 0, MARGIN, n_trials),
             FamilySearch(
-                BaselineSpace("catboost", theirs, CatBoostSettings()),
+                BaselineSpace("catboost", of_catboost, CatBoostSettings()),
                 space,
                 storage,
                 0,
@@ -153,12 +154,12 @@ def test_nothing_over_the_cap_wins_however_good(simulate, shop_data):
     assert network.ranking.winner.n_bytes <= 30_000
 
 
-def test_a_side_whose_trials_all_fail_gives_up(simulate):
+def test_a_family_whose_trials_all_fail_gives_up(simulate):
     (network, _), _ = simulate(lambda spec: math.nan, deadline=10_000, n_at_once=1)
     assert [trial.state for trial in network.records] == ["failed"] * 5
 
 
-def test_a_resumed_side_tries_its_failed_defaults_again(simulate):
+def test_a_resumed_family_tries_its_failed_defaults_again(simulate):
     storage = optuna.storages.InMemoryStorage()
     simulate(lambda spec: math.nan, n_trials=9, n_at_once=1, storage=storage)
     (network, _), _ = simulate(by_rate, n_trials=9, n_at_once=1, storage=storage)
@@ -166,7 +167,7 @@ def test_a_resumed_side_tries_its_failed_defaults_again(simulate):
     assert len(network.trials.records) == 9
 
 
-def test_in_one_place_slow_defaults_leave_catboost_its_time(simulate):
+def test_one_at_a_time_slow_defaults_leave_catboost_its_time(simulate):
     (network, catboost), _ = simulate(by_rate, None, 280, seconds=(200, 20), n_at_once=1)
     assert (network.records[0].state, spent(network)) == ("cut", 150)
     assert spent(catboost) > 100
