@@ -5,6 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+import tabray
 from tabray.errors import InputError
 from tabray.table.csv import CsvOptions
 from tabray.table.kinds import infer_schema, time_column
@@ -78,17 +79,5 @@ def test_an_index_saved_three_times_is_dropped_each_time(tmp_path):
         frame.to_csv(path)
         frame = pd.read_csv(path)
     assert open_table(path, ["bought"]).schema.names == list(frame)
-    result = tables.fit(
-        tables.make_job(
-            {
-                "data": str(path),
-                "target": "bought",
-                "out": str(tmp_path / "run"),
-                "baseline": False,
-            },
-            None,
-            tables.QUICK,
-        ),
-        tables.quiet,
-    )
-    assert set(result["dropped"]) == set(frame.columns[:3])
+    run = tabray.fit(path, target="bought", out=tmp_path / "run", baseline=False, set=tables.QUICK)
+    assert set(run.result["dropped"]) == set(frame.columns[:3])

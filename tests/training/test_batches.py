@@ -18,7 +18,7 @@ from tabray.training.workers import Workers
 def numbered_rows(n_rows, n_blocks):
     empty = Block.empty()
     block = Block(*(np.zeros((n_rows, *a.shape[1:]), a.dtype) for a in vars(empty).values()))
-    block = replace(block, key=np.arange(n_rows, dtype=np.uint64))
+    block = replace(block, row_number=np.arange(n_rows, dtype=np.uint64))
     return Rows.hold(block[part].to_arrow() for part in np.array_split(np.arange(n_rows), n_blocks))
 
 
