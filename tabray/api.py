@@ -77,9 +77,12 @@ def job_of(data: Any, options: Mapping[str, Any], searches: bool = False) -> Job
 
 
 def run_command(command: Callable[[Job], dict[str, Any]], job: Job, quiet: bool) -> Run:
-    # A caller who has turned tabray's log on gets the progress there, and not twice.
-    is_shown = not quiet and not logging.getLogger("tabray").isEnabledFor(logging.INFO)
-    with _random_state_kept(), handled_by(ProgressLines()) if is_shown else nullcontext():
+    # A caller who has turned tabray's log on gets the progress there, and not twice. `quiet`
+    # gives way only to a level set on tabray's logger itself, not to the root logger's.
+    logger = logging.getLogger("tabray")
+    is_logged = bool(logger.level) if quiet else logger.isEnabledFor(logging.INFO)
+    handler = logging.NullHandler() if quiet else ProgressLines()
+    with _random_state_kept(), nullcontext() if is_logged else handled_by(handler):
         result = command(job)
     return Run(str(locate(job.paths.out or "")), result)
 

@@ -112,6 +112,13 @@ def test_otherwise_the_progress_is_on_stderr_unless_quiet(tmp_path, caplog, capf
     assert err == "" if quiet else err.count("validation loss") == 2
 
 
+def test_quiet_hides_the_progress_from_a_root_logger_that_shows_info(tmp_path, caplog, capfd):
+    with caplog.at_level(logging.INFO):
+        fit(tmp_path, quiet=True)
+    assert [record for record in caplog.records if record.name.startswith("tabray")] == []
+    assert capfd.readouterr() == ("", "")
+
+
 def test_the_logger_is_as_it_was_after_a_mistake(tmp_path):
     before = logger_state()
     with pytest.raises(tabray.InputError, match="absent"):

@@ -106,14 +106,14 @@ def test_a_caller_cannot_name_the_servers_files(tmp_path):
     frame = pd.DataFrame({"photo": [str(picture), None] * 50, "y": [0, 1] * 50})
     tables.fit_frame(frame, tmp_path, "y", sets=tables.QUICK)
     server = Predictions(str(tmp_path / "run"), "best")
-    assert server._answer(json.dumps({"photo": None}).encode()).status_code == 200
-    assert server._answer(json.dumps({"photo": str(picture)}).encode()).status_code == 422
+    assert server._respond(json.dumps({"photo": None}).encode()).status_code == 200
+    assert server._respond(json.dumps({"photo": str(picture)}).encode()).status_code == 422
 
 
 def test_a_row_may_spell_a_name_in_another_case_but_not_lack_it(folder):
     server, shouted = Predictions(str(folder / "run"), "best"), {k.upper(): ROW[k] for k in ROW}
-    first, second = json.loads(server._answer(json.dumps([shouted, ROW]).encode()).body)
+    first, second = json.loads(server._respond(json.dumps([shouted, ROW]).encode()).body)
     assert first == pytest.approx(second)
     del shouted["USER"]
-    response = server._answer(json.dumps([ROW, shouted]).encode())
+    response = server._respond(json.dumps([ROW, shouted]).encode())
     assert (response.status_code, b"Row 2 has no" in response.body) == (422, True)

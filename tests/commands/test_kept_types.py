@@ -54,7 +54,7 @@ def test_a_list_among_ids_is_refused_in_python_and_by_the_server():
     rows = json.loads(json.dumps([row, row | {"user": ["u1"]}], default=str))
     with pytest.raises(tabray.InputError, match=r'Row 2 has .* in column "user"'):
         tabray.load(STORED / "run").predict(rows)
-    response = Predictions(str(STORED / "run"), "best")._answer(json.dumps(rows).encode())
+    response = Predictions(str(STORED / "run"), "best")._respond(json.dumps(rows).encode())
     assert (response.status_code, b"Give a single value" in response.body) == (422, True)
 
 
