@@ -31,8 +31,8 @@ def redacted(text: str) -> str:
 
 
 def holds_credentials(address: str) -> bool:
-    spellings = ("".join(own.split()) for own in (address, unquote(address)))
-    return any(redacted(own) != own for own in spellings)
+    spellings = ("".join(spelling.split()) for spelling in (address, unquote(address)))
+    return any(redacted(spelling) != spelling for spelling in spellings)
 
 
 def _hide_user(match: re.Match[str]) -> str:

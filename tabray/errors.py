@@ -17,7 +17,7 @@ class InputError(ValueError):
 
 @contextmanager
 def naming(source: object) -> Iterator[None]:
-    """Say which file an `InputError` came from."""
+    """Prefix an `InputError` with the file that it came from."""
     try:
         yield
     except InputError as error:
@@ -26,7 +26,7 @@ def naming(source: object) -> Iterator[None]:
 
 @contextmanager
 def plain_interrupts() -> Iterator[None]:
-    """A library may turn a Ctrl-C into an error of its own, as CatBoost does in a callback."""
+    """Raise a Ctrl-C as such where a library made it an error, as CatBoost does in a callback."""
     handled = sys.exception()  # CatBoost then leaves it as the context of every later error
     try:
         yield

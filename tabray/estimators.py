@@ -20,7 +20,7 @@ from tabray.api import job_of, run_command
 from tabray.commands.fit import fit
 from tabray.errors import InputError
 from tabray.models.model import Model
-from tabray.table.arrow_types import plain
+from tabray.table.cells import plain
 from tabray.table.frames import as_arrow, categories, index_names, is_frame
 
 _TARGET, _WEIGHT = "(target)", "(weight)"

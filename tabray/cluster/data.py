@@ -13,7 +13,7 @@ from ray.data.block import BlockMetadata
 from tabray.cluster.errors import plain_input_errors
 from tabray.engine.protocol import Reader, T
 from tabray.features.rows import Handle, Rows
-from tabray.table.arrow_types import with_extensions
+from tabray.table.cells import with_extensions
 from tabray.table.files import check_width
 from tabray.table.shards import Shard, Sharded, Slice
 from tabray.table.source import in_order

@@ -12,8 +12,7 @@ from tabray.machine.hardware import MOST_THREADS, Device, Hardware
 from tabray.models import EXTRA_BASELINES
 from tabray.models.network.sizes import SizeSettings
 from tabray.storage import Location, locate, refuse_credentials
-from tabray.table.csv_options import CsvOptions
-from tabray.table.options import KINDS, TableOptions
+from tabray.table.options import KINDS, CsvOptions, TableOptions
 from tabray.table.source import Data
 from tabray.training.config import Overrides, section
 from tabray.training.plan import Placement, WorkerOptions

@@ -9,7 +9,7 @@ from tabray.config.yaml_file import read_yaml
 from tabray.errors import InputError, naming
 from tabray.machine.hardware import Device
 from tabray.storage import locate
-from tabray.table.csv_options import CsvOptions
+from tabray.table.options import CsvOptions
 
 _LISTS = ("keep", "names", "null")
 

@@ -17,14 +17,14 @@ def available_cpus() -> int:
 
 
 def default_threads() -> int:
-    """One for each CPU, unless a quota or OMP_NUM_THREADS allows fewer."""
+    """One thread for each CPU, unless a quota or OMP_NUM_THREADS allows fewer."""
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()  # one for each nesting
     wishes = [int(asked)] if asked.isdecimal() and int(asked) else []
     return min([available_cpus(), *_cpu_quotas(), *wishes])
 
 
 def total_memory() -> int:
-    """In a container or a batch job, its own limit."""
+    """The machine's bytes of memory, or the limit of a container or batch job."""
     limits = [*_limits("memory", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
     return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
 
@@ -41,8 +41,8 @@ def _limits(controller: str, *files: str) -> Iterator[list[int]]:
         _, controllers, path = line.split(":", 2)  # version 2 has one tree, and names none
         if controllers and controller not in controllers.split(","):
             continue
-        own = PurePosixPath(path.lstrip("/"))
-        for group in (own, *own.parents):
+        innermost = PurePosixPath(path.lstrip("/"))
+        for group in (innermost, *innermost.parents):
             with suppress(OSError):
                 folder = _CGROUPS / controllers / group
                 words = [word for file in files for word in (folder / file).read_text().split()]

@@ -24,16 +24,6 @@ class Hardware:
         if self.device not in get_args(Device):
             raise InputError(f"device is {self.device!r}, but must be 'auto', 'cpu' or 'cuda'.")
 
-    def check_this_machine(self) -> None:
-        import torch
-
-        if self.device == "cuda" and not torch.cuda.is_available():
-            reason = "finds no GPU" if torch.version.cuda else "is built without CUDA"
-            raise InputError(
-                f"--device cuda needs a GPU, but torch {torch.__version__} {reason}. "
-                "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use --device cpu."
-            )
-
 
 _in_use: ContextVar[Hardware | None] = ContextVar("hardware", default=None)
 
@@ -43,7 +33,7 @@ def current_hardware() -> Hardware:
 
 
 def current_threads() -> int:
-    """For a library that is told at each call, such as CatBoost."""
+    """The threads to use, for a library that is told at each call, such as CatBoost."""
     asked = current_hardware().threads
     return min(asked, available_cpus()) if asked else default_threads()
 
@@ -61,7 +51,7 @@ def current_device() -> Literal["cpu", "cuda"]:
 
 @contextmanager
 def using(hardware: Hardware, on_a_cluster: bool = False) -> Iterator[None]:
-    """The caller's own settings come back afterwards. Without `threads`, none of them is raised.
+    """Hold the thread pools to `hardware` for a while. Without `threads`, none is enlarged.
 
     The compiled kernels run on torch's threads. GPUs are not hidden by CUDA_VISIBLE_DEVICES, which
     CUDA reads only once, so all work asks `current_device`.
@@ -71,8 +61,12 @@ def using(hardware: Hardware, on_a_cluster: bool = False) -> Iterator[None]:
     import torch
     from threadpoolctl import ThreadpoolController
 
-    if not on_a_cluster:
-        hardware.check_this_machine()
+    if hardware.device == "cuda" and not on_a_cluster and not torch.cuda.is_available():
+        reason = "finds no GPU" if torch.version.cuda else "is built without CUDA"
+        raise InputError(
+            f"--device cuda needs a GPU, but torch {torch.__version__} {reason}. "
+            "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use --device cpu."
+        )
     pools = [(torch.get_num_threads, torch.set_num_threads), (pa.cpu_count, pa.set_cpu_count)]
     blas = ThreadpoolController().select(user_api="blas").lib_controllers
     pools += [(library.get_num_threads, library.set_num_threads) for library in blas]

@@ -35,7 +35,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def _mentions(error: BaseException, words: tuple[str, ...]) -> bool:
-    """A `ValueError`, such as an `InputError`, may quote the user's text, so it is not read."""
+    """Whether the error or a cause has one of `words`. A `ValueError` may quote the user's."""
     texts = (f"{type(e).__name__}: {e}" for e in _chain(error) if not isinstance(e, ValueError))
     return any(word in text for text in texts for word in words)
 

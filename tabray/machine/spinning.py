@@ -20,7 +20,7 @@ _is_too_late = False
 
 
 def shorten_spins() -> None:
-    """Each library reads its setting once, as it loads. A user's own values win."""
+    """Set the variables that each library reads once, as it loads. The user's values win."""
     global _is_too_late
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # as a power of two, in cycles
     if not {"OMP_WAIT_POLICY", *_OPENMP_SETTINGS} & set(os.environ):
@@ -30,7 +30,7 @@ def shorten_spins() -> None:
 
 @contextmanager
 def short_spins() -> Iterator[None]:
-    """For a process that loaded torch before tabray.
+    """Shorten the spins in a process that loaded torch before tabray.
 
     GNU OpenMP spins only 100 times while it has more threads than there are CPUs (see
     GOMP_SPINCOUNT in its manual). So it is given that many more, which sleep.

@@ -13,8 +13,7 @@ from tabray.preprocess.scan import Origin, Scan
 from tabray.preprocess.sources import Sources
 from tabray.preprocess.split import Splitter
 from tabray.table.cells import Cells, is_missing, plain
-from tabray.table.ids import id_texts
-from tabray.table.nulls import with_nulls
+from tabray.table.ids import id_texts, with_nulls
 from tabray.table.schema import MAX_CLASSES, Target, Weight
 from tabray.table.split import Part
 

@@ -14,7 +14,7 @@ from tabray.preprocess.id_stats import gather_id_stats
 from tabray.preprocess.profile import count_rows
 from tabray.preprocess.read import Layout, ParsedTable
 from tabray.report.table_summary import TableSummary, describe_table
-from tabray.table.csv_options import CsvOptions
+from tabray.table.options import CsvOptions
 from tabray.table.split import Part
 from tabray.training.job import TrainingData
 

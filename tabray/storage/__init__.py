@@ -1,4 +1,4 @@
-"""Where tables and runs are kept: a path on a disk, or an object that answers to the same calls."""
+"""Where tables and runs are kept: a path on a disk, or an object with the same methods."""
 
 import hashlib
 import re
@@ -31,14 +31,14 @@ _CACHE_SECONDS = 24 * 3600
 
 @dataclass(frozen=True, order=True)
 class Remote:
-    """The part of `Path` that tabray uses. It holds no credentials, so it may go anywhere."""
+    """An object or folder in a store, with the methods of `Path` that tabray uses."""
 
     root: str  # such as `s3://bucket`
     key: PurePosixPath  # from the root, "/"
-    options: str = ""  # the URI's query, such as `?region=eu-west-1`
+    options: str = ""  # the URI's query, such as `?region=eu-west-1`; never credentials
 
     def __str__(self) -> str:
-        """What `locate` reads back."""
+        """The address, which `locate` reads back."""
         key = re.sub(r"%(?=[\da-fA-F]{2})|\?(?=[\w.-]+=)", lambda m: quote(m[0]), str(self.key))
         return f"{self.root}{key.rstrip('/')}{self.options}"
 
@@ -55,7 +55,7 @@ class Remote:
 
     @property
     def path(self) -> str:
-        """Its name in `filesystem`."""
+        """The object's name in `filesystem`."""
         path = f"{_filesystem(self.root, self.options)[1]}{self.key}"
         return path.strip("/") if self.store else path
 
@@ -71,17 +71,14 @@ class Remote:
     def parents(self) -> tuple["Remote", ...]:
         return tuple(replace(self, key=key) for key in self.key.parents)
 
-    def info(self) -> "fs.FileInfo":
-        return info(self)
-
     def exists(self) -> bool:
-        return bool(self.info().type.name != "NotFound")
+        return bool(info(self).type.name != "NotFound")
 
     def is_dir(self) -> bool:
-        return bool(self.info().type.name == "Directory")
+        return bool(info(self).type.name == "Directory")
 
     def is_file(self) -> bool:
-        return bool(self.info().is_file)
+        return bool(info(self).is_file)
 
     def glob(self, pattern: str) -> list["Remote"]:
         below = entries(self, recursive="/" in pattern)
@@ -91,11 +88,11 @@ class Remote:
         return self.glob("*")
 
     def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
-        """A folder is there as soon as something is in it."""
+        """Do nothing: a folder is there as soon as something is in it."""
 
     @contextmanager
     def open(self, mode: str) -> Iterator[Any]:
-        """What is written appears when it is closed."""
+        """Open the object. What is written appears when it is closed."""
         with _errors_redacted():
             if mode == "rb":
                 stream = self.filesystem.open_input_file(self.path)
@@ -109,7 +106,7 @@ class Remote:
             return bytes(file.read())
 
     def write_bytes(self, content: bytes) -> None:
-        """A reader finds the old content or the new."""
+        """Replace the object in one step: a reader finds the old content or the new."""
         # Azure empties an object as soon as it is opened.
         first = partial_beside(self) if self.store == "Azure" else self
         with first.open("wb") as file:
@@ -127,7 +124,7 @@ Location = Path | Remote
 
 
 def locate(address: str | Path, *, is_table: bool = False) -> Location:
-    """Absolute, so that it means the same in any process.
+    """The location at an address: absolute, so that it means the same in any process.
 
     A table is only read, so it may be on any file system that Arrow knows.
     """
@@ -148,7 +145,7 @@ def locate(address: str | Path, *, is_table: bool = False) -> Location:
 
 
 def refuse_credentials(address: str) -> None:
-    """They would be printed, and saved with the run. The message shows no part of the address."""
+    """Refuse an address with secrets, which would be printed and saved. It is not quoted."""
     if holds_credentials(address):
         raise InputError(
             "An address must not hold credentials. Give them in the environment: "
@@ -173,7 +170,7 @@ def info(location: Location) -> "fs.FileInfo":
 
 
 def entries(folder: Location, recursive: bool = False) -> dict[str, "fs.FileInfo"]:
-    """The files and folders in `folder`, by their paths from it. None if it is missing."""
+    """The files and folders in `folder`, by their paths from it. Empty if it is missing."""
     from pyarrow import fs
 
     filesystem, path = in_arrow(folder)
@@ -182,11 +179,11 @@ def entries(folder: Location, recursive: bool = False) -> dict[str, "fs.FileInfo
     selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive or is_gcs)
     with _errors_redacted():
         listed = filesystem.get_file_info(selector)
-    found = {own.path.removeprefix(path).strip("/"): own for own in listed}
+    found = {entry.path.removeprefix(path).strip("/"): entry for entry in listed}
     if is_gcs:
-        for above in {str(own) for name in found for own in PurePosixPath(name).parents[:-1]}:
+        for above in {str(parent) for name in found for parent in PurePosixPath(name).parents[:-1]}:
             found.setdefault(above, fs.FileInfo(f"{path}/{above}", fs.FileType.Directory))
-    return {name: own for name, own in found.items() if name and (recursive or "/" not in name)}
+    return {name: entry for name, entry in found.items() if name and (recursive or "/" not in name)}
 
 
 def partial_beside(location: Location) -> Location:
@@ -196,7 +193,7 @@ def partial_beside(location: Location) -> Location:
 
 @contextmanager
 def reaching(location: object, advice: str, verb: str = "read") -> Iterator[None]:
-    """A missing bucket, a refused key or a read-only disk is the user's to mend."""
+    """Report a missing bucket, refused credentials or a read-only disk as an `InputError`."""
     try:
         yield
     except OSError as error:
@@ -222,7 +219,7 @@ def copy_file(source: Location, target: Location) -> None:
         isinstance(source, Remote)
         and isinstance(target, Remote)
         and (source.root, source.options) == (target.root, target.options)
-        and (source.info().size or 0) < _LARGEST_SERVER_COPY
+        and (info(source).size or 0) < _LARGEST_SERVER_COPY
     ):
         with _errors_redacted():
             source.filesystem.copy_file(source.path, target.path)
@@ -247,7 +244,7 @@ def share_file(source: Location, target: Location) -> None:
 
 
 def move(source: Location, target: Location) -> None:
-    """A file replaces `target` in one step. So does a folder, on a disk."""
+    """Move a file, or a folder on a disk, in one step. Other folders move file by file."""
     if isinstance(source, Path) and isinstance(target, Path):
         source.replace(target)
     elif source.is_dir():
@@ -262,7 +259,7 @@ def move(source: Location, target: Location) -> None:
 
 @contextmanager
 def writing(location: Location) -> Iterator[Path]:
-    """For libraries that write only to a disk. What they wrote is kept even if they then fail."""
+    """A local path for libraries that write only to a disk. It is kept even if they fail."""
     if isinstance(location, Path):
         yield location
         with suppress(OSError):  # safetensors makes files that only their owner may read
@@ -278,7 +275,7 @@ def writing(location: Location) -> Iterator[Path]:
 
 
 def fetched(location: Location) -> Path:
-    """A file to map. A machine's processes share one download, kept for a day or until
+    """A local copy to map. A machine's processes share one download, kept for a day or until
     its room is needed.
     """
     if isinstance(location, Path):
@@ -286,13 +283,13 @@ def fetched(location: Location) -> Path:
     from filelock import FileLock
     from platformdirs import user_cache_path
 
-    info, folder = location.info(), user_cache_path("tabray", ensure_exists=True)
-    version = repr((str(location), info.size, info.mtime_ns))
+    entry, folder = info(location), user_cache_path("tabray", ensure_exists=True)
+    version = repr((str(location), entry.size, entry.mtime_ns))
     local = folder / f"{hashlib.sha256(version.encode()).hexdigest()}.fetched"
     with FileLock(folder / "lock"):
         if not local.exists():
             for old in sorted(folder.glob("*.fetched"), key=lambda file: file.stat().st_mtime):
-                is_full = shutil.disk_usage(folder).free < 2 * (info.size or 0)
+                is_full = shutil.disk_usage(folder).free < 2 * (entry.size or 0)
                 if is_full or time.time() - old.stat().st_mtime > _CACHE_SECONDS:
                     old.unlink()
             copy_file(location, folder / "partial")
@@ -303,21 +300,21 @@ def fetched(location: Location) -> Path:
 
 def _new_file_mode(file: Path) -> int:
     """What the umask, or the folder's default ACL, gives a file made there."""
-    probe = Path(str(partial_beside(file)))
+    scratch = Path(str(partial_beside(file)))
     try:
-        probe.touch()
-        return probe.stat().st_mode
+        scratch.touch()
+        return scratch.stat().st_mode
     finally:
-        probe.unlink(missing_ok=True)
+        scratch.unlink(missing_ok=True)
 
 
 @contextmanager
 def _errors_redacted() -> Iterator[None]:
-    """Azure's errors quote the request, with the SAS token that the environment gave."""
+    """Hide secrets in errors, since Azure's quote the request with its SAS token."""
     try:
         yield
     except OSError as error:
-        error.args = tuple(redacted(own) if isinstance(own, str) else own for own in error.args)
+        error.args = tuple(redacted(arg) if isinstance(arg, str) else arg for arg in error.args)
         if error.strerror:
             error.strerror = redacted(error.strerror)
         raise

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from pyarrow import fs
 
-# Arrow's own wait is 3 s, and S3 says nothing while it copies an object.
+# Arrow's own wait is 3 s, and S3 sends nothing while it copies an object.
 _S3_SECONDS = {"request_timeout": 120, "connect_timeout": 5}
 _GCS_RETRY_SECONDS = 30  # Arrow's own is a quarter of an hour, even for missing credentials
 
@@ -30,7 +30,7 @@ def open_filesystem(root: str, query: str) -> tuple[fs.FileSystem, str]:
 
 
 def _azure_secret() -> dict[str, str]:
-    """From the variables of Azure's command line, which Arrow does not read."""
+    """The key or token in the variables of Azure's command line, which Arrow does not read."""
     if key := os.environ.get("AZURE_STORAGE_KEY"):
         return {"account_key": key}
     if token := os.environ.get("AZURE_STORAGE_SAS_TOKEN"):
@@ -39,7 +39,7 @@ def _azure_secret() -> dict[str, str]:
 
 
 class _AzureWithSecret(fs.AzureFileSystem):
-    """Pickled as its address, since Ray Tune saves the file system among its results."""
+    """A file system pickled as its address, since Ray Tune saves it among its results."""
 
     address: tuple[str, str]
 

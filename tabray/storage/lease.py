@@ -1,4 +1,4 @@
-"""A lock where there are none: its holder keeps rewriting a file. One that stands still is free."""
+"""A lock for object stores: its holder keeps rewriting a file. One that stands still is free."""
 
 import os
 import threading
@@ -13,10 +13,9 @@ _N_BYTES = 16
 
 
 class Lease:
-    """The file holds its holder's name and then a part that changes, or nothing once let go."""
+    """A lock whose file is rewritten every `seconds`: the holder's name, then random bytes."""
 
     def __init__(self, file: Remote, seconds: float) -> None:
-        """It is rewritten every `seconds`."""
         self._file, self._seconds, self._name = file, seconds, os.urandom(_N_BYTES)
         self._released = threading.Event()
         self._renewing = threading.Thread(target=self._renew, daemon=True)
@@ -41,7 +40,7 @@ class Lease:
                 self._file.write_bytes(b"")  # still there, to mark the folder as tabray's
 
     def is_held(self) -> bool:
-        """False once another has taken it, as it may from a holder that was suspended."""
+        """Whether this holder still has it. Another may take it from one that was suspended."""
         return self._read().startswith(self._name)
 
     def _renew(self) -> None:

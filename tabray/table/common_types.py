@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError
-from tabray.table.arrow_types import as_text, is_list, plain, plain_type
+from tabray.table.cells import as_text, is_extension, is_list, plain, plain_type
 from tabray.table.csv import UNTYPED
 from tabray.table.ids import id_texts
 from tabray.table.numbers import parse_numbers
@@ -18,22 +18,18 @@ _ANY_INTEGER = pa.decimal128(20, 0)
 def common_field(name: str, sources: list[tuple[Shard, str]], is_kept: bool) -> pa.Field:
     """A field that holds the column of every shard without loss; text if nothing else does.
 
-    `sources` pairs each shard with its own name for the column.
+    `sources` pairs each shard with its name for the column.
     """
-    stored = [_stored_type(shard, own) for shard, own in sources]
-    if (
-        is_kept
-        and isinstance(stored[0], pa.BaseExtensionType)
-        and all(map(stored[0].equals, stored))
-    ):
+    stored = [_stored_type(shard, column) for shard, column in sources]
+    if is_kept and is_extension(stored[0]) and all(map(stored[0].equals, stored)):
         return pa.field(name, stored[0])
     owners: dict[pa.DataType, str] = {}
     is_typed_text = has_long_integers = False
-    for (shard, own), dtype in zip(sources, map(plain_type, stored), strict=True):
+    for (shard, column), dtype in zip(sources, map(plain_type, stored), strict=True):
         owners.setdefault(dtype, shard.name)
-        is_typed_text |= dtype == pa.string() and not shard.is_csv and _is_inside(shard, own)
+        is_typed_text |= dtype == pa.string() and not shard.is_csv and _is_inside(shard, column)
         is_long = dtype in (pa.int64(), pa.uint64()) or pa.types.is_decimal(dtype)
-        has_long_integers |= is_long and own not in shard.fits_float
+        has_long_integers |= is_long and column not in shard.fits_float
     if (dtype := _common_type(owners, has_long_integers)) is None:
         nested = next(filter(pa.types.is_nested, owners))
         other = next(one for one in owners if one not in (nested, pa.null()))
@@ -59,13 +55,13 @@ def cast(cells: pa.Array, dtype: pa.DataType) -> pa.Array:
     return id_texts(cells) if pa.types.is_floating(cells.type) else as_text(cells)
 
 
-def _is_inside(shard: Shard, own: str) -> bool:
-    """Or else the column comes from a folder's name."""
-    return bool(shard.schema.get_field_index(own) >= 0)
+def _is_inside(shard: Shard, column: str) -> bool:
+    """Whether the column is in the file, and not from a folder's name."""
+    return bool(shard.schema.get_field_index(column) >= 0)
 
 
-def _stored_type(shard: Shard, own: str) -> pa.DataType:
-    return shard.schema.field(own).type if _is_inside(shard, own) else pa.string()
+def _stored_type(shard: Shard, column: str) -> pa.DataType:
+    return shard.schema.field(column).type if _is_inside(shard, column) else pa.string()
 
 
 def _common_type(given: Collection[pa.DataType], has_long_integers: bool) -> pa.DataType | None:

@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 
 from tabray.errors import InputError
 from tabray.table import lists
-from tabray.table.arrow_types import as_text, decoded
-from tabray.table.cells import is_missing, is_number, plain, plain_type
+from tabray.table.cells import as_text, decoded, is_number, plain, plain_type, without_missing
 from tabray.table.ids import id_texts
 from tabray.table.numbers import parse_numbers
 from tabray.table.options import Kind
@@ -18,7 +17,7 @@ from tabray.table.schema import Column
 
 _N_INSPECTED = 5000
 _MIN_WORDS, _MIN_DISTINCT_SHARE = 3, 0.3
-_LONGEST_DIGEST, _N_PROBED = 32, 20
+_LONGEST_DIGEST, _N_TRIED = 32, 20
 
 
 def bytes_as_text(sample: pa.Table, pictures: Collection[str]) -> pa.Table:
@@ -29,14 +28,14 @@ def bytes_as_text(sample: pa.Table, pictures: Collection[str]) -> pa.Table:
         cells = plain(sample[index])
         # BMW starts as a bitmap does, and so does one hash in 65,536.
         long = np.flatnonzero(pc.binary_length(cells).fill_null(0).to_numpy() > _LONGEST_DIGEST)
-        probed = [own for own in cells.take(long[:_N_PROBED]).to_pylist() if decoded(own) is None]
-        if not looks_like_pictures(pa.array(probed, pa.binary()), ()):
+        tried = [cell for cell in cells.take(long[:_N_TRIED]).to_pylist() if decoded(cell) is None]
+        if not looks_like_pictures(pa.array(tried, pa.binary()), ()):
             sample = sample.set_column(index, field.name, as_text(cells))
     return sample
 
 
 def guess_content(cells: pa.Array, name: str, folders: Sequence[str]) -> Column | None:
-    """None for a column of single ids, numbers or times."""
+    """A text, picture, vector or history column; None for single ids, numbers or times."""
     if lists.is_list(cells.type):
         item = plain_type(cells.type.value_type)
         is_plain = is_number(item) or item in (pa.string(), pa.bool_())
@@ -47,7 +46,7 @@ def guess_content(cells: pa.Array, name: str, folders: Sequence[str]) -> Column 
         return Column(name, "image", "pictures")
     if not pa.types.is_string(cells.type) or not len(text := _inspected(id_texts(cells))):
         return None
-    if pc.all(lists.are_bracketed(text.filter(pc.invert(is_missing(text)))), min_count=1).as_py():
+    if pc.all(lists.are_bracketed(without_missing(text)), min_count=1).as_py():
         is_nested = pc.any(pc.match_substring_regex(text, r"^\[\s*[\[{]")).as_py()
         if not is_nested:
             return _as_lists(cells, name)
@@ -60,14 +59,14 @@ def guess_content(cells: pa.Array, name: str, folders: Sequence[str]) -> Column 
 
 
 def content_column(cells: pa.Array, name: str, kind: Kind, reason: str) -> Column:
-    """With the room that its cells need."""
+    """A column of that kind, with the width that its cells need."""
     if kind == "image":
         return Column(name, kind, reason)
     cells = _inspected(cells)
     separator = None if kind == "text" else lists.find_separator(cells)
     split = lists.words(cells) if kind == "text" else lists.items(cells, separator)
-    counts = np.append(own := lists.lengths(split), 0 if own.any() else 1)
-    counts = counts[counts > 0]
+    lengths = lists.lengths(split)
+    counts = lengths[lengths > 0] if lengths.any() else np.array([1])
     if kind != "vector":
         most = lists.MAX_WORDS if kind == "text" else lists.MAX_HISTORY
         width = np.clip(np.quantile(counts, 0.99, method="higher"), 2, most)
@@ -81,7 +80,7 @@ def content_column(cells: pa.Array, name: str, kind: Kind, reason: str) -> Colum
 
 
 def _as_lists(cells: pa.Array, name: str) -> Column:
-    """Whole numbers are ids, and so are floats that pandas made of ids with gaps."""
+    """A vector or a history. Whole numbers are ids, even as the floats that pandas makes."""
     split = lists.items(_inspected(cells)[:500])
     values, unreadable = parse_numbers(plain(split.flatten()))
     if unreadable is None and (values[np.isfinite(values)] % 1 != 0).any():
@@ -92,6 +91,6 @@ def _as_lists(cells: pa.Array, name: str) -> Column:
 
 
 def _inspected(cells: pa.Array) -> pa.Array:
-    """From all over the sample, since a history is short in the first rows."""
+    """Cells from all over the sample, since a history is short in the first rows."""
     present = cells.drop_null()
     return present.take(np.arange(0, len(present), -(-max(1, len(present)) // _N_INSPECTED)))

@@ -17,10 +17,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tabray.errors import InputError
-from tabray.table.csv_options import CsvOptions as CsvOptions
+from tabray.table.cells import folded_name, mask
 from tabray.table.dialect import DELIMITERS, MAX_ROW_BYTES, Dialect, Row, sniff
 from tabray.table.files import File, check_width
 from tabray.table.numbers import parse_numbers, possible_marks
+from tabray.table.options import CsvOptions as CsvOptions
 from tabray.table.quotes import may_have_escapes, swallowed_rows
 
 # Marks a field that is text only because its file has no types.
@@ -33,6 +34,8 @@ _TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum)\s*:?\s*", re.I)
 
 @dataclass(frozen=True)
 class CsvFile:
+    """A CSV file whose dialect and header are known."""
+
     file: File
     encoding: str
     dialect: Dialect
@@ -44,7 +47,7 @@ class CsvFile:
     options: CsvOptions
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """Every column is read whatever `columns` says, as all decide whether a row is empty."""
+        """Stream the rows with every column, since all of them decide whether a row is empty."""
         last, quote = None, self.dialect.quote
         is_escape_open = self.options.escape is None and self.dialect.escape is None
         for batch in self._padded_batches() if self.is_padded else self._arrow_batches():
@@ -102,7 +105,7 @@ class CsvFile:
                 raise
 
     def _as_utf8(self, stream: pa.NativeFile) -> pa.NativeFile:
-        """And with the escape marks that Arrow would drop."""
+        """The stream in UTF-8, with the escape marks doubled that Arrow would drop."""
         stream = pa.transcoding_input_stream(stream, self.encoding, "utf-8")
         if not (escape := self.dialect.escape):
             return stream
@@ -137,7 +140,7 @@ class CsvFile:
                 yield cells
 
     def _check_lengths(self, batch: pa.RecordBatch) -> None:
-        """Arrow takes a row of up to two blocks, depending on where in the file it starts."""
+        """Refuse a long row, which Arrow takes or not depending on where it starts."""
         lengths = (pc.binary_length(cells).fill_null(0).to_numpy() for cells in batch.columns)
         if batch.nbytes > MAX_ROW_BYTES and np.max(sum(lengths)) > MAX_ROW_BYTES:
             raise _long_row(self.file)
@@ -161,10 +164,8 @@ class CsvFile:
         with _open_text(self.file, self.encoding) as text:
             rows = self.dialect.rows(text, padded=self.is_padded)
             words = cell.split()  # whatever the line breaks
-            start, end, _ = next(
-                (row for row in rows if "".join(row.cells[index : index + 1]).split() == words),
-                Row(0, 0, []),
-            )
+            holders = (row for row in rows if "".join(row.cells[index:][:1]).split() == words)
+            start, end, _ = next(holders, Row(0, 0, []))
         raise InputError(
             f"{self.file.name}, line {start + 1}, has a quote ({self.dialect.quote}) in column "
             f'"{self.names[index]}" that takes in the rows down to line {end}. If quotes are plain '
@@ -173,7 +174,7 @@ class CsvFile:
         )
 
     def _check_last_quote(self, last_cell: str) -> None:
-        """A quote left open in the last column silently takes in all the rows below it."""
+        """Refuse a quote left open in the last column, which takes in all the rows below it."""
         if "\n" not in last_cell or not self.dialect.quote:
             return
         with _open_text(self.file, self.encoding) as text:
@@ -185,7 +186,7 @@ class CsvFile:
             )
 
     def _check_for_totals(self, last: pa.RecordBatch) -> None:
-        """A spreadsheet's sums would pass for one huge row. Yet a firm may be called Total."""
+        """Refuse a spreadsheet's last row of sums, but not a firm that is called Total."""
         cells = [column[-1].as_py() for column in last.columns]
         label = next(filter(None, cells), "")
         others = [cell for cell in cells if cell and cell != label]
@@ -213,7 +214,7 @@ def open_csv(
     for delimiter in options.delimiter or DELIMITERS:  # before the sniffer, which would be slow
         for row in Dialect(delimiter).rows(lines[:1]):
             check_width(file.name, len(row.cells))
-    folded = {name.strip().casefold() for name in wanted}
+    folded = set(map(folded_name, wanted))
 
     def n_wanted(cells: list[str]) -> int:
         return len(folded.intersection(cell.casefold() for cell in cells))
@@ -225,26 +226,22 @@ def open_csv(
     dialect = options.laid_over(dialect)
     if not options.delimiter and not best_match(dialect):
         # Titles and decimal commas can mislead the sniffer; the header settles it.
-        dialect = max(
-            [dialect, *(replace(dialect, delimiter=d) for d in DELIMITERS)], key=best_match
-        )
+        candidates = [dialect, *(replace(dialect, delimiter=mark) for mark in DELIMITERS)]
+        dialect = max(candidates, key=best_match)
     rows = list(dialect.rows(lines))
     if not rows:
         return None
 
     width = Counter(len(cells) for _, _, cells in reversed(rows)).most_common(1)[0][0]
-    has_header = options.header if options.header is not None else not options.names
-    if options.header is None and options.names and rows[0].cells == list(options.names):
-        has_header = True
-    start, end, cells = rows[0]
-    if has_header and options.skip_rows is None:
 
-        def likeness(row: Row) -> tuple[int, bool]:
-            return n_wanted(row.cells), len(row.cells) == width and 2 * sum(
-                map(bool, row.cells)
-            ) >= width
+    def header_likeness(row: Row) -> tuple[int, bool]:
+        is_filled = len(row.cells) == width and 2 * sum(map(bool, row.cells)) >= width
+        return n_wanted(row.cells), is_filled
 
-        start, end, cells = max(rows, key=likeness)
+    if (has_header := options.header) is None:
+        has_header = not options.names or rows[0].cells == list(options.names)
+    may_have_title = has_header and options.skip_rows is None
+    start, end, cells = max(rows, key=header_likeness) if may_have_title else rows[0]
     if options.names and len(options.names) != len(cells):
         raise InputError(
             f"{file.name} has {len(cells)} columns, but --names gives {len(options.names)}. "
@@ -263,7 +260,7 @@ def open_csv(
 
 
 def _unnamed(index: int, header: Sequence[str]) -> str:
-    """As pandas names it, since a file that pandas has read and saved holds its earlier names."""
+    """pandas' name for a column without one. A file that pandas saved holds earlier such names."""
     names = (f"Unnamed: {index}" + f".{n}" * bool(n) for n in range(len(header)))
     return next(name for name in names if name not in header)
 
@@ -302,17 +299,17 @@ def _checked(file: File, line: str) -> str:
 
 
 def _ends_with_a_sum(batch: pa.RecordBatch) -> bool:
-    """Or, if earlier batches hold the other rows, with more than a sum."""
+    """Whether a column ends with its sum, or with more, as it does after earlier batches."""
     columns = [parse_numbers(cells, mark).values for cells in batch.columns for mark in ".,"]
-    return any(own[-1] >= 0.999 * np.nansum(own[:-1]) > 0 for own in columns if len(own) > 3)
+    is_sum = (values[-1] >= 0.999 * np.nansum(values[:-1]) > 0 for values in columns)
+    return len(batch) > 3 and any(is_sum)
 
 
 def _without_rows(batch: pa.RecordBatch, cells: Sequence[str]) -> pa.RecordBatch:
     """Drop the rows that equal `cells`, padding aside."""
     same = np.ones(batch.num_rows, dtype=bool)
     for column, cell in zip(batch.columns, cells, strict=True):
-        equal = pc.equal(pc.utf8_trim_whitespace(column), cell).fill_null(not cell)
-        same &= equal.to_numpy(zero_copy_only=False)
+        same &= mask(pc.equal(pc.utf8_trim_whitespace(column), cell).fill_null(not cell))
         if not same.any():
             return batch
     return batch.filter(~same)

@@ -71,29 +71,24 @@ def _files(table: Any, folder: Location, local: Path) -> list[LoggedFile]:
     if not len(actions):
         return []
     paths = [unquote(path) for path in actions["path"].to_pylist()]
+    sizes = actions["size_bytes"].to_pylist()
     if any(":/" in path or path.startswith("/") or ".." in path.split("/") for path in paths):
         raise _unsupported(folder, "files outside its folder, as a shallow clone does")
     values = {}
     for name in partitioned_by:
-        own = {f"partition.{physical[name]}", f"partition.{name}"} & set(actions.column_names)
-        values[name] = actions[own.pop()].cast(pa.string()).to_pylist()
+        stored = {f"partition.{physical[name]}", f"partition.{name}"} & set(actions.column_names)
+        values[name] = actions[stored.pop()].cast(pa.string()).to_pylist()
     counts = actions["deletion_vector.cardinality"] if "deletionVectors" in features else None
     n_deleted = sum(counts.drop_null().to_pylist()) if counts else 0
     deleted = _deleted_rows(table, folder, local) if n_deleted else {}
     if sum(len(deleted.get(PurePosixPath(path), ())) for path in paths) != n_deleted:
         raise _unsupported(folder, "deletion vectors that do not match its files")
-    return [
-        LoggedFile(
-            path,
-            size,
-            tuple((name, cells[index]) for name, cells in values.items()),
-            columns,
-            deleted.get(PurePosixPath(path), np.zeros(0, np.int64)),
-        )
-        for index, (path, size) in enumerate(
-            zip(paths, actions["size_bytes"].to_pylist(), strict=True)
-        )
-    ]
+    files = []
+    for index, path in enumerate(paths):
+        partition = tuple((name, cells[index]) for name, cells in values.items())
+        rows = deleted.get(PurePosixPath(path), np.zeros(0, np.int64))
+        files.append(LoggedFile(path, sizes[index], partition, columns, rows))
+    return files
 
 
 def _physical_names(table: Any, folder: Location) -> dict[str, str]:
@@ -123,7 +118,7 @@ def _deleted_rows(table: Any, folder: Location, local: Path) -> dict[PurePosixPa
 
 
 def _copy_log(log: Location, target: Path) -> None:
-    names = [name for name, own in entries(log, recursive=True).items() if own.is_file]
+    names = [name for name, entry in entries(log, recursive=True).items() if entry.is_file]
     if "_last_checkpoint" in names:  # which sums up all earlier versions
         first = json.loads((log / "_last_checkpoint").read_bytes())["version"]
         names = [name for name in names if not name[:20].isdigit() or int(name[:20]) >= first]

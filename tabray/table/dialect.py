@@ -45,7 +45,7 @@ class Dialect:
                 yield reader.line_num, latest
 
     def keeping_escapes(self, text: str) -> str:
-        """Readers drop every escape mark. Doubled, the one in \\N or C:\\temp stays."""
+        """Double the escape mark in \\N or C:\\temp, since readers drop every single one."""
         if not self.escape or self.escape not in text:
             return text
         escape, special = self.escape, re.escape(f"{self.escape}{self.quote or ''}{self.delimiter}")

@@ -32,7 +32,7 @@ class File:
     name: str  # as the user would write it
     size: int
     partition: tuple[tuple[str, str | None], ...] = ()  # from folders such as day=3/
-    logged: LoggedFile | None = None  # what a Delta table's log says of it
+    logged: LoggedFile | None = None  # its entry in a Delta table's log
 
     @property
     def filesystem(self) -> fs.FileSystem:
@@ -40,7 +40,7 @@ class File:
 
     @property
     def path(self) -> str:
-        """Its name in `filesystem`."""
+        """The file's name in `filesystem`."""
         return in_arrow(self.location)[1]
 
     @property
@@ -56,17 +56,17 @@ class File:
 
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
-        """The file's bytes, decompressed as its extension says."""
+        """The file's bytes, decompressed by its extension."""
         if not self.path.lower().endswith(".zip"):
             with self.filesystem.open_input_stream(self.path) as stream:
                 yield stream
             return
         with self.filesystem.open_input_file(self.path) as raw, zipfile.ZipFile(raw) as archive:
-            members = [m for m in archive.namelist() if m[-1] != "/" and not _is_hidden(m)]
-            if len(members) != 1:
-                raise InputError(f"{self.name} holds {len(members)} files. Unpack it first.")
-            with archive.open(members[0]) as member:
-                yield pa.PythonFile(member, mode="r")
+            packed = [m for m in archive.namelist() if m[-1] != "/" and not _is_hidden(m)]
+            if len(packed) != 1:
+                raise InputError(f"{self.name} holds {len(packed)} files. Unpack it first.")
+            with archive.open(packed[0]) as stream:
+                yield pa.PythonFile(stream, mode="r")
 
 
 @contextmanager
@@ -99,17 +99,17 @@ def find_files(location: str) -> list[File]:
     pattern: list[str] = []
     with reading(location):
         root = root.resolve() if isinstance(root, Path) else root
-        if (own := info(root)).type == fs.FileType.NotFound:
+        if (entry := info(root)).type == fs.FileType.NotFound:
             while root != root.parent and re.search(r"[*?\[]", in_arrow(root)[1]):
                 pattern.insert(0, root.name)
                 root = root.parent
-            own = info(root)
-        if own.type == fs.FileType.NotFound:
+            entry = info(root)
+        if entry.type == fs.FileType.NotFound:
             siblings = (name for name in entries(root.parent) if not _is_hidden(name))
             hint = suggestion(root.name, siblings)
             raise InputError(f"{location} does not exist.{hint or ' Check the path.'}")
-        table = None if own.is_file else _delta_table_above(root)
-        matches = _logged(table, root, pattern) if table else _matches(root, own, pattern)
+        table = None if entry.is_file else _delta_table_above(root)
+        matches = _logged(table, root, pattern) if table else _matches(root, entry, pattern)
     if table and not matches:
         raise InputError(f"{location} is in the Delta table {table}, which has no rows there.")
     if not matches:
@@ -132,21 +132,21 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "_")) and "=" not in name
 
 
-def _matches(location: Location, own: fs.FileInfo, pattern: list[str]) -> list[File]:
+def _matches(location: Location, entry: fs.FileInfo, pattern: list[str]) -> list[File]:
     """The files at or below `location` that the parts of a glob select."""
-    if own.type != fs.FileType.Directory:
-        is_match = own.is_file and pattern in ([], ["**"])
-        return [File(location, location.name, own.size or 0)] if is_match else []
+    if entry.type != fs.FileType.Directory:
+        is_match = entry.is_file and pattern in ([], ["**"])
+        return [File(location, location.name, entry.size or 0)] if is_match else []
     if not pattern:
         # A folder may also hold notes about its table.
-        files = _matches(location, own, ["**"])
+        files = _matches(location, entry, ["**"])
         tables = [file for file in files if file.logged or _TABLE_NAME.search(file.name)]
         return tables or [file for file in files if not _NOT_TABLE_NAME.search(file.name)]
     children = entries(location)
     if _is_delta_table(location, children):
         return _logged(location, location, pattern)
     head, *rest = pattern
-    found = _matches(location, own, rest) if head == "**" and rest else []
+    found = _matches(location, entry, rest) if head == "**" and rest else []
     for name, child in children.items():
         if not _is_hidden(name) and fnmatchcase(name, head):
             found += _matches(location / name, child, pattern if head == "**" else rest)
@@ -154,7 +154,7 @@ def _matches(location: Location, own: fs.FileInfo, pattern: list[str]) -> list[F
 
 
 def _is_delta_table(folder: Location, names: Collection[str]) -> bool:
-    """`names` are in `folder`. Other formats that keep removed rows in their files are refused."""
+    """Whether a folder that holds `names` is a Delta table. Iceberg and Hudi are refused."""
     if DELTA_LOG in names:
         return True
     is_iceberg = _ICEBERG_LOG in names and (folder / _ICEBERG_LOG).is_dir()

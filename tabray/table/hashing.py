@@ -20,15 +20,15 @@ def mix(values: np.ndarray) -> np.ndarray:
     return mixed
 
 
-def draw(keys: np.ndarray, seed: int, purpose: str) -> np.ndarray:
-    """A random uint64 for each key, independent across seeds and purposes."""
+def draw(values: np.ndarray, seed: int, purpose: str) -> np.ndarray:
+    """A random uint64 for each value, independent across seeds and purposes."""
     salt = mix(mix(np.array([seed])) ^ np.uint64(zlib.crc32(purpose.encode())))
-    return mix(mix(keys) ^ salt)
+    return mix(mix(values) ^ salt)
 
 
-def uniform(keys: np.ndarray, seed: int, purpose: str) -> np.ndarray:
+def uniform(values: np.ndarray, seed: int, purpose: str) -> np.ndarray:
     """`draw`, as a float in [0, 1)."""
-    return (draw(keys, seed, purpose) >> np.uint64(11)) * 2.0**-53
+    return (draw(values, seed, purpose) >> np.uint64(11)) * 2.0**-53
 
 
 def combine(hashes: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Warnings about columns that were probably meant otherwise, each with the flag that says so."""
+"""Warnings about columns that were probably meant otherwise, each with the flag to pass."""
 
 import re
 import shlex
@@ -11,12 +11,11 @@ import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
 from tabray.table import lists
-from tabray.table.cells import is_missing
-from tabray.table.csv import CsvOptions
+from tabray.table.cells import Parsed, without_missing
 from tabray.table.ids import id_texts
 from tabray.table.integers import why_ids
 from tabray.table.numbers import parse_numbers
-from tabray.table.options import TableOptions
+from tabray.table.options import CsvOptions, TableOptions
 from tabray.table.schema import Column, Schema, Target
 from tabray.table.times import DAY_FIRST, EPOCH, MONTH_FIRST, parse_times
 from tabray.table.zones import utc_offsets
@@ -39,17 +38,16 @@ _COUNT = re.compile(r"count|cnt|claims|(^|_)(n|nb|num)_", re.I)
 def find_hints(
     schema: Schema, cells: Mapping[str, pa.Array], options: TableOptions, csv: CsvOptions
 ) -> Iterator[str]:
-    """`cells` are those that `schema` was inferred from."""
+    """The warnings about `schema`, given the `cells` that it was inferred from."""
     for target in schema.targets:
         if not target.declared and not options.loss:
             yield from _target_hints(target, cells[target.name])
     dates = {}
     for column in schema.columns:
-        own = cells[column.name]
         if column.kind == "time":
-            yield from _zone_hints(column, own)
+            yield from _zone_hints(column, cells[column.name])
         elif column.name not in options.kinds and column.kind in ("categorical", "numeric"):
-            distinct = _distinct(own)
+            distinct = _distinct(cells[column.name])
             if date_format := _date_format(column, distinct):
                 dates[column.name] = date_format
             elif column.kind == "categorical" and len(distinct):
@@ -70,8 +68,7 @@ def _distinct(cells: pa.Array) -> pa.Array:
     distinct = cells.unique()
     if len(distinct) > _N_INSPECTED:
         distinct = pa.concat_arrays([distinct[: _N_INSPECTED // 2], distinct[-_N_INSPECTED // 2 :]])
-    keys = id_texts(distinct)
-    return keys.filter(pc.invert(is_missing(keys)))
+    return without_missing(id_texts(distinct))
 
 
 def _target_hints(target: Target, cells: pa.Array) -> Iterator[str]:
@@ -108,7 +105,7 @@ def _zone_hints(column: Column, cells: pa.Array) -> Iterator[str]:
 
 
 def _date_format(column: Column, distinct: pa.Array) -> str | None:
-    """One that reads every value, and that would have to be given."""
+    """A --date-format that reads every value, if the column needs one."""
     if len(distinct) < 3 or "named like" in column.reason:
         return None
     for date_format, (pattern, _, first, last) in _DIGITS.items():
@@ -125,21 +122,21 @@ def _date_format(column: Column, distinct: pa.Array) -> str | None:
     with warnings.catch_warnings(action="ignore"):  # that the day comes first
         guess = guess_datetime_format(first) or ""
     for date_format in (*[guess] * ("%Y" in guess and "%d" in guess), *_WRITTEN):
-        if not any(parse_times(own, date_format).unreadable for own in (distinct[:1], distinct)):
+        if not any(parse_times(part, date_format).unreadable for part in (distinct[:1], distinct)):
             return date_format
     return None
 
 
 def _stray_hint(name: str, distinct: pa.Array) -> str | None:
-    """Of a column that would be numbers or dates, but for a few values."""
+    """The hint for a column that would be numbers or dates, but for a few values."""
     if len(distinct) <= _N_TELLING:
         return None
     numbers = [parse_numbers(distinct, mark) for mark in ".,"]
     # Among whole numbers, a few with letters are most likely ids too.
-    readings = [("numbers", own) for own in numbers if _are_quantities(name, distinct, own.values)]
+    readings = [("numbers", read) for read in numbers if _are_quantities(name, distinct, read)]
     if np.isfinite(parse_times(distinct[:50], DAY_FIRST).values).any():
         readings += [("dates", parse_times(distinct, one)) for one in (DAY_FIRST, MONTH_FIRST)]
-    for what, (values, stray) in sorted(readings, key=lambda own: np.isnan(own[1].values).sum()):
+    for what, (values, stray) in sorted(readings, key=lambda one: np.isnan(one[1].values).sum()):
         if stray and np.isnan(values).mean() < 0.2:
             return (
                 f'"{name}" holds {what}, but also "{stray:.40}", so it is read as ids. If that '
@@ -158,8 +155,8 @@ def _stray_hint(name: str, distinct: pa.Array) -> str | None:
     return None
 
 
-def _are_quantities(name: str, distinct: pa.Array, values: np.ndarray) -> bool:
-    is_read = ~np.isnan(values)
+def _are_quantities(name: str, distinct: pa.Array, parsed: Parsed) -> bool:
+    values, is_read = parsed.values, ~np.isnan(parsed.values)
     return bool(is_read.any()) and not why_ids(name, distinct.filter(is_read), values[is_read])
 
 
@@ -182,7 +179,7 @@ def _list_hint(name: str, distinct: pa.Array) -> str | None:
     flag = "--history"
     if n_items.min() == n_items.max() > 2 and (parse_numbers(items).values % 1 > 0).mean() > 0.5:
         flag = "--vector"
-    # Places such as "Nice, Alpes" are no lists: their parts are as many as the wholes.
+    # Addresses such as "Nice, Alpes" are no lists: their parts are as many as the wholes.
     elif len(joined) < len(distinct) / 5 or (
         separator != "|" and len(id_texts(items).unique()) >= len(distinct)
     ):

@@ -1,4 +1,4 @@
-"""The id rule: the one way a cell becomes a key, for every model, in training and prediction."""
+"""The id rule: the one way a cell becomes an id, for every model, in training and prediction."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,15 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabray.table.arrow_types import Cells, as_text, plain
+from tabray.table.cells import Cells, as_text, is_number, plain, plain_type
 from tabray.table.hashing import mix
 
 NULL_HASH = np.uint64(0)
 
-# Arrow, Spark and Python write a decimal zero of more than six places as 0E-10.
+# Arrow, Spark and Python write a decimal zero of more than six decimals as 0E-10.
 _ZEROS = ["-0", *(f"0E-{scale}" for scale in range(7, 77))]
 _SPELT = pa.array(["", "True", "TRUE", "False", "FALSE", *_ZEROS])
 _MEANT = pa.array([None, "true", "true", "false", "false", *["0"] * len(_ZEROS)])
+_WRITTEN = (pa.string(), pa.binary())
 _INTERVAL = r"^[(\[]-?(\d|inf)\S*, \S+[)\]]$"
 
 
@@ -43,13 +44,13 @@ def id_texts(column: Cells) -> pa.Array:
 
 
 def id_hashes(column: Cells) -> np.ndarray:
-    """A uint64 hash of each cell's key. Saved models depend on these values."""
+    """A uint64 hash of each cell's id text. Saved models depend on these values."""
     encoded = plain(column).dictionary_encode(null_encoding="encode")
     return hash_texts(id_texts(encoded.dictionary))[encoded.indices.to_numpy()]
 
 
 def first_id_hashes(column: Cells) -> np.ndarray:
-    """As in format 1, where a decimal's zero kept Arrow's spelling."""
+    """`id_hashes` as in format 1, where a decimal's zero kept Arrow's spelling."""
     hashes = id_hashes(cells := plain(column))
     if pa.types.is_decimal(cells.type) and (zero := f"0E-{cells.type.scale}") in _ZEROS:
         plain_zero, spelt_zero = hash_texts(pa.array(["0", zero]))
@@ -62,11 +63,20 @@ def few_id_hashes(columns: Sequence[pa.Array]) -> np.ndarray:
     by_type: dict[pa.DataType, list[int]] = {}
     for index, cells in enumerate(columns):
         by_type.setdefault(cells.type, []).append(index)
-    keys = [id_texts(pa.concat_arrays([columns[i] for i in own])) for own in by_type.values()]
+    texts = [id_texts(pa.concat_arrays([columns[i] for i in group])) for group in by_type.values()]
     hashes = np.empty((len(columns), len(columns[0])), np.uint64)
-    order = [index for own in by_type.values() for index in own]
-    hashes[order] = hash_texts(pa.concat_arrays(keys)).reshape(hashes.shape)
+    order = [index for group in by_type.values() for index in group]
+    hashes[order] = hash_texts(pa.concat_arrays(texts)).reshape(hashes.shape)
     return hashes
+
+
+def with_nulls(cells: Cells, markers: Sequence[str]) -> Cells:
+    """Empty the cells that --null names. By the id rule, -999 matches " -999" and -999.0 too."""
+    if not markers or not (is_number(dtype := plain_type(cells.type)) or dtype in _WRITTEN):
+        return cells
+    cells = plain(cells)
+    marked = pc.is_in(id_texts(cells), id_texts(pa.array(markers, pa.string())), skip_nulls=True)
+    return pc.if_else(marked, None, cells)
 
 
 def are_intervals(cells: pa.Array) -> bool:
@@ -76,17 +86,17 @@ def are_intervals(cells: pa.Array) -> bool:
 
 
 def interval_texts(cells: Cells) -> pa.Array:
-    """pandas writes the bin (0, 5] as (0.0, 5.0] if another cell of its column is missing."""
+    """Bins in one spelling: pandas writes (0, 5] as (0.0, 5.0] if its column has a gap."""
     return pc.replace_substring_regex(id_texts(cells), r"\.0([,)\]])", r"\1")
 
 
-def typed_ids(keys: pa.Array) -> pa.Array:
-    """Keys as numbers or booleans, if that loses nothing."""
+def typed_ids(texts: pa.Array) -> pa.Array:
+    """Id texts as numbers or booleans, if that loses nothing."""
     for dtype in (pa.int64(), pa.float64(), pa.bool_()):
         with suppress(pa.ArrowInvalid):
-            if id_texts(typed := keys.cast(dtype)).equals(keys):
+            if id_texts(typed := texts.cast(dtype)).equals(texts):
                 return typed
-    return keys
+    return texts
 
 
 def _float_texts(cells: pa.Array) -> pa.Array:
@@ -97,17 +107,17 @@ def _float_texts(cells: pa.Array) -> pa.Array:
     return pc.coalesce(integers.cast(pa.string()), others.cast(pa.string()))
 
 
-def hash_texts(keys: pa.Array) -> np.ndarray:
-    """Of text or bytes, none empty. Mix each 8-byte word with its position, sum a key's words,
-    and mix in its length.
+def hash_texts(texts: pa.Array) -> np.ndarray:
+    """Hash non-empty text or bytes: sum the 8-byte words, each mixed with its position, and mix
+    in the length.
     """
-    if keys.null_count or not len(keys):
-        hashes = np.full(len(keys), NULL_HASH)
-        if keys.null_count < len(keys):
-            hashes[keys.is_valid().to_numpy(zero_copy_only=False)] = hash_texts(keys.drop_null())
+    if texts.null_count or not len(texts):
+        hashes = np.full(len(texts), NULL_HASH)
+        if texts.null_count < len(texts):
+            hashes[texts.is_valid().to_numpy(zero_copy_only=False)] = hash_texts(texts.drop_null())
         return hashes
-    _, offset_buffer, data = keys.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int32, len(keys) + 1, 4 * keys.offset)
+    _, offset_buffer, data = texts.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, len(texts) + 1, 4 * texts.offset)
     lengths = offsets[1:] - offsets[:-1]
     n_words = (lengths + 7) // 8
     ends = n_words.cumsum()
@@ -118,8 +128,8 @@ def hash_texts(keys: pa.Array) -> np.ndarray:
     padded = np.concatenate([np.frombuffer(data, np.uint8), np.zeros(8, np.uint8)])
     word_at: np.ndarray = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
     words = word_at[offsets[:-1].repeat(n_words) + 8 * position]
-    next_keys_bits = (-lengths % 8 * 8).astype(np.uint64)
-    words[ends - 1] &= ~np.uint64(0) >> next_keys_bits
+    next_texts_bits = (-lengths % 8 * 8).astype(np.uint64)
+    words[ends - 1] &= ~np.uint64(0) >> next_texts_bits
 
     sums = np.add.reduceat(mix(words ^ mix(position)), first_word)
     return np.maximum(mix(sums + lengths.astype(np.uint64)), NULL_HASH + 1)

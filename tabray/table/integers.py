@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabray.table.cells import is_missing
+from tabray.table.cells import without_missing
 from tabray.table.ids import id_texts
 
 
@@ -33,15 +33,14 @@ def why_ids(name: str, cells: pa.Array, values: np.ndarray) -> str | None:
     """The reason to take `cells`, which read as the numbers `values`, for ids; else None."""
     if pa.types.is_duration(cells.type):
         return None
-    keys = id_texts(cells.unique())
-    keys = keys.filter(pc.invert(is_missing(keys)))
-    if not pc.all(pc.match_substring_regex(keys, r"^-?\d+$|^\d+[eE]\d+$")).as_py():
+    texts = without_missing(id_texts(cells.unique()))
+    if not pc.all(pc.match_substring_regex(texts, r"^-?\d+$|^\d+[eE]\d+$")).as_py():
         return None
     # Programs write 1e+05 or 1.0E5; a bare 1e5 among whole numbers is hexadecimal.
-    if len(odd := keys.filter(pc.match_substring_regex(keys, r"^0\d|[eE]"))):
+    if len(odd := texts.filter(pc.match_substring_regex(texts, r"^0\d|[eE]"))):
         return f'codes such as "{odd[0]}"'
     words = [word.lower() for word in re.findall(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+", name)] or [""]
-    numbers_rows = _EARLIER_ROW_NUMBERS.fullmatch(name) and len(keys) == len(cells)
+    numbers_rows = _EARLIER_ROW_NUMBERS.fullmatch(name) and len(texts) == len(cells)
     if words[-1] in _ID_WORDS or name in _ROW_NUMBERS or numbers_rows:
         return "whole numbers, named like an id"
     if _MEASURES.intersection(words):

@@ -9,31 +9,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError, suggestion
-from tabray.table.arrow_types import as_text
-from tabray.table.cells import Cells, is_missing, is_number, plain, plain_type
+from tabray.table import times
+from tabray.table.cells import Cells, as_text, is_missing, is_number, plain, plain_type
 from tabray.table.classes import find_truths, sorted_classes
 from tabray.table.content_kinds import bytes_as_text, content_column, guess_content
-from tabray.table.csv import UNTYPED, CsvOptions
+from tabray.table.csv import UNTYPED
 from tabray.table.hints import find_hints
 from tabray.table.ids import are_intervals, id_texts
 from tabray.table.integers import why_ids
-from tabray.table.numbers import find_decimal, parse_numbers, possible_marks
-from tabray.table.options import TableOptions, Task
-from tabray.table.origins import find_origin
+from tabray.table.numbers import find_decimal, find_origin, parse_numbers, possible_marks
+from tabray.table.options import CsvOptions, TableOptions, Task
 from tabray.table.schema import Column, Schema, Target, Weight, naming_type
-from tabray.table.times import (
-    DAY_FIRST,
-    EPOCH,
-    MONTH_FIRST,
-    find_date_format,
-    is_for_digits,
-    is_time,
-    parse_times,
-)
 from tabray.table.zones import find_clock
 
 _ALWAYS_CLASSES = 7  # so many whole numbers are classes; a rating from 1 to 10 is not
 BALANCED_CLASSES = 20  # so many are classes if they are about equally frequent, like digits
+_Surprises = Mapping[str, pa.Array] | None
 
 
 def infer_schema(
@@ -41,7 +32,7 @@ def infer_schema(
     options: TableOptions,
     csv: CsvOptions,
     folders: Sequence[str] = (),
-    surprises: Mapping[str, pa.Array] | None = None,
+    surprises: _Surprises = None,
 ) -> Schema:
     """Give each column of a sample of training rows a kind, or a reason to be dropped.
 
@@ -88,8 +79,9 @@ def infer_schema(
         if column.kind in ("numeric", "time") and len(np.unique(column.read(cells))) == 1:
             dropped[name] = "the same in every row"
         else:
-            column = replace(column, typed_as_text=_is_typed_text(sample.field(name)))
-            columns.append(_with_reading(column, cells, options, csv))
+            is_text = _is_typed_text(sample.field(name))
+            column = replace(column, typed_as_text=is_text, nulls=csv.null, format=2)
+            columns.append(_with_reading(column, cells, orders_rows=name == options.time))
     schema = Schema(tuple(columns), targets, dropped)
     return replace(schema, warnings=tuple(find_hints(schema, known, options, csv)))
 
@@ -103,7 +95,7 @@ def time_column(cells: Cells, name: str, csv: CsvOptions) -> Column:
     if column is None:
         example = cells[0]
         if pa.types.is_string(cells.type):
-            readings = [parse_times(cells, one) for one in _date_formats(csv)]
+            readings = [times.parse_times(cells, one) for one in _date_formats(csv)]
             example = min(readings, key=lambda parsed: np.isnan(parsed.values).sum()).unreadable
         raise InputError(
             f'--time needs dates or numbers, but column "{name}" has the value "{example}". '
@@ -114,9 +106,7 @@ def time_column(cells: Cells, name: str, csv: CsvOptions) -> Column:
     return replace(column, reason="--time", nulls=csv.null)
 
 
-def find_weight(
-    sample: pa.Table, name: str, csv: CsvOptions, surprises: Mapping[str, pa.Array] | None = None
-) -> Weight:
+def find_weight(sample: pa.Table, name: str, csv: CsvOptions, surprises: _Surprises) -> Weight:
     cells = _known_cells(sample, name, surprises)
     with naming_type(name, cells):
         decimal = csv.decimal or find_decimal(cells, name, _usual_decimal(sample))
@@ -133,10 +123,7 @@ def is_supported(dtype: pa.DataType) -> bool:
 
 
 def _known_cells(
-    sample: pa.Table,
-    name: str,
-    surprises: Mapping[str, pa.Array] | None,
-    pictures: Sequence[str] = (),
+    sample: pa.Table, name: str, surprises: _Surprises, pictures: Sequence[str] = ()
 ) -> pa.Array:
     cells = plain(sample[name])
     if surprises and name in surprises:
@@ -144,17 +131,12 @@ def _known_cells(
     return plain(bytes_as_text(pa.table({name: cells}), pictures)[name])
 
 
-def _with_reading(
-    column: Column, cells: pa.Array, options: TableOptions, csv: CsvOptions
-) -> Column:
-    """With what later rows need in order to be read like these."""
-    column = replace(column, nulls=csv.null, format=2)
-    match column.kind:
-        case "categorical":
-            return replace(column, truths=find_truths(cells), is_binned=are_intervals(cells))
-        case "numeric":
-            origin = find_origin(column.read(cells), is_order=column.name == options.time)
-            return replace(column, origin=origin)
+def _with_reading(column: Column, cells: pa.Array, orders_rows: bool) -> Column:
+    """The column, with what it needs to read later rows like these."""
+    if column.kind == "categorical":
+        return replace(column, truths=find_truths(cells), is_binned=are_intervals(cells))
+    if column.kind == "numeric":
+        return replace(column, origin=find_origin(column.read(cells), orders_rows))
     return column
 
 
@@ -195,13 +177,13 @@ def _column(
         cells = id_texts(cells)  # as they would be in a CSV file
     if not _has_values(cells):
         return Column(name, "categorical", "text")
-    times = _as_times(cells, name, csv)
-    if times and EPOCH not in (times.date_format or ""):
-        return times
-    numbers = None if is_time(cells.type) else _as_numbers(cells, name, csv, usual)
+    dates = _as_times(cells, name, csv)
+    if dates and times.EPOCH not in (dates.date_format or ""):
+        return dates
+    numbers = None if times.is_time(cells.type) else _as_numbers(cells, name, csv, usual)
     reason = numbers and why_ids(name, cells, numbers.read(cells))
-    if times and "named like" not in (reason or ""):  # any id of ten digits would pass for a time
-        return times
+    if dates and "named like" not in (reason or ""):  # any id of ten digits would pass for a time
+        return dates
     if numbers:
         return Column(name, "categorical", reason) if reason else numbers
     stray = _stray_text(cells, usual)
@@ -213,12 +195,12 @@ def _has_values(cells: pa.Array) -> bool:
 
 
 def _date_formats(csv: CsvOptions) -> tuple[str, ...]:
-    return (csv.date_format,) if csv.date_format else (DAY_FIRST, MONTH_FIRST)
+    return (csv.date_format,) if csv.date_format else (times.DAY_FIRST, times.MONTH_FIRST)
 
 
 def _as_times(cells: pa.Array, name: str, csv: CsvOptions) -> Column | None:
     column = _as_times_in_format(cells, name, csv)
-    if column is None and csv.date_format and is_for_digits(csv.date_format):
+    if column is None and csv.date_format and times.is_for_digits(csv.date_format):
         with suppress(InputError):  # the format was for other columns
             column = _as_times_in_format(cells, name, replace(csv, date_format=None))
     if column is None:
@@ -227,15 +209,15 @@ def _as_times(cells: pa.Array, name: str, csv: CsvOptions) -> Column | None:
 
 
 def _as_times_in_format(cells: pa.Array, name: str, csv: CsvOptions) -> Column | None:
-    if is_time(cells.type):
+    if times.is_time(cells.type):
         return Column(name, "time", "dates", date_format=csv.date_format)
     first = cells.drop_null()[:50]  # rules out most columns cheaply
     if not csv.date_format and parse_numbers(first).unreadable is None and _has_values(first):
         return None
-    if all(parse_times(first, one).unreadable for one in _date_formats(csv)):
+    if all(times.parse_times(first, one).unreadable for one in _date_formats(csv)):
         return None
-    date_format = csv.date_format or find_date_format(cells, name)
-    values, unreadable = parse_times(cells, date_format)
+    date_format = csv.date_format or times.find_date_format(cells, name)
+    values, unreadable = times.parse_times(cells, date_format)
     if unreadable is not None or np.isnan(values).all():
         return None
     return Column(name, "time", "dates", date_format=date_format)
@@ -258,11 +240,11 @@ def _target(
     field: pa.Field, cells: pa.Array, options: TableOptions, csv: CsvOptions, usual: str | None
 ) -> Target:
     name, task = field.name, options.task_of(field.name)
-    if not is_supported(cells.type) or is_time(cells.type):
+    if not is_supported(cells.type) or times.is_time(cells.type):
         raise InputError(f'Target "{name}" has the type {cells.type}. Use numbers or labels.')
     distinct = cells.unique()
-    keys = id_texts(distinct).to_pylist()
-    classes = sorted_classes(keys, task)
+    texts = id_texts(distinct).to_pylist()
+    classes = sorted_classes(texts, task)
     if not classes:
         raise InputError(f'Target "{name}" is empty in every training row. Check --target.')
     declared, reason = task is not None, "--task"
@@ -279,14 +261,13 @@ def _target(
                 f'Target "{name}" should hold numbers, but has the value "{stray:.80}". '
                 "Correct or empty that cell, or pass --task multiclass."
             )
-        return Target(
-            name, task, reason, declared=declared, decimal=decimal, loss=options.loss or "rmse"
-        )
+        loss = options.loss or "rmse"
+        return Target(name, task, reason, declared=declared, decimal=decimal, loss=loss)
     target = Target(name, task, reason, classes, declared)
     if not _is_typed_text(field):
         return target
-    pairs = zip(keys, distinct.to_pylist(), strict=True)
-    spellings = {key: label for key, label in pairs if key is not None and key != label}
+    pairs = zip(texts, distinct.to_pylist(), strict=True)
+    spellings = {text: label for text, label in pairs if text is not None and text != label}
     return replace(target, text_labels=True, spellings=tuple(sorted(spellings.items())))
 
 

@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError
-from tabray.table.arrow_types import is_list
-from tabray.table.cells import Cells, is_missing, plain, plain_type
+from tabray.table.cells import Cells, is_list, is_missing, plain, plain_type
 from tabray.table.ids import NULL_HASH, id_hashes, id_texts
 from tabray.table.numbers import parse_numbers
 
@@ -26,7 +25,7 @@ _ITEM = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)|({_QUOTED}|[^,\s]+)")
 
 
 class ListError(ValueError):
-    """Its message goes on from "The column has", since only the caller knows the name."""
+    """An unreadable list. Its message goes on from "The column has"; the caller has the name."""
 
 
 def texts(cells: Cells) -> pa.Array:
@@ -45,7 +44,7 @@ def are_bracketed(text: pa.Array) -> pa.Array:
 
 
 def find_separator(cells: Cells) -> str | None:
-    """Of lists that are written without brackets: the first of these that occurs."""
+    """The separator of lists without brackets: the first of "|;, " that occurs."""
     if is_list(plain_type(cells.type)):
         return None
     text = id_texts(cells)
@@ -70,10 +69,9 @@ def _written_items(cells: pa.Array, separator: str | None) -> pa.Array:
     split = pc.split_pattern_regex(text, f"[{separator or '|;,'}]")
     if not pc.any(bracketed := are_bracketed(text)).as_py():
         return split
-    printed = [
-        cell and _printed_items(cell) for cell in pc.if_else(bracketed, text, None).to_pylist()
-    ]
-    return pc.if_else(bracketed, pa.array(printed, split.type), split)
+    printed = pc.if_else(bracketed, text, None).to_pylist()
+    parsed = [cell and _printed_items(cell) for cell in printed]
+    return pc.if_else(bracketed, pa.array(parsed, split.type), split)
 
 
 def lengths(lists: pa.Array) -> np.ndarray:

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError
-from tabray.table.cells import Cells, Parsed, floats, is_number, parse_text, plain
+from tabray.table.cells import Cells, Parsed, floats, is_number, mask, parse_text, plain
 
 LIMIT = 1e30  # leaves room for arithmetic in float32
+_COARSE = 1e-4  # of the spread; rounding to less does no harm
 
 _SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
 # Letters need a space or cents beside them, since RM101 is a room.
@@ -70,7 +71,7 @@ def find_decimal(cells: Cells, name: str, usual: str | None = None) -> str | Non
 
 
 def parse_either_mark(cells: Cells, name: str) -> Parsed:
-    """For a column whose decimal mark is not known: each cell must speak for itself.
+    """Read a column whose decimal mark is not known, so that each cell must show it.
 
     "1.500" is one and a half. Beside "2,5" it is refused, as "1,500" is anywhere.
     """
@@ -79,11 +80,26 @@ def parse_either_mark(cells: Cells, name: str) -> Parsed:
         return parsed
     point, comma = parsed.values, parse_numbers(cells, ",").values
     needs_comma = np.isnan(point) & ~np.isnan(comma)
-    has_comma = pc.match_substring(cells, ",").fill_null(False).to_numpy(zero_copy_only=False)
+    has_comma = mask(pc.match_substring(cells, ","))
     if len(unclear := np.flatnonzero((abs(point - comma) > 0) & (has_comma | needs_comma.any()))):
         raise _ambiguous(name, cells[unclear[0]])
     unreadable = parse_numbers(cells.filter(~needs_comma)).unreadable
     return Parsed(np.where(needs_comma, comma, point), unreadable)
+
+
+def find_origin(values: np.ndarray, orders_rows: bool = False) -> float:
+    """What to subtract before rounding to float32: zero, unless the rounding would show.
+
+    It does for numbers far from zero and close together. If the values order the rows, it shows as
+    soon as two of them can fall together.
+    """
+    distinct = np.unique(values[np.isfinite(values)])
+    if len(distinct) < 2 or (distinct.astype(np.float32) == distinct).all():
+        return 0.0
+    low, middle, high = np.quantile(distinct, [0.25, 0.5, 0.75], method="nearest")
+    step, spread = float(np.spacing(np.float32(abs(middle)))), (high - low) or np.ptp(distinct)
+    is_coarse = step > _COARSE * spread or (orders_rows and step > 1 and abs(middle) > spread)
+    return float(middle) if is_coarse else 0.0
 
 
 def _ambiguous(name: str, cell: object, advice: str = "") -> InputError:
@@ -98,7 +114,7 @@ def _parse_written(text: pa.Array, decimal: str) -> Parsed:
         with suppress(pa.ArrowInvalid):
             floats(text[:50])  # Arrow is slow to fail on a long array
             return Parsed(floats(text))
-    return parse_text(text, lambda own: np.fmin(_parse_decorated(own, decimal), _durations(own)))
+    return parse_text(text, lambda part: np.fmin(_parse_decorated(part, decimal), _durations(part)))
 
 
 def _durations(text: pa.Array) -> np.ndarray:
@@ -107,7 +123,7 @@ def _durations(text: pa.Array) -> np.ndarray:
     is_duration = pc.match_substring_regex(text, r"^-?\d+ days( \+?\d\d:\d\d:\d\d(\.\d+)?)?$")
     if len(written := text.filter(is_duration)):
         lengths = pd.to_timedelta(written.to_pylist(), errors="coerce")
-        seconds[is_duration.to_numpy(zero_copy_only=False)] = lengths / pd.Timedelta(seconds=1)
+        seconds[mask(is_duration)] = lengths / pd.Timedelta(seconds=1)
     return seconds
 
 
@@ -117,8 +133,8 @@ def _parse_decorated(text: pa.Array, decimal: str) -> np.ndarray:
         # Full-width digits and marks. Elsewhere NFKC would make 102 of 10².
         is_wide = pc.match_substring_regex(text, r"^[ -~\x{ff01}-\x{ff5e}\x{ffe0}-\x{ffe6}]+$")
         text = pc.if_else(is_wide, pc.utf8_normalize(text, "NFKC"), text)
-    is_percent = pc.ends_with(pc.utf8_rtrim(text, ")"), "%")
-    scale = np.where(is_percent.to_numpy(zero_copy_only=False), 100.0, 1.0)
+    is_percent = mask(pc.ends_with(pc.utf8_rtrim(text, ")"), "%"))
+    scale = np.where(is_percent, 100.0, 1.0)
     for pattern, replacement in _REWRITES:
         text = pc.replace_substring_regex(text, pattern, replacement)
     separator = rf"(?:[{',' if decimal == '.' else '.'}'\x{{2019}}]|{_SPACE})"

@@ -1,11 +1,15 @@
-"""What the user says about a table's columns."""
+"""The options that describe a table: how it is written, and what its columns are."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, cast, get_args
 
+import pandas as pd
+
 from tabray.errors import InputError, suggestion
 from tabray.objectives import LOSSES
+from tabray.table.dialect import DELIMITERS, Dialect
 
 Task = Literal["binary", "multiclass", "regression"]
 Kind = Literal["categorical", "numeric", "time", "text", "image", "history", "vector"]
@@ -15,7 +19,64 @@ _NO_CLASH = (("--group", "--categorical"), ("--weight", "--numeric"))
 
 
 @dataclass(frozen=True)
+class CsvOptions:
+    """How the cells are written."""
+
+    delimiter: str | None = None
+    skip_rows: int | None = None  # lines above the header
+    header: bool | None = None  # None: there is one, unless `names` are given
+    names: tuple[str, ...] = ()
+    decimal: str | None = None
+    date_format: str | None = None
+    encoding: str | None = None
+    quote: str | None = None  # a character, or "none"
+    escape: str | None = None
+    null: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.delimiter in ("\\t", "tab"):
+            object.__setattr__(self, "delimiter", "\t")
+        elif self.delimiter is not None and len(self.delimiter.strip()) == 1:
+            object.__setattr__(self, "delimiter", self.delimiter.strip())
+        if (mark := self.delimiter) is not None and (
+            len(mark) != 1 or not mark.isascii() or mark in '"\r\n'
+        ):
+            raise InputError(f'--delimiter is "{mark}". Give one ASCII character, or "tab".')
+        for flag, mark in (("--quote", self.quote), ("--escape", self.escape)):
+            if mark not in (None, "", "none") and not re.fullmatch(r"[!-~]", mark or ""):
+                raise InputError(f'{flag} is "{mark}". Give one ASCII character, or "none".')
+            if mark and mark in (self.delimiter or DELIMITERS):
+                raise InputError(f'{flag} is "{mark}", which separates cells. Give another.')
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f'--decimal is "{self.decimal}". Use "." or ",".')
+        if (self.skip_rows or 0) < 0:
+            raise InputError(f"--skip-rows is {self.skip_rows}. Give a number of lines, from 0.")
+        try:
+            "x".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(
+                f'--encoding "{self.encoding}" is unknown. Try cp1252, latin-1 or utf-16.'
+            ) from None
+        if self.date_format is not None:
+            try:
+                for one in set(self.date_format.split("|")) - {"%s"}:
+                    pd.to_datetime(["x"], format=one, errors="coerce")
+                    one.index("%")
+            except Exception:  # pandas raises ValueError or re.error
+                raise InputError(
+                    f'--date-format "{self.date_format}" is not a strptime format, like %d/%m/%Y.'
+                ) from None
+
+    def laid_over(self, found: Dialect) -> Dialect:
+        """The dialect that was found, but with --quote and --escape where they are given."""
+        quote, escape = _mark(self.quote, found.quote), _mark(self.escape, found.escape)
+        return Dialect(found.delimiter, quote, None if escape == quote else escape)
+
+
+@dataclass(frozen=True)
 class TableOptions:
+    """The columns' roles and kinds."""
+
     target: tuple[str, ...] = ()
     task: tuple[str, ...] = ()  # "regression" for every target, or "rating=regression" for one
     loss: str | None = None  # of every regression target: one of `LOSSES`
@@ -79,7 +140,7 @@ class TableOptions:
 
     @property
     def set_aside(self) -> dict[str, str]:
-        """The columns that are no features, each with the flag that says so."""
+        """The columns that are no features, each with the flag that names it."""
         roles = {name: flag for flag, name in self._roles.items() if flag != "--time"}
         return dict.fromkeys(self.ignore, "--ignore") | roles
 
@@ -88,10 +149,10 @@ class TableOptions:
         return {name: kind for kind in KINDS for name in getattr(self, kind)}
 
     def by_default(self, kind: Kind, names: Iterable[str]) -> "TableOptions":
-        """With that kind for those of these columns that no flag names."""
+        """These options, with `kind` for each of `names` that no flag names."""
         spoken_for = {*self.named, *self.ignore}
-        own: Any = (*getattr(self, kind), *(name for name in names if name not in spoken_for))
-        return replace(self, **{str(kind): own})
+        given: Any = (*getattr(self, kind), *(name for name in names if name not in spoken_for))
+        return replace(self, **{str(kind): given})
 
     def task_of(self, target: str) -> Task | None:
         return cast(Task | None, self._tasks.get(target, self._tasks.get("")))
@@ -104,3 +165,7 @@ class TableOptions:
     def _roles(self) -> dict[str, str]:
         roles = {"--time": self.time, "--group": self.group, "--weight": self.weight}
         return {flag: name for flag, name in roles.items() if name is not None}
+
+
+def _mark(given: str | None, found: str | None) -> str | None:
+    return None if given in ("", "none") else given or found

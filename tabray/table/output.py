@@ -12,7 +12,7 @@ import pyarrow.parquet
 
 from tabray.errors import InputError
 from tabray.storage import Location, move, partial_beside, reaching
-from tabray.table.arrow_types import Cells, as_text, plain
+from tabray.table.cells import Cells, as_text, plain
 
 logger = logging.getLogger(__name__)
 
@@ -40,11 +40,10 @@ def write_table(
     overwrite: bool = True,
     escape_formulas: bool = True,
 ) -> None:
-    """`batches` must yield at least once."""
+    """Write `batches`, of which there must be at least one."""
     partial, escaped = partial_beside(path), Counter[str]()
     if is_csv(path):
-        batches = map(_for_csv, batches)
-        batches = _for_spreadsheets(batches, escaped) if escape_formulas else batches
+        batches = (_for_csv(batch, escaped if escape_formulas else None) for batch in batches)
     writer_type = pyarrow.csv.CSVWriter if is_csv(path) else pyarrow.parquet.ParquetWriter
     with reaching(path, _ADVICE, "write"):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -60,17 +59,12 @@ def write_table(
     finally:
         partial.unlink(missing_ok=True)
     if escaped := +escaped:
-        listed = ", ".join(f"{count:,} in {place}" for place, count in escaped.items())
+        listed = ", ".join(f"{count:,} in {where}" for where, count in escaped.items())
         logger.warning(
             f"{escaped.total():,} cell(s) of {path} got a leading ', so that a spreadsheet does "
             f"not run them ({listed:.500}). They no longer match the originals: for a join, pass "
             "--no-escape-formulas or write Parquet."
         )
-
-
-def _for_csv(batch: pa.Table) -> pa.Table:
-    columns = map(_csv_cells, batch.column_names, batch.columns)
-    return pa.table(list(columns), names=batch.column_names)
 
 
 def _csv_cells(name: str, cells: Cells) -> pa.Array:
@@ -84,20 +78,21 @@ def _csv_cells(name: str, cells: Cells) -> pa.Array:
         raise InputError(f'CSV cannot hold the column "{name}". Write Parquet instead.') from None
 
 
-def _for_spreadsheets(batches: Iterator[pa.Table], counts: Counter[str]) -> Iterator[pa.Table]:
-    """`counts` gains the number of cells that were changed in each place."""
-    for batch in batches:
-        names, counts["the header"] = _escaped(pa.array(batch.column_names))
-        columns = batch.columns
+def _for_csv(batch: pa.Table, counts: Counter[str] | None) -> pa.Table:
+    """The batch as CSV holds it. If `counts` is given, formulas are escaped and counted in it."""
+    names = pa.array(batch.column_names, pa.string())
+    columns = list(map(_csv_cells, batch.column_names, batch.columns))
+    if counts is not None:
+        names, counts["the header"] = _escaped(names)
         for index, name in enumerate(batch.column_names):
             if columns[index].type == pa.string():
                 columns[index], n_changed = _escaped(columns[index])
                 counts[f'"{name}"'] += n_changed
-        yield pa.table(columns, names=names.to_pylist())
+    return pa.table(columns, names=names.to_pylist())
 
 
 def _escaped(cells: pa.Array) -> tuple[pa.Array, int]:
-    """A leading quote keeps a spreadsheet from running `=1+1`."""
+    """The cells with a quote before each formula, such as `=1+1`, and how many got one."""
     is_number = pc.match_substring_regex(cells, _NUMBER)
     is_formula = pc.and_not(pc.match_substring_regex(cells, _FORMULA), is_number)
     quoted = pc.binary_join_element_wise("'", cells, "")

@@ -59,11 +59,11 @@ def _reads_as_rows(cell: str, index: int, n_columns: int, delimiter: str) -> boo
 
 
 def _is_prose(cell: str, delimiter: str) -> bool:
-    """Whether it has separators, each with a space after it. So do a padded file's rows."""
+    """Whether it has separators, each with a space after it. A padded file's rows do too."""
     return delimiter in ",;" and delimiter in cell and not re.search(rf"{delimiter}\S", cell)
 
 
 def _has_any(text: pa.Array, characters: str) -> bool:
-    """A scan of the bytes, which rules out most columns far faster than a match for each cell."""
+    """Whether any cell has one of them. Scanning the bytes is far faster than a match."""
     data = np.frombuffer(text.buffers()[2] or b"", np.uint8)
     return any((data == ord(character)).any() for character in characters)

@@ -12,11 +12,9 @@ from tabray.errors import InputError
 from tabray.formats.records import stored_as
 from tabray.objectives import LOSSES
 from tabray.table import lists
-from tabray.table.arrow_types import as_text
-from tabray.table.cells import Cells, Parsed
+from tabray.table.cells import Cells, Parsed, as_text
 from tabray.table.classes import class_indices, respell_truths, sorted_classes
-from tabray.table.ids import first_id_hashes, id_hashes, interval_texts, typed_ids
-from tabray.table.nulls import with_nulls
+from tabray.table.ids import first_id_hashes, id_hashes, interval_texts, typed_ids, with_nulls
 from tabray.table.numbers import LIMIT, parse_either_mark, parse_numbers
 from tabray.table.options import Kind, Task
 from tabray.table.times import parse_either_order, parse_times
@@ -28,10 +26,12 @@ MAX_CLASSES = 1000
 @stored_as("Column")
 @dataclass(frozen=True)
 class Column:
+    """A feature column: its kind, and how its cells are read."""
+
     name: str
     kind: Kind
     reason: str
-    # None where training left it open; text must then speak for itself.
+    # None where training left it open; each cell must then show it.
     decimal: str | None = None
     date_format: str | None = None
     separator: str | None = None  # of lists that are written as text
@@ -54,7 +54,7 @@ class Column:
         return is_plain and self.format == 1
 
     def cleaned(self, cells: Cells) -> Cells:
-        """With its periods, null markers, booleans and intervals as in training."""
+        """The cells with their periods, null markers, booleans and intervals as in training."""
         if getattr(cells.type, "extension_name", "") == "pandas.period" and self.wants_ordinals:
             cells = cells.cast(cells.type.storage_type)
         cells = with_nulls(cells, self.nulls)
@@ -87,14 +87,16 @@ class Column:
 @stored_as("Target")
 @dataclass(frozen=True)
 class Target:
+    """A target column: its task, and its classes or loss."""
+
     name: str
     task: Task
     reason: str
-    classes: tuple[str, ...] = ()  # id keys, in order; empty for regression
+    classes: tuple[str, ...] = ()  # id texts, in order; empty for regression
     declared: bool = False  # the task comes from --task, so it may not change
     decimal: str | None = None
     text_labels: bool = False  # labels were typed as text, so "1" must not come back as 1
-    spellings: tuple[tuple[str, str], ...] = ()  # (key, label) where they differ, as for "True"
+    spellings: tuple[tuple[str, str], ...] = ()  # (id text, label) where they differ, as for "True"
     loss: str = "rmse"  # if it is a regression
     nulls: tuple[str, ...] = ()  # from --null
 
@@ -114,18 +116,18 @@ class Target:
             return class_indices(cells, self.classes)
 
     def labels(self) -> pa.Array:
-        """The user's own label for each class."""
-        keys = pa.array(self.classes, pa.string())
+        """The user's label for each class."""
+        texts = pa.array(self.classes, pa.string())
         if not self.text_labels:
-            return typed_ids(keys)
+            return typed_ids(texts)
         spelling = dict(self.spellings)
-        return pa.array([spelling.get(key, key) for key in self.classes], pa.string())
+        return pa.array([spelling.get(text, text) for text in self.classes], pa.string())
 
-    def with_classes(self, keys: Iterable[str]) -> "Target":
-        """With the classes among `keys`: all its training labels' id keys, the commonest first."""
+    def with_classes(self, texts: Iterable[str]) -> "Target":
+        """The target with its classes, from all its training labels' `texts`, commonest first."""
         if self.task == "regression":
             return self
-        classes = sorted_classes(keys, self.task if self.declared else None)
+        classes = sorted_classes(texts, self.task if self.declared else None)
         if len(classes) < 2:
             found = f'only one class, "{classes[0]}",' if classes else "no labels"
             raise InputError(
@@ -155,7 +157,7 @@ class Weight:
     unit: float = 1.0  # a training row's mean weight, so that weighted sums still count in rows
 
     def read(self, cells: Cells, is_needed: np.ndarray | bool = True) -> np.ndarray:
-        """An empty cell is zero in the rows that need no weight."""
+        """Each row's weight. An empty cell is zero in the rows that need none."""
         with naming_type(self.column.name, cells):
             cells = self.column.cleaned(cells)
             values, unreadable = _parse_numbers(cells, self.column.name, self.column.decimal)

@@ -1,17 +1,18 @@
-"""One file or in-memory table, described from its header alone and cut into parts."""
+"""One file or in-memory table, described from its header alone and cut into chunks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tabray.table.arrow_types import interval_lengths, with_extensions
-from tabray.table.csv import UNTYPED, CsvOptions, open_csv
+from tabray.table.cells import interval_lengths, with_extensions
+from tabray.table.csv import UNTYPED, CsvFile, open_csv
+from tabray.table.delta import LoggedFile
 from tabray.table.files import File, check_width, reading
-from tabray.table.frames import as_arrow as as_arrow
+from tabray.table.options import CsvOptions
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 64 << 20
@@ -22,19 +23,30 @@ _INTERVAL = pa.binary(12)  # what Arrow makes of Parquet's months, days and mill
 
 class Chunk(Protocol):
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """The rows, with at least these columns, in the shard's own names and types."""
+        """The rows, with at least these columns, in the shard's names and types."""
 
 
 @dataclass(frozen=True)
 class Shard:
+    """The columns and chunks of one file, or of one table in memory."""
+
     name: str
     schema: pa.Schema
-    parts: tuple[tuple[Chunk, int | None], ...]  # each with its number of rows; none if no rows
+    chunks: tuple[tuple[Chunk, int | None], ...]  # each with its row count; none if no rows
     n_bytes: int
     partition: tuple[tuple[str, str | None], ...] = ()
     fits_float: frozenset[str] = frozenset()  # integer columns known to be within ±2**53
     is_csv: bool = False
     folders: tuple[str, ...] = ()  # see `File.folders`
+
+    @property
+    def folder_columns(self) -> dict[str, str | None]:
+        """The columns that come from folder names. A column inside the file wins."""
+        return {name: value for name, value in self.partition if name not in self.schema.names}
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.schema.names, *self.folder_columns]
 
 
 @dataclass(frozen=True)
@@ -77,6 +89,28 @@ class RowGroups:
 
 
 @dataclass(frozen=True)
+class LoggedChunk:
+    """Row groups of a Delta table's file, in the table's columns and without deleted rows."""
+
+    chunk: Chunk
+    in_file: dict[str, str]  # the table's name for a column -> the file's, if the file has it
+    deleted: np.ndarray  # positions in the chunk
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        start = 0
+        for batch in self.chunk.batches([self.in_file[n] for n in columns if n in self.in_file]):
+            rows = batch.select([])
+            for name in columns:
+                cells = batch[self.in_file[name]] if name in self.in_file else pa.nulls(len(batch))
+                rows = rows.append_column(name, cells)
+            if len(self.deleted):
+                is_kept = ~np.isin(np.arange(start, start + len(batch)), self.deleted)
+                rows = rows.filter(is_kept) if columns else rows[: is_kept.sum()]
+            start += len(batch)
+            yield rows
+
+
+@dataclass(frozen=True)
 class Slice:
     table: pa.Table
 
@@ -96,8 +130,8 @@ def memory_shard(data: pa.Table) -> Shard:
     check_width("The table", data.num_columns)
     data = with_extensions(data)
     slices = [data[start : start + PART_ROWS] for start in range(0, data.num_rows, PART_ROWS)]
-    parts = tuple((Slice(rows), rows.num_rows) for rows in slices)
-    return Shard("The table", data.schema, parts, data.nbytes)
+    chunks = tuple((Slice(rows), rows.num_rows) for rows in slices)
+    return Shard("The table", data.schema, chunks, data.nbytes)
 
 
 def file_shards(files: Sequence[File], csv: CsvOptions, wanted: Sequence[str]) -> Iterator[Shard]:
@@ -107,22 +141,21 @@ def file_shards(files: Sequence[File], csv: CsvOptions, wanted: Sequence[str]) -
             continue
         with reading(file.name):
             if file.is_parquet():
-                yield _parquet_shard(file, wanted)
+                shard = _parquet_shard(file, wanted)
             elif text := open_csv(file, csv, wanted, dialect):
-                dialect = text.dialect
-                fields = [pa.field(name, pa.string(), metadata=UNTYPED) for name in text.names]
-                is_packed = file.path.endswith((".gz", ".bz2", ".zst", ".lz4", ".zip"))
-                n_bytes = 2 * file.size * (_COMPRESSION_RATIO if is_packed else 1)
-                parts = () if text.is_empty else ((text, None),)
-                yield Shard(
-                    file.name,
-                    pa.schema(fields),
-                    parts,
-                    n_bytes,
-                    file.partition,
-                    is_csv=True,
-                    folders=file.folders,
-                )
+                shard, dialect = _csv_shard(text), text.dialect
+            else:
+                continue
+        shard = replace(shard, partition=file.partition, folders=file.folders)
+        yield _as_logged(shard, file.logged) if file.logged else shard
+
+
+def _csv_shard(text: CsvFile) -> Shard:
+    schema = pa.schema(pa.field(name, pa.string(), metadata=UNTYPED) for name in text.names)
+    is_packed = text.file.path.endswith((".gz", ".bz2", ".zst", ".lz4", ".zip"))
+    n_bytes = 2 * text.file.size * (_COMPRESSION_RATIO if is_packed else 1)
+    chunks = () if text.is_empty else ((text, None),)
+    return Shard(text.file.name, schema, chunks, n_bytes, is_csv=True)
 
 
 def _parquet_shard(file: File, wanted: Sequence[str]) -> Shard:
@@ -133,6 +166,9 @@ def _parquet_shard(file: File, wanted: Sequence[str]) -> Shard:
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     # Dictionary encoding makes the recorded size far less than the size in memory.
     n_bytes = sum(group.total_byte_size + 8 * len(schema) * group.num_rows for group in groups)
+    described = _range_index(schema, metadata.num_rows, wanted)
+    durations = frozenset(field.name for field in schema if pa.types.is_duration(field.type))
+    row_bytes = n_bytes // max(metadata.num_rows, 1)
     runs: list[list[int]] = []
     sizes: list[int] = []
     for index, group in enumerate(groups):
@@ -143,13 +179,10 @@ def _parquet_shard(file: File, wanted: Sequence[str]) -> Shard:
             sizes.append(0)
         runs[-1].append(index)
         sizes[-1] += group.num_rows
-    described = _range_index(schema, metadata.num_rows, wanted)
-    durations = frozenset(field.name for field in schema if pa.types.is_duration(field.type))
-    row_bytes = n_bytes // max(metadata.num_rows, 1)
-    parts, start = [], 0
+    chunks, start = [], 0
     for run, size in zip(runs, sizes, strict=True):
-        own = described and (described[0], described[1][start : start + size])
-        parts.append((RowGroups(file, tuple(run), row_bytes, durations, own), size))
+        labels = described and (described[0], described[1][start : start + size])
+        chunks.append((RowGroups(file, tuple(run), row_bytes, durations, labels), size))
         start += size
     fits_float = frozenset(
         column.path
@@ -159,15 +192,28 @@ def _parquet_shard(file: File, wanted: Sequence[str]) -> Shard:
         and all(_fits_float(group.column(index).statistics) for group in groups)
     )
     fields = [*schema, *([pa.field(described[0], pa.int64())] if described else [])]
-    return Shard(
-        file.name,
-        pa.schema(fields),
-        tuple(parts),
-        n_bytes,
-        file.partition,
-        fits_float,
-        folders=file.folders,
+    return Shard(file.name, pa.schema(fields), tuple(chunks), n_bytes, fits_float=fits_float)
+
+
+def _as_logged(shard: Shard, logged: LoggedFile) -> Shard:
+    """The shard as its Delta log means it. A column added since it was written is null."""
+    stored = {name.casefold(): name for name in shard.schema.names}  # Delta ignores case
+    folded = {name: physical.casefold() for name, physical in logged.columns}
+    in_file = {name: stored[physical] for name, physical in folded.items() if physical in stored}
+    schema = pa.schema(
+        shard.schema.field(in_file[name]).with_name(name) if name in in_file else (name, pa.null())
+        for name, _ in logged.columns
     )
+    chunks, start = [], 0
+    for chunk, n_rows in shard.chunks:
+        assert n_rows is not None  # Parquet knows
+        first, last = np.searchsorted(logged.deleted, [start, start + n_rows])
+        deleted = logged.deleted[first:last] - start
+        if n_left := n_rows - len(deleted):
+            chunks.append((LoggedChunk(chunk, in_file, deleted), n_left))
+        start += n_rows
+    fits_float = frozenset(name for name in in_file if in_file[name] in shard.fits_float)
+    return replace(shard, schema=schema, chunks=tuple(chunks), fits_float=fits_float)
 
 
 def _parquet_schema(parquet: pq.ParquetFile) -> pa.Schema:
@@ -185,7 +231,7 @@ def _parquet_schema(parquet: pq.ParquetFile) -> pa.Schema:
 
 
 def _range_index(schema: pa.Schema, n_rows: int, wanted: Sequence[str]) -> tuple[str, range] | None:
-    """Evenly spaced numbers say only where a row is, so they are a column only if asked for."""
+    """A pandas RangeIndex. It only numbers the rows, so it is a column only if asked for."""
     match (schema.pandas_metadata or {}).get("index_columns"):
         case [{"name": str(name), "start": int(start), "stop": int(stop), "step": int(step)}]:
             rows = range(start, stop, step)

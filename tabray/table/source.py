@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError, suggestion
+from tabray.table.cells import folded_name, is_extension
 from tabray.table.common_types import cast, common_field
-from tabray.table.csv import CsvOptions
-from tabray.table.delta_shards import as_logged
 from tabray.table.files import find_files, reading
 from tabray.table.frames import InMemory, as_arrow, is_in_memory
-from tabray.table.nulls import with_nulls
+from tabray.table.ids import with_nulls
+from tabray.table.options import CsvOptions
 from tabray.table.shards import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -39,8 +39,8 @@ class Piece:
     name: str
     n_rows: int | None  # None when only reading can tell
     schema: pa.Schema
-    part: Chunk
-    own_names: dict[str, str]  # the table's name for a column -> the shard's
+    chunk: Chunk
+    shard_names: dict[str, str]  # the table's name for a column -> the shard's
     partition: dict[str, str | None]  # by the shard's names
     folders: tuple[str, ...]  # see `File.folders`
     nulls: tuple[str, ...]  # from --null
@@ -55,9 +55,9 @@ class Piece:
         schema = self.schema
         if columns is not None:
             schema = pa.schema([schema.field(name) for name in dict.fromkeys(columns)])
-        names = [self.own_names[name] for name in schema.names]
+        names = [self.shard_names[name] for name in schema.names]
         with reading(self.name):
-            for batch in self.part.batches([name for name in names if name not in self.partition]):
+            for batch in self.chunk.batches([name for name in names if name not in self.partition]):
                 n_bytes = max(batch.nbytes, 1)
                 step = max(1, min(BATCH_ROWS, BATCH_BYTES * batch.num_rows // n_bytes))
                 for start in range(0, batch.num_rows, step):
@@ -72,21 +72,17 @@ class Piece:
             else self._cast(batch[name], name, dtype)
             for name, dtype in zip(names, schema.types, strict=True)
         ]
-        for name, cells in zip(schema.names, arrays, strict=True):
-            is_long = cells.nbytes > MAX_CELL_BYTES and cells.type in _OF_ANY_LENGTH
-            if (
-                is_long
-                and (n_bytes := pc.max(pc.binary_length(cells)).as_py() or 0) > MAX_CELL_BYTES
-            ):
-                raise InputError(
-                    f'{self.name} has a cell of {n_bytes >> 20:,} MB in column "{name}", and the '
-                    f"limit is {MAX_CELL_BYTES >> 20} MB. Shorten it, or pass --ignore {name}."
-                )
-        arrays = [
-            own if isinstance(own.type, pa.BaseExtensionType) else with_nulls(own, self.nulls)
-            for own in arrays
-        ]
-        return pa.Table.from_arrays(arrays, schema=schema)
+        return pa.Table.from_arrays(list(map(self._cleaned, arrays, schema.names)), schema=schema)
+
+    def _cleaned(self, cells: pa.Array, name: str) -> pa.Array:
+        """Refuse a huge cell, and empty those that --null names."""
+        is_long = cells.nbytes > MAX_CELL_BYTES and cells.type in _OF_ANY_LENGTH
+        if is_long and (n_bytes := pc.max(pc.binary_length(cells)).as_py() or 0) > MAX_CELL_BYTES:
+            raise InputError(
+                f'{self.name} has a cell of {n_bytes >> 20:,} MB in column "{name}", and the '
+                f"limit is {MAX_CELL_BYTES >> 20} MB. Shorten it, or pass --ignore {name}."
+            )
+        return cells if is_extension(cells.type) else with_nulls(cells, self.nulls)
 
     def _cast(self, cells: pa.Array, name: str, dtype: pa.DataType) -> pa.Array:
         try:
@@ -103,6 +99,8 @@ class Piece:
 
 @dataclass(frozen=True)
 class Table:
+    """An opened table: one schema, and the pieces that hold its rows."""
+
     name: str
     schema: pa.Schema
     pieces: tuple[Piece, ...]  # none if there are no rows
@@ -126,9 +124,8 @@ def open_table(
     """
     required = list(dict.fromkeys(required))
     if is_in_memory(data):
-        shards = [
-            memory_shard(as_arrow(data, required if only_required else None, optional=ignore))
-        ]
+        table = as_arrow(data, required if only_required else None, optional=ignore)
+        shards = [memory_shard(table)]
         name = "the table"
     elif isinstance(data, Sharded):
         if not (shards := list(data.shards)):
@@ -141,7 +138,7 @@ def open_table(
                 f"{name} is also given to --valid or --test, whose rows must not be trained on. "
                 "Give those other files, or drop them to have the table split."
             )
-        shards = list(as_logged(file_shards(files, csv, required), files))
+        shards = list(file_shards(files, csv, required))
         if not shards:
             raise InputError(f"{name} is empty: it has no header and no rows. Check the path.")
     else:
@@ -150,22 +147,18 @@ def open_table(
         )
     ignore = () if only_required else ignore
     _check_ignored(name, shards, ignore)
-    # A shard without rows has no say, as writers often give it no columns or the wrong types.
-    shards = [shard for shard in shards if shard.parts] or shards[:1]
-    own_names = [_own_names(shard, required, ignore, only_required) for shard in shards]
-    _check_same_columns(shards, own_names)
+    # A shard without rows does not count, as writers often give it no columns or the wrong types.
+    shards = [shard for shard in shards if shard.chunks] or shards[:1]
+    spellings = [(shard, _spellings(shard, required, ignore, only_required)) for shard in shards]
+    _check_same_columns(spellings)
     schema = pa.schema(
-        common_field(
-            column,
-            [(shard, own[column]) for shard, own in zip(shards, own_names, strict=True)],
-            column in keep,
-        )
-        for column in own_names[0]
+        common_field(column, [(shard, names[column]) for shard, names in spellings], column in keep)
+        for column in spellings[0][1]
     )
     pieces = tuple(
-        Piece(shard.name, n_rows, schema, part, own, _partition(shard), shard.folders, csv.null)
-        for shard, own in zip(shards, own_names, strict=True)
-        for part, n_rows in shard.parts
+        Piece(shard.name, size, schema, chunk, names, shard.folder_columns, shard.folders, csv.null)
+        for shard, names in spellings
+        for chunk, size in shard.chunks
     )
     return Table(name, schema, pieces, sum(shard.n_bytes for shard in shards))
 
@@ -175,38 +168,28 @@ def is_ray_dataset(data: object) -> bool:
 
 
 def in_order(dataset: Any) -> Any:
-    """A Ray Dataset as Arrow blocks that keep their order. The caller's own is not changed."""
+    """A Ray Dataset as Arrow blocks that keep their order. The caller's dataset is not changed."""
     converted = dataset.map_batches(lambda table: table, batch_size=None, batch_format="pyarrow")
     converted = converted.copy(converted, _deep_copy=True)  # or they would share their context
     converted.context.execution_options.preserve_order = True
     return converted
 
 
-def _partition(shard: Shard) -> dict[str, str | None]:
-    """The columns that come from folder names. A column inside the file wins."""
-    return {name: value for name, value in shard.partition if name not in shard.schema.names}
-
-
-def _names(shard: Shard) -> list[str]:
-    return [*shard.schema.names, *_partition(shard)]
-
-
 def _lookup(wanted: Sequence[str], names: Sequence[str]) -> dict[str, list[str]]:
-    """For each wanted name itself if it is there, else the names that differ in case or padding."""
+    """The matches of each wanted name: itself, or else those that differ in case or padding."""
     exact, taken = set(names), set(wanted)
     similar: dict[str, list[str]] = {}
     for name in names:
         if name not in taken:
-            similar.setdefault(name.strip().casefold(), []).append(name)
+            similar.setdefault(folded_name(name), []).append(name)
     return {
-        name: [name] if name in exact else similar.get(name.strip().casefold(), [])
-        for name in wanted
+        name: [name] if name in exact else similar.get(folded_name(name), []) for name in wanted
     }
 
 
 def _check_ignored(table: str, shards: list[Shard], ignore: Sequence[str]) -> None:
     # A misspelt --ignore would silently leave a leaking column in.
-    names = list({name for shard in shards for name in _names(shard)})
+    names = list({name for shard in shards for name in shard.names})
     for name, matches in _lookup(ignore, names).items():
         if not matches:
             raise InputError(
@@ -214,10 +197,11 @@ def _check_ignored(table: str, shards: list[Shard], ignore: Sequence[str]) -> No
             )
 
 
-def _own_names(
+def _spellings(
     shard: Shard, required: Sequence[str], ignore: Sequence[str], only_required: bool
 ) -> dict[str, str]:
-    names = _names(shard)
+    """The shard's name for each of the table's columns."""
+    names = shard.names
     renamed: dict[str, str] = {}
     for name, matches in _lookup(required, names).items():
         if not matches:
@@ -241,7 +225,7 @@ def _own_names(
 
 
 def _missing(shard: Shard, name: str) -> InputError:
-    names = _names(shard)
+    names = shard.names
     listed = ", ".join(f'"{known:.40}"' for known in names[:12]) + ", …" * (len(names) > 12)
     advice = suggestion(name, names) or f" It has {listed or 'none'}."
     if shard.is_csv and not suggestion(name, names):
@@ -249,13 +233,13 @@ def _missing(shard: Shard, name: str) -> InputError:
     return InputError(f'{shard.name} has no column "{name}".{advice}')
 
 
-def _check_same_columns(shards: list[Shard], own_names: list[dict[str, str]]) -> None:
+def _check_same_columns(spellings: list[tuple[Shard, dict[str, str]]]) -> None:
     owner: dict[str, str] = {}
-    for shard, own in zip(shards, own_names, strict=True):
-        owner = dict.fromkeys(own, shard.name) | owner
-    for shard, own in zip(shards, own_names, strict=True):
+    for shard, names in spellings:
+        owner = dict.fromkeys(names, shard.name) | owner
+    for shard, names in spellings:
         for name in owner:
-            if name not in own:
+            if name not in names:
                 raise InputError(
                     f'{shard.name} has no column "{name}", which {owner[name]} has.\n'
                     f"Add it, or leave it out with --ignore {name}."

@@ -1,4 +1,4 @@
-"""Which rows train, validate and test, and which bucket each training row falls in."""
+"""Which rows train, validate and test, and which subfold each training row falls in."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -30,9 +30,9 @@ _HELD_OUT = ((Part.TEST, TEST_SHARE, MAX_TEST_ROWS), (Part.VALID, VALID_SHARE, M
 
 @dataclass(frozen=True)
 class Split:
-    """Cuts rows by position: their time if the table is split by time, else a hash of their key.
+    """Cuts rows by position: their time in a split by time, else a hashed row number.
 
-    Rows that share a key stay together, so a group's hash stands in for the keys of its rows.
+    A group's hash stands in for the numbers of its rows, so that they stay together.
     """
 
     seed: int
@@ -50,7 +50,7 @@ class Split:
         held_out: Collection[Part],
         given: Mapping[Part, float],
     ) -> "Split":
-        """Place the borders that are not `given` on a uniform sample of a table of `n_rows`."""
+        """Set the borders that are not `given` from a uniform sample of a table of `n_rows`."""
         positions = np.sort(_positions(row_numbers, times, seed))
         borders = [np.inf]
         for part, share, most in _HELD_OUT:
@@ -75,7 +75,7 @@ class Split:
         return np.searchsorted([self.valid_from, self.test_from], positions, "right").astype("i1")
 
     def subfolds(self, row_numbers: np.ndarray, times: np.ndarray | None) -> np.ndarray:
-        """Folds and orders of target statistics are made of buckets, so they need no sort."""
+        """Each row's subfold. Target statistics take whole subfolds, so they need no sort."""
         if times is None:
             return (draw(row_numbers, self.seed, "bucket") % np.uint64(N_SUBFOLDS)).astype("u1")
         positions = _positions(row_numbers, times, self.seed)
@@ -85,7 +85,7 @@ class Split:
 def stratified_parts(
     row_numbers: np.ndarray, strata: np.ndarray, seed: int, n_rows: int, held_out: Collection[Part]
 ) -> np.ndarray:
-    """Each stratum is cut as the whole table is, but leaves no part empty that it can fill."""
+    """Each row's part. A stratum is cut like the table, but leaves no part empty if it can."""
     order = np.lexsort((_positions(row_numbers, None, seed), strata))
     parts = np.full(len(row_numbers), Part.TRAIN, np.int8)
     for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):

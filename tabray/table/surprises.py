@@ -9,12 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.table import lists
-from tabray.table.cells import Parsed, is_missing, plain
-from tabray.table.csv import CsvOptions
+from tabray.table.cells import Parsed, is_missing, mask, plain, without_missing
 from tabray.table.ids import id_texts
 from tabray.table.kinds import BALANCED_CLASSES, is_supported
 from tabray.table.numbers import parse_numbers, possible_marks
-from tabray.table.options import TableOptions
+from tabray.table.options import CsvOptions, TableOptions
 from tabray.table.times import DAY_FIRST, MONTH_FIRST, parse_times
 
 Surprise: TypeAlias = Callable[[pa.Array], np.ndarray]  # cells -> which of them are surprising
@@ -22,15 +21,13 @@ _Reader: TypeAlias = Callable[[pa.Array], Parsed]
 
 
 def find_surprises(sample: pa.Table, options: TableOptions, csv: CsvOptions) -> dict[str, Surprise]:
-    """For each column that the sample leaves in doubt, how to tell such cells."""
+    """A test for surprising cells, for each column that the sample leaves in doubt."""
     surprises = {}
     for name in sample.column_names:
         n_few = BALANCED_CLASSES if name in options.target else 1
-        is_guessed = name not in (*options.kinds, options.time, options.weight)
-        if name != options.group and (
-            own := _surprise(plain(sample[name]), n_few, is_guessed, csv)
-        ):
-            surprises[name] = own
+        guessed = name not in (*options.kinds, options.time, options.weight)
+        if name != options.group and (test := _surprise(plain(sample[name]), n_few, guessed, csv)):
+            surprises[name] = test
     return surprises
 
 
@@ -51,7 +48,8 @@ def _surprise(cells: pa.Array, n_few: int, is_guessed: bool, csv: CsvOptions) ->
 
     def readers(*formats: str | None) -> list[_Reader]:
         tried = [partial(parse_times, date_format=one) for one in formats]
-        return [own for own in tried if not (own(cells[:50]).unreadable or own(cells).unreadable)]
+        tried = [read for read in tried if not read(cells[:50]).unreadable]
+        return [read for read in tried if not read(cells).unreadable]
 
     # If both orders of day and month fit, a date that fits only one is news too.
     fitting = readers(csv.date_format) or readers(DAY_FIRST, MONTH_FIRST)
@@ -59,25 +57,21 @@ def _surprise(cells: pa.Array, n_few: int, is_guessed: bool, csv: CsvOptions) ->
 
 
 def _n_values(cells: pa.Array) -> int:
-    keys = id_texts(cells.unique())
-    return len(keys.filter(pc.invert(is_missing(keys))).unique())
+    return len(without_missing(id_texts(cells.unique())).unique())
 
 
 def _is_filled(cells: pa.Array) -> np.ndarray:
-    if lists.is_list(cells.type):
-        return lists.lengths(cells) > 0
-    return cells.is_valid().to_numpy(zero_copy_only=False)
+    return lists.lengths(cells) > 0 if lists.is_list(cells.type) else mask(cells.is_valid())
 
 
 def _is_code(cells: pa.Array) -> np.ndarray:
     """Digits that would be another id once read as a number, such as 01234."""
-    is_code = pc.match_substring_regex(cells, r"^\s*(0\d+|\d+[eE]\d+|\d{17,})\s*$")
-    return is_code.fill_null(False).to_numpy(zero_copy_only=False)
+    return mask(pc.match_substring_regex(cells, r"^\s*(0\d+|\d+[eE]\d+|\d{17,})\s*$"))
 
 
 def _is_new(known: pa.Array, cells: pa.Array) -> np.ndarray:
     encoded = cells.dictionary_encode(null_encoding="encode")
-    is_known = pc.is_in(id_texts(encoded.dictionary), known).to_numpy(zero_copy_only=False)
+    is_known = mask(pc.is_in(id_texts(encoded.dictionary), known))
     return ~is_known[encoded.indices.to_numpy()]
 
 
@@ -85,5 +79,5 @@ def _is_unreadable(readers: list[_Reader], cells: pa.Array) -> np.ndarray:
     found = np.zeros(len(cells), bool)
     for values, unreadable in (read(cells) for read in readers):
         if unreadable is not None:
-            found |= np.isnan(values) & ~is_missing(cells).to_numpy(zero_copy_only=False)
+            found |= np.isnan(values) & ~mask(is_missing(cells))
     return found

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError
-from tabray.table.cells import Cells, Parsed, floats, is_missing, parse_text, plain
+from tabray.table.cells import Cells, Parsed, floats, is_missing, mask, parse_text, plain
 from tabray.table.ids import id_texts
 
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
@@ -52,16 +52,16 @@ def parse_times(cells: Cells, date_format: str | None = None) -> Parsed:
     parse = partial(_parse_written, date_format=date_format)
     if (parsed := parse_text(text, parse)).unreadable is None:
         return parsed
-    is_unread = np.isnan(parsed.values) & ~is_missing(text).to_numpy(zero_copy_only=False)
+    is_unread = np.isnan(parsed.values) & ~mask(is_missing(text))
     unread = text.filter(is_unread)
     unread = unread.filter(pc.invert(pc.match_substring_regex(unread, _NO_DATE)))
     return Parsed(parsed.values, unread[0].as_py() if len(unread) else None)
 
 
 def parse_either_order(cells: Cells, name: str) -> Parsed:
-    """For a column in which day or month may come first: each cell must speak for itself.
+    """Read a column in which day or month may come first, so that each cell must show which.
 
-    With dots the day comes first, as it does wherever they are used, unless a date says otherwise.
+    With dots the day comes first, as it does wherever they are used, unless a date forbids it.
     """
     if (parsed := parse_times(cells)).unreadable is None:
         return parsed
@@ -69,8 +69,8 @@ def parse_either_order(cells: Cells, name: str) -> Parsed:
     is_unclear = np.abs(day_first - month_first) > 0
     needs_month_first = np.isnan(day_first) & ~np.isnan(month_first)
     if not needs_month_first.any():
-        is_dotted = pc.match_substring_regex(id_texts(cells), r"^\D*\d\d?\.").fill_null(False)
-        is_unclear &= ~is_dotted.to_numpy(zero_copy_only=False)
+        is_dotted = mask(pc.match_substring_regex(id_texts(cells), r"^\D*\d\d?\."))
+        is_unclear &= ~is_dotted
     if len(unclear := np.flatnonzero(is_unclear)):
         raise InputError(
             f'Column "{name}" has the date "{cells[unclear[0]]}", and the training rows do not '
@@ -87,7 +87,7 @@ def is_for_digits(date_format: str) -> bool:
 
 
 def preferring(given: str, known: str | None) -> str:
-    """A format for digits says nothing of written dates, nor the other way round."""
+    """`given`, then the `known` formats of the other sort: for digits, or for written dates."""
     sorts = set(map(is_for_digits, given.split("|")))
     others = [one for one in (known or "").split("|") if one and is_for_digits(one) not in sorts]
     return "|".join([given, *others])
@@ -126,9 +126,8 @@ def _strptime(text: pa.Array, date_format: str) -> np.ndarray:
 
 
 def _parse_written(text: pa.Array, date_format: str | None) -> np.ndarray:
-    if date_format in (None, DAY_FIRST, MONTH_FIRST):
+    if date_format is None or date_format in (DAY_FIRST, MONTH_FIRST):
         return _parse_usual(text, date_format)
-    assert date_format is not None
     date_format, _, others = date_format.partition("|")
     if date_format in (DAY_FIRST, MONTH_FIRST):
         seconds = _parse_usual(text, date_format)
@@ -146,7 +145,7 @@ def _parse_written(text: pa.Array, date_format: str | None) -> np.ndarray:
 
 
 def _since_epoch(text: pa.Array) -> np.ndarray:
-    """Of seconds, milliseconds, microseconds or nanoseconds."""
+    """Seconds, from counts of seconds, milliseconds, microseconds or nanoseconds since 1970."""
     is_plain = pc.match_substring_regex(text, r"^\d+(\.\d+)?([eE]\+?\d\d?)?$")
     readings = floats(pc.if_else(is_plain, text, None))[:, None] / [1, 1e3, 1e6, 1e9]
     low, high = _EPOCH_SECONDS
@@ -179,8 +178,7 @@ def _seconds_into_day(parts: pa.StructArray) -> np.ndarray:
         return floats(pc.utf8_lpad(digits, 1, "0"))
 
     def equals(field: str, value: str) -> np.ndarray:
-        same = pc.equal(pc.utf8_lower(pc.struct_field(parts, field)), value)
-        return same.fill_null(False).to_numpy(zero_copy_only=False)
+        return mask(pc.equal(pc.utf8_lower(pc.struct_field(parts, field)), value))
 
     hour = number("hour")
     hour = np.where(equals("half", ""), hour, hour % 12 + 12 * equals("half", "pm"))

@@ -6,8 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabray.errors import InputError
-from tabray.table.arrow_types import as_text
-from tabray.table.cells import Cells, floats, is_number, plain
+from tabray.table.cells import Cells, as_text, floats, is_number, mask, plain
 from tabray.table.times import is_time
 
 LOCAL, OFFSETS = "local", "offsets"
@@ -33,9 +32,8 @@ def find_clock(cells: Cells, seconds: np.ndarray, date_format: str | None) -> st
     if np.isnan(offsets).any():
         return None
     hours, minutes = divmod(abs(int(offsets[0])) // 60, 60)
-    return (
-        OFFSETS if np.ptp(offsets) else f"{'-' if offsets[0] < 0 else '+'}{hours:02}:{minutes:02}"
-    )
+    sign = "-" if offsets[0] < 0 else "+"
+    return OFFSETS if np.ptp(offsets) else f"{sign}{hours:02}:{minutes:02}"
 
 
 def on_clock(seconds: np.ndarray, cells: Cells, clock: str | None, name: str) -> np.ndarray:
@@ -59,7 +57,7 @@ def on_clock(seconds: np.ndarray, cells: Cells, clock: str | None, name: str) ->
 
 
 def zone_warning(cells: Cells, seconds: np.ndarray, clock: str | None, name: str) -> str | None:
-    """Nothing says in which zone the training rows were, if they had none."""
+    """A warning if these times have a zone and those of the training rows had none."""
     if clock != LOCAL or not np.nan_to_num(utc_offsets(cells, seconds)).any():
         return None
     return (
@@ -69,7 +67,7 @@ def zone_warning(cells: Cells, seconds: np.ndarray, clock: str | None, name: str
 
 
 def from_wall_clock(seconds: np.ndarray, zone: str) -> np.ndarray:
-    """Of an hour that the clocks repeat, the first is meant."""
+    """Local times in `zone` as UTC. Of an hour that the clocks repeat, the first is meant."""
     wall = _whole_seconds(seconds)
     instants = wall.tz_localize(zone, np.ones(len(wall), bool), "shift_forward").tz_convert(None)
     return seconds + (instants - wall).total_seconds().to_numpy()
@@ -90,7 +88,7 @@ def utc_offsets(cells: Cells, seconds: np.ndarray) -> np.ndarray:
         return np.full(len(cells), np.nan)
     sign, hour, minute = parts.flatten()
     hours, minutes = (floats(pc.utf8_lpad(digits, 1, "0")) for digits in (hour, minute))
-    is_behind = pc.equal(sign, "-").fill_null(False).to_numpy(zero_copy_only=False)
+    is_behind = mask(pc.equal(sign, "-"))
     return (np.where(is_behind, -60, 60) * (60 * hours + minutes))[encoded.indices.to_numpy()]
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import tabray
 from tabray.cluster.serve import Predictions
-from tabray.table.arrow_types import plain
+from tabray.table.cells import plain
 from tabray.table.ids import id_texts
 from tabray.table.source import open_table
 from tests.arrow_types import CASES

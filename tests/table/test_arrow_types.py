@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tabray.errors import InputError
-from tabray.table.arrow_types import plain, plain_type
+from tabray.table.cells import plain, plain_type
 from tabray.table.content_kinds import bytes_as_text
 from tabray.table.csv import CsvOptions
 from tabray.table.ids import id_hashes, id_texts

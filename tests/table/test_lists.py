@@ -12,10 +12,10 @@ from tabray.errors import InputError
 from tabray.table import lists
 from tabray.table.content_kinds import content_column, guess_content
 from tabray.table.csv import CsvOptions
+from tabray.table.frames import as_arrow
 from tabray.table.ids import id_hashes
 from tabray.table.kinds import infer_schema
 from tabray.table.options import TableOptions
-from tabray.table.shards import as_arrow
 from tabray.table.times import parse_times
 
 IDS = st.lists(st.lists(st.integers(0, 10**18), max_size=6), min_size=1, max_size=8)
