@@ -27,6 +27,7 @@ from tabray.preprocess.encode import encode_table
 from tabray.preprocess.profile import profile_table
 from tabray.preprocess.read import read_and_split
 from tabray.preprocess.sources import open_sources
+from tabray.scoring.truth import GroundTruth
 from tabray.scoring.verdict import Difference, paired_difference
 from tabray.table.source import open_table
 from tabray.training.job import TrainingData
@@ -81,7 +82,7 @@ def paired(run: Path, other: Path, test: str) -> Difference:
         blocks = [fields.parse(batch, [spec.target], {}) for p in pieces for batch in p.read()]
         scores.append(np.vstack([saved.scores("network", block)[0] for block in blocks]))
     targets = np.concatenate([block.targets[:, 0] for block in blocks])
-    return paired_difference(saved.profile.labels[0], scores[0], scores[1], targets)
+    return paired_difference(GroundTruth(saved.profile.labels[0], targets), scores[0], scores[1])
 
 
 def as_change(difference: Difference, base: float) -> str:

@@ -14,7 +14,6 @@ from tabray.engine.protocol import Engine
 from tabray.features.block import Block
 from tabray.features.fields import pack
 from tabray.features.id_stats import frequencies
-from tabray.features.labels import Label
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
 from tabray.models.folder import ModelFolder
@@ -25,6 +24,7 @@ from tabray.preprocess.encode import PreparedTable
 from tabray.scoring import caveats
 from tabray.scoring.blend import Blend, cross_fitted_scores, fit_blend
 from tabray.scoring.gate import Gate
+from tabray.scoring.truth import GroundTruth
 from tabray.scoring.verdict import time_blocks
 from tabray.storage import Location
 from tabray.table.split import Part
@@ -38,14 +38,10 @@ _MOSTLY = 0.8
 _FEWEST_TIME_BLOCKS = 4  # for the gate, which otherwise takes each row for a draw
 
 
-@dataclass(frozen=True)
-class TargetScores:
+@dataclass(frozen=True, kw_only=True)
+class TargetScores(GroundTruth):
     """The rows that have one target, with each model's scores for it."""
 
-    label: Label
-    targets: np.ndarray
-    weights: np.ndarray | None
-    groups: np.ndarray | None
     scores: dict[str, np.ndarray]  # raw, by model
     counts: dict[str, np.ndarray]  # by column: the training rows that had each row's id
     times: np.ndarray | None  # under --time
@@ -63,7 +59,7 @@ class TargetScores:
         counts = dict(zip(_largest_ids(profile), block.indices.T, strict=True))
         times = block.numbers[:, 0] if block.numbers.shape[1] else None
         rows = (block.targets[:, index], block.weight, block.group)
-        return cls(label, *rows, scores, counts, times, _unit(profile))
+        return cls(label, *rows, scores=scores, counts=counts, times=times, unit=_unit(profile))
 
     @property
     def draws(self) -> np.ndarray | None:
@@ -80,11 +76,7 @@ class TargetScores:
     def gate(self) -> Gate:
         blocks = None if self.times is None else time_blocks(self.times)
         has_blocks = blocks is not None and len(np.unique(blocks)) >= _FEWEST_TIME_BLOCKS
-        return Gate(self.label, self.targets, self.weights, blocks if has_blocks else self.groups)
-
-    def loss(self, scores: np.ndarray, rows: np.ndarray | slice = slice(None)) -> float:
-        weights = None if self.weights is None else self.weights[rows]
-        return self.label.objective.loss(scores[rows], self.targets[rows], weights)
+        return Gate(replace(self, groups=blocks) if has_blocks else self)
 
     def apply(self, blend: Blend) -> np.ndarray:
         return blend.apply(self.scores, len(self.targets))
@@ -92,8 +84,7 @@ class TargetScores:
     def fit(self, models: Sequence[str]) -> tuple[Blend, np.ndarray]:
         """The best blend of these models, and its cross-fitted scores."""
         scores = {name: self.scores[name] for name in models}
-        rows = (self.label, scores, self.label.clipped(self.targets), self.weights, self.groups)
-        return fit_blend(*rows), cross_fitted_scores(*rows)
+        return fit_blend(self.clipped(), scores), cross_fitted_scores(self.clipped(), scores)
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def compare_on_test_rows(
             blends = selection.spec.blends
             compared = {name: test.apply(blends[name]) for name in _COMPARED if name in blends}
             counts = dict(islice(test.counts.items(), _N_DIAGNOSED_COLUMNS))
-            diagnosis = diagnose(test.label, compared, test.targets, counts, test.weights)
+            diagnosis = diagnose(test, compared, counts)
         result = target_result(test, selection.spec)
         result = replace(result, valid=selection.losses, notes=selection.notes)
         return TargetVerdict(selection.spec, result, diagnosis)
@@ -50,7 +50,7 @@ def compare_on_test_rows(
 
 def target_result(test: TargetScores, spec: TargetSpec) -> TargetResult:
     """Each model's loss and metrics on these rows, and the verdict if it is a fair one."""
-    label, rows = test.label, (test.targets, test.weights)
+    label = test.label
     scores = {"constant": test.apply(Blend.constant(label))}
     if DEFAULT_CATBOOST in test.scores:
         scores[DEFAULT_CATBOOST] = test.scores[DEFAULT_CATBOOST]
@@ -58,11 +58,11 @@ def target_result(test: TargetScores, spec: TargetSpec) -> TargetResult:
     losses = {name: test.loss(raw) for name, raw in scores.items()}
     difference, verdict, doubts = None, None, [caveats.NO_BASELINE]
     if "catboost" in scores:
-        draws = test.draws
-        difference = paired_difference(label, scores["network"], scores["catboost"], *rows, draws)
+        by_draw = replace(test, groups=test.draws)
+        difference = paired_difference(by_draw, scores["network"], scores["catboost"])
         doubts = [
             *caveats.held_back(spec.held_back, difference.verdict),
-            *caveats.too_few_rows(label, *rows, draws, test.unit),
+            *caveats.too_few_rows(by_draw, test.unit),
             *caveats.below_constant(losses),
         ]
         verdict = "tie" if doubts else difference.verdict
@@ -71,7 +71,7 @@ def target_result(test: TargetScores, spec: TargetSpec) -> TargetResult:
         metric=label.loss_name,
         test=losses,
         valid={},
-        metrics={name: measure(label, raw, *rows) for name, raw in scores.items()},
+        metrics={name: measure(test, raw) for name, raw in scores.items()},
         difference=difference,
         verdict=verdict,
         conclusive=not doubts,

@@ -7,6 +7,7 @@ import numpy as np
 
 from tabray.features.labels import Label
 from tabray.formats.records import stored_as
+from tabray.scoring.truth import GroundTruth
 
 _N_FOLDS = 4
 _PRIOR_ROWS = 20.0  # how firmly few validation rows are held to "equal weights, no shift"
@@ -15,6 +16,8 @@ _PRIOR_ROWS = 20.0  # how firmly few validation rows are held to "equal weights,
 @stored_as("Mixture")
 @dataclass(frozen=True)
 class Blend:
+    """A weight for each model's raw scores, and a shift for each output."""
+
     weights: dict[str, float]
     shift: tuple[float, ...]
 
@@ -35,63 +38,45 @@ class Blend:
         return Blend(shares, (0.0,) * label.n_outputs)
 
     def apply(self, scores: Mapping[str, np.ndarray], n_rows: int = 1) -> np.ndarray:
-        """Only a constant needs `n_rows`."""
+        """The blended raw scores. Only a constant needs `n_rows`."""
         weighted = (weight * scores[model] for model, weight in self.weights.items())
         return sum(weighted, np.tile(self.shift, (1 if self.weights else n_rows, 1)))
 
 
-def fit_blend(
-    label: Label,
-    scores: Mapping[str, np.ndarray],
-    targets: np.ndarray,
-    row_weights: np.ndarray | None = None,
-    groups: np.ndarray | None = None,
-) -> Blend:
+def fit_blend(truth: GroundTruth, scores: Mapping[str, np.ndarray]) -> Blend:
     """The non-negative weights and the shift with the lowest loss on these rows."""
     from scipy.optimize import minimize
 
+    objective, targets, row_weights = truth.label.objective, truth.targets, truth.row_weights
     # Weights act on the departure from the constant, so that they do not trade against the shift.
-    departures = np.stack([values - label.objective.constant for values in scores.values()])
-    n_models, n_rows = len(departures), max(1, len(targets))
-    row_weights = np.ones(len(targets)) if row_weights is None else row_weights
-    # The rows of a group may all say the same, so the prior counts in groups.
-    prior = _PRIOR_ROWS * (1 if groups is None else n_rows / max(1, len(np.unique(groups))))
-    neutral = np.concatenate([np.full(n_models, 1 / n_models), np.zeros(label.n_outputs)])
+    departures = np.stack([values - objective.constant for values in scores.values()])
+    n_models, n_outputs, n_rows = len(departures), truth.label.n_outputs, max(1, len(targets))
+    # The rows of a group may all be alike, so the prior counts in groups.
+    group_size = 1 if truth.groups is None else n_rows / max(1, len(np.unique(truth.groups)))
+    neutral = np.concatenate([np.full(n_models, 1 / n_models), np.zeros(n_outputs)])
 
-    def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        mixed = (
-            label.objective.constant
-            + parameters[n_models:]
-            + np.tensordot(parameters[:n_models], departures, 1)
-        )
-        slopes = label.objective.row_slopes(mixed, targets) * row_weights[:, None]
+    def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, shift = parameters[:n_models], parameters[n_models:]
+        blended = objective.constant + shift + np.tensordot(weights, departures, 1)
+        loss = (objective.row_losses(blended, targets) * row_weights).sum()
+        slopes = objective.row_slopes(blended, targets) * row_weights[:, None]
         gradient = np.concatenate([np.tensordot(departures, slopes, 2), slopes.sum(axis=0)])
-        pull = prior * (parameters - neutral)
-        total = (label.objective.row_losses(mixed, targets) * row_weights).sum() + pull @ (
-            parameters - neutral
-        )
-        return total / n_rows, (gradient + 2 * pull) / n_rows
+        pull = _PRIOR_ROWS * group_size * (parameters - neutral)
+        return (loss + pull @ (parameters - neutral)) / n_rows, (gradient + 2 * pull) / n_rows
 
-    bounds = [(0, None)] * n_models + [(None, None)] * label.n_outputs
-    best = minimize(objective, neutral, jac=True, bounds=bounds, method="L-BFGS-B").x
-    shift = best[n_models:] + (1 - best[:n_models].sum()) * label.objective.constant
+    bounds = [(0, None)] * n_models + [(None, None)] * n_outputs
+    best = minimize(loss_and_gradient, neutral, jac=True, bounds=bounds, method="L-BFGS-B").x
+    shift = best[n_models:] + (1 - best[:n_models].sum()) * objective.constant
     return Blend(dict(zip(scores, best.tolist(), strict=False)), tuple(shift.tolist()))
 
 
-def cross_fitted_scores(
-    label: Label,
-    scores: Mapping[str, np.ndarray],
-    targets: np.ndarray,
-    row_weights: np.ndarray | None = None,
-    groups: np.ndarray | None = None,
-) -> np.ndarray:
-    """Each row's by a mixture that other rows fitted: on its own rows, a blend cannot lose."""
-    units = np.arange(len(targets)) if groups is None else np.unique_inverse(groups).inverse_indices
-    mixed = np.empty((len(targets), label.n_outputs))
+def cross_fitted_scores(truth: GroundTruth, scores: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Scores each row by a blend that other rows fitted: on its own rows, a blend cannot lose."""
+    n_rows, groups = len(truth.targets), truth.groups
+    units = np.arange(n_rows) if groups is None else np.unique_inverse(groups).inverse_indices
+    blended = np.empty((n_rows, truth.label.n_outputs))
     for fold in np.unique(folds := units % _N_FOLDS):
         held = folds == fold
-        others = {model: values[~held] for model, values in scores.items()}
-        about = (None if own is None else own[~held] for own in (row_weights, groups))
-        blend = fit_blend(label, others, targets[~held], *about)
-        mixed[held] = blend.apply({model: values[held] for model, values in scores.items()})
-    return mixed
+        blend = fit_blend(truth.take(~held), {model: raw[~held] for model, raw in scores.items()})
+        blended[held] = blend.apply({model: raw[held] for model, raw in scores.items()})
+    return blended

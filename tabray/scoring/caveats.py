@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from tabray.features.labels import Label
+from tabray.scoring.truth import GroundTruth
 from tabray.scoring.verdict import Verdict
 
 Unit = Literal["days", "times", "groups"]
@@ -18,7 +18,7 @@ _MORE_ROWS = "Add rows, or give more with --test."
 
 
 def held_back(by_family: Mapping[str, Sequence[str]], leader: Verdict) -> list[str]:
-    """A model that won while held back would have won anyway."""
+    """Why a model that did not win was held back. One that won would have won anyway."""
     behind = set(_COMPARED) - {leader}
     return [reason for name, reasons in by_family.items() if name in behind for reason in reasons]
 
@@ -32,19 +32,13 @@ def below_constant(losses: Mapping[str, float]) -> list[str]:
     ]
 
 
-def too_few_rows(
-    label: Label,
-    targets: np.ndarray,
-    weights: np.ndarray | None,
-    draws: np.ndarray | None,
-    unit: Unit,
-) -> list[str]:
-    """`draws` says which of the `unit` each row belongs to."""
-    weights = np.ones(len(targets)) if weights is None else weights.astype(np.float64)
+def too_few_rows(truth: GroundTruth, unit: Unit) -> list[str]:
+    """Why these rows are too few for a verdict. `unit` names what their groups are."""
+    targets, weights, draws = truth.targets, truth.row_weights, truth.groups
     if (n_rows := round(weights.sum() ** 2 / (weights @ weights))) < _FEWEST_ROWS:
         found = "number" if n_rows == len(targets) else "are weighted so as to count for"
         return [f"The test rows {found} {n_rows}, and a verdict needs {_FEWEST_ROWS}. {_MORE_ROWS}"]
-    if label.task != "regression":
+    if truth.label.task != "regression":
         n_others = len(targets) - np.bincount(targets.astype(np.int64)).max()
         if n_others < _FEWEST_OF_OTHER_CLASSES:
             return [

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tabray.features.labels import Label
+from tabray.scoring.truth import GroundTruth
 
 FREQUENT = 10  # training rows
 _BANDS = ("unseen", "rare", "frequent")
@@ -39,55 +39,32 @@ class Diagnosis:
     bands: dict[str, list[Band]]  # by column
 
 
-def diagnose(
-    label: Label,
-    scores: Scores,
-    targets: np.ndarray,
-    counts: Mapping[str, np.ndarray],
-    weights: np.ndarray | None = None,
-) -> Diagnosis:
+def diagnose(truth: GroundTruth, scores: Scores, counts: Mapping[str, np.ndarray]) -> Diagnosis:
     return Diagnosis(
-        {model: calibration(label, raw, targets, weights) for model, raw in scores.items()},
-        {column: bands(label, scores, targets, seen, weights) for column, seen in counts.items()},
+        {model: calibration(truth, raw) for model, raw in scores.items()},
+        {column: bands(truth, scores, seen) for column, seen in counts.items()},
     )
 
 
-def calibration(
-    label: Label, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None
-) -> Calibration:
-    """With many classes: the likeliest one's probability, against how often it was right."""
-    predictions = label.objective.predictions(scores)
-    predicted, observed = predictions[:, -1], targets
-    if label.task == "multiclass":
-        predicted, observed = predictions.max(axis=1), scores.argmax(axis=1) == targets
-    n_bins = int(np.clip(len(targets) // _MIN_BIN_ROWS, 1, _MAX_BINS))
+def calibration(truth: GroundTruth, scores: np.ndarray) -> Calibration:
+    """The calibration curve. With many classes, it is that of the likeliest class."""
+    predictions, weights = truth.label.objective.predictions(scores), truth.row_weights
+    predicted, observed = predictions[:, -1], truth.targets
+    if truth.label.task == "multiclass":
+        predicted, observed = predictions.max(axis=1), scores.argmax(axis=1) == truth.targets
+    n_bins = int(np.clip(len(predicted) // _MIN_BIN_ROWS, 1, _MAX_BINS))
     # Bins go by value, not by rank: equal predictions must not be parted by the order of rows.
     borders = np.quantile(predicted, np.arange(1, n_bins) / n_bins)
     bins = np.unique_inverse(np.searchsorted(borders, predicted)).inverse_indices
-    weights = np.ones(len(bins)) if weights is None else weights
     sums = (np.bincount(bins, weights * values) for values in (predicted, observed))
-    return Calibration(*((own / np.bincount(bins, weights)).tolist() for own in sums))
+    return Calibration(*((by_bin / np.bincount(bins, weights)).tolist() for by_bin in sums))
 
 
-def bands(
-    label: Label,
-    scores: Scores,
-    targets: np.ndarray,
-    counts: np.ndarray,
-    weights: np.ndarray | None = None,
-) -> list[Band]:
-    """`counts` [n] are the training rows of each row's id. A band without rows is left out."""
-    weights = np.ones(len(counts)) if weights is None else weights
+def bands(truth: GroundTruth, scores: Scores, counts: np.ndarray) -> list[Band]:
+    """The bands that have rows. `counts` [n] are the training rows of each row's id."""
     band_of_row = np.digitize(counts, [1, FREQUENT])
     return [
-        Band(
-            name,
-            int(rows.sum()),
-            {
-                model: label.objective.loss(raw[rows], targets[rows], weights[rows])
-                for model, raw in scores.items()
-            },
-        )
+        Band(name, int(rows.sum()), {model: truth.loss(raw, rows) for model, raw in scores.items()})
         for index, name in enumerate(_BANDS)
         if (rows := band_of_row == index).any()
     ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tabray.features.labels import Label
+from tabray.scoring.truth import GroundTruth
 from tabray.scoring.verdict import mean_difference
 
 _STANDARD_ERRORS = 1.645  # 95%, one-sided
@@ -22,30 +22,27 @@ _FEWEST_ROWS = 30  # below which one odd row can undo a good model, so the const
 class Gate:
     """Compares raw scores [n, n_outputs] on some labelled rows."""
 
-    label: Label
-    targets: np.ndarray
-    weights: np.ndarray | None = None
-    groups: np.ndarray | None = None  # the rows of one count as one draw
+    truth: GroundTruth
     rows: np.ndarray | slice = field(default_factory=lambda: slice(None))  # those that count
     strictness: float = 1.0  # times the evidence that is asked for
 
     def passes(self, challenger: np.ndarray, incumbent: np.ndarray) -> bool:
         """Whether the challenger's loss is lower by more than noise."""
-        targets, weights, groups = self._counted()
-        if not len(targets):
+        counted = self.truth.take(self.rows).clipped()
+        if not (n_rows := len(counted.targets)):
             return False
-        scores = (incumbent[self.rows], challenger[self.rows])
-        gain, error, _ = mean_difference(self.label, *scores, targets, weights, groups)
-        least = _LEAST_GAIN * self._loss(incumbent)
-        if self.label.task != "regression":
-            least = max(least, self.strictness * _LEAST_NATS / len(targets))
+        gain, error, _ = mean_difference(counted, incumbent[self.rows], challenger[self.rows])
+        least = _LEAST_GAIN * counted.loss(incumbent[self.rows])
+        if counted.label.task != "regression":
+            least = max(least, self.strictness * _LEAST_NATS / n_rows)
         return gain > max(least, self.strictness * _STANDARD_ERRORS * error)
 
     def choose(self, candidates: Mapping[str, np.ndarray]) -> str:
-        """The first that the best does not beat by more than noise."""
-        if not (n_rows := len(self._counted()[0])):
+        """The first candidate that the best does not beat by more than noise."""
+        counted = self.truth.take(self.rows).clipped()
+        if not (n_rows := len(counted.targets)):
             return next(iter(candidates))
-        best = min(candidates.values(), key=self._loss)
+        best = min(candidates.values(), key=lambda scores: counted.loss(scores[self.rows]))
         lenient = replace(self, strictness=min(self.strictness, n_rows / _ROWS_FOR_THE_CONSTANT))
         order = sorted(candidates, key=lambda name: name == "constant" and n_rows < _FEWEST_ROWS)
         return next(
@@ -53,10 +50,3 @@ class Gate:
             for name in order
             if not (lenient if name == "constant" else self).passes(best, candidates[name])
         )
-
-    def _loss(self, scores: np.ndarray) -> float:
-        return self.label.objective.loss(scores[self.rows], *self._counted()[:2])
-
-    def _counted(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-        weights, groups = (None if a is None else a[self.rows] for a in (self.weights, self.groups))
-        return self.label.clipped(self.targets[self.rows]), weights, groups

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from tabray.features.labels import Label
 from tabray.formats.records import stored_as
+from tabray.scoring.truth import GroundTruth
 
 Verdict = Literal["network", "catboost", "tie"]
 _MOST_TIME_BLOCKS = 12  # few and long, so that a spell of several days falls within one
@@ -26,40 +26,26 @@ class Difference:
         return "network" if self.high < 0 else "catboost" if self.low > 0 else "tie"
 
 
-def paired_difference(
-    label: Label,
-    network: np.ndarray,
-    catboost: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray | None = None,
-    groups: np.ndarray | None = None,
-) -> Difference:
-    """The rows of a group count as one draw."""
+def paired_difference(truth: GroundTruth, network: np.ndarray, catboost: np.ndarray) -> Difference:
     from scipy.special import stdtrit
 
-    mean, error, n_draws = mean_difference(label, network, catboost, targets, weights, groups)
+    mean, error, n_draws = mean_difference(truth, network, catboost)
     margin = float(stdtrit(max(1, n_draws - 1), 0.975) * error)
     return Difference(mean, mean - margin, mean + margin)
 
 
 def mean_difference(
-    label: Label,
-    one: np.ndarray,
-    other: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray | None,
-    groups: np.ndarray | None,
+    truth: GroundTruth, one: np.ndarray, other: np.ndarray
 ) -> tuple[float, float, int]:
     """One's loss minus the other's, its standard error by the jackknife, and the draws."""
-    weights = np.ones(len(targets)) if weights is None else weights.astype(np.float64)
-    shares = weights / weights.sum()
-    ours, theirs = (label.objective.row_losses(scores, targets) for scores in (one, other))
-    our_loss, their_loss = (label.objective.reported(shares @ losses) for losses in (ours, theirs))
-    differences = (ours - theirs) * label.objective.reported_slope(our_loss, their_loss)
-    mean = our_loss - their_loss
+    objective, shares = truth.label.objective, truth.row_weights / truth.row_weights.sum()
+    ones, others = (objective.row_losses(scores, truth.targets) for scores in (one, other))
+    one_loss, other_loss = (objective.reported(shares @ losses) for losses in (ones, others))
+    differences = (ones - others) * objective.reported_slope(one_loss, other_loss)
+    mean = one_loss - other_loss
     errors = shares * (differences - mean)
-    if groups is not None:
-        draws = np.unique_inverse(groups).inverse_indices
+    if truth.groups is not None:
+        draws = np.unique_inverse(truth.groups).inverse_indices
         errors, shares = np.bincount(draws, errors), np.bincount(draws, shares)
     if (n_draws := len(errors)) == 1:  # its own size stands in, which never shows a difference
         return mean, abs(mean), 1

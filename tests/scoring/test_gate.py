@@ -7,6 +7,7 @@ from tabray.features.labels import Label
 from tabray.pipeline.score import TargetScores
 from tabray.scoring import caveats
 from tabray.scoring.gate import Gate
+from tabray.scoring.truth import GroundTruth
 from tabray.scoring.verdict import paired_difference
 
 AMOUNT, BINARY = Label("y", "regression"), Label("y", "binary", (0.5, 0.5))
@@ -22,16 +23,16 @@ def equally_good(seed):
     )
     times = 19_000 + day + rng.random(len(day)) * 0.99
     scores = {"network": one, "catboost": other}
-    return TargetScores(AMOUNT, targets[:, 0], None, None, scores, {}, times, "days")
+    return TargetScores(AMOUNT, targets[:, 0], scores=scores, counts={}, times=times, unit="days")
 
 
 def test_an_interval_over_days_holds_zero_where_one_over_rows_does_not():
     by_days = by_rows = 0
     for seed in range(200):
         test = equally_good(seed)
-        rows = (AMOUNT, *test.scores.values(), test.targets)
-        by_days += paired_difference(*rows, groups=test.draws).verdict == "tie"
-        by_rows += paired_difference(*rows).verdict == "tie"
+        scores, by_day = test.scores.values(), GroundTruth(AMOUNT, test.targets, groups=test.draws)
+        by_days += paired_difference(by_day, *scores).verdict == "tie"
+        by_rows += paired_difference(test, *scores).verdict == "tie"
     assert by_days >= 180
     assert by_rows < 100
 
@@ -41,7 +42,7 @@ def noisy(n_rows, *errors, seed=0):
     rng = np.random.default_rng(seed)
     truth = rng.normal(size=n_rows)
     predictors = [(truth + size * rng.normal(size=n_rows))[:, None] for size in errors]
-    return Gate(AMOUNT, truth + rng.normal(size=n_rows)), *predictors
+    return Gate(GroundTruth(AMOUNT, truth + rng.normal(size=n_rows))), *predictors
 
 
 def test_chance_seldom_passes_and_a_real_gain_does():
@@ -53,18 +54,18 @@ def test_chance_seldom_passes_and_a_real_gain_does():
 def test_a_sure_but_tiny_gain_does_not_pay_for_a_larger_model():
     gate, exact = noisy(2_000_000, 0)
     rival = exact + 0.035  # 0.06% worse
-    assert paired_difference(AMOUNT, exact, rival, gate.targets).verdict == "network"
+    assert paired_difference(gate.truth, exact, rival).verdict == "network"
     assert gate.choose({"network": rival, "blend": exact}) == "network"
     assert gate.choose({"network": exact + 0.1, "blend": exact}) == "blend"
 
 
 def test_rows_that_lack_a_rare_class_do_not_show_that_it_never_comes():
-    gate, constant = Gate(BINARY, np.zeros(2000)), np.full((2000, 1), np.log(0.0005))
+    gate, constant = Gate(GroundTruth(BINARY, np.zeros(2000))), np.full((2000, 1), np.log(0.0005))
     assert gate.choose({"constant": constant, "network": constant - 5}) == "constant"
 
 
 def test_one_odd_row_of_twenty_does_not_ship_the_constant():
-    gate, constant = Gate(BINARY, np.ones(20)), np.zeros((20, 1))
+    gate, constant = Gate(GroundTruth(BINARY, np.ones(20))), np.zeros((20, 1))
     mostly_right = np.append(-15.0, np.full(19, 5.0))[:, None]
     assert gate.choose({"constant": constant, "network": mostly_right}) == "network"
     assert gate.choose({"constant": constant, "network": -mostly_right}) == "constant"
@@ -72,7 +73,7 @@ def test_one_odd_row_of_twenty_does_not_ship_the_constant():
 
 def test_without_rows_nothing_passes():
     gate, good, bad = noisy(100, 0, 5)
-    gate = Gate(AMOUNT, gate.targets, rows=np.zeros(100, bool))
+    gate = Gate(gate.truth, rows=np.zeros(100, bool))
     assert gate.choose({"old": bad, "new": good}) == "old"
 
 
@@ -86,6 +87,7 @@ def test_without_rows_nothing_passes():
     ],
 )
 def test_too_few_rows(label, targets, weights, draws, reason):
-    (found,) = caveats.too_few_rows(label, targets, weights, draws, "days")
+    (found,) = caveats.too_few_rows(GroundTruth(label, targets, weights, draws), "days")
     assert reason in found
-    assert not caveats.too_few_rows(label, np.arange(100) % 2, None, np.arange(100) % 4, "days")
+    enough = GroundTruth(label, np.arange(100) % 2, None, np.arange(100) % 4)
+    assert not caveats.too_few_rows(enough, "days")

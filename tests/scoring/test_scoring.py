@@ -6,6 +6,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from tabray.features.labels import Label
 from tabray.scoring.blend import cross_fitted_scores, fit_blend
 from tabray.scoring.metrics import measure
+from tabray.scoring.truth import GroundTruth
 from tabray.scoring.verdict import paired_difference
 
 BINARY = Label("y", "binary", (0.5, 0.5))
@@ -32,12 +33,12 @@ def test_losses_agree_with_scikit_learn():
 
 
 def test_one_class_among_the_rows_leaves_out_the_ranking_metrics():
-    assert "auc" not in measure(BINARY, np.zeros((5, 1)), np.zeros(5))
+    assert "auc" not in measure(GroundTruth(BINARY, np.zeros(5)), np.zeros((5, 1)))
 
 
 def test_calibration_undoes_overconfidence_and_bias():
     logits, targets, _ = clicks(50_000)
-    blend = fit_blend(BINARY, {"network": 2 * logits + 1}, targets)
+    blend = fit_blend(GroundTruth(BINARY, targets), {"network": 2 * logits + 1})
     assert blend.weights["network"] == pytest.approx(0.5, abs=0.02)
     assert blend.shift[0] == pytest.approx(-0.5, abs=0.03)
 
@@ -45,11 +46,13 @@ def test_calibration_undoes_overconfidence_and_bias():
 def test_a_blend_with_noise_gains_only_on_the_rows_that_fitted_it():
     logits, targets, rng = clicks(400)
     scores = {"good": logits, **{f"noise {i}": rng.normal(size=(400, 1)) for i in range(30)}}
-    fitted = BINARY.objective.loss(fit_blend(BINARY, scores, targets).apply(scores), targets)
+    fitted = BINARY.objective.loss(
+        fit_blend(GroundTruth(BINARY, targets), scores).apply(scores), targets
+    )
     assert (
         fitted
         < BINARY.objective.loss(logits, targets)
-        < BINARY.objective.loss(cross_fitted_scores(BINARY, scores, targets), targets)
+        < BINARY.objective.loss(cross_fitted_scores(GroundTruth(BINARY, targets), scores), targets)
     )
 
 
@@ -61,14 +64,16 @@ def test_equally_good_models_tie_nineteen_times_in_twenty(label):
         if label is AMOUNT:
             targets = 100 + 10 * (truth[:, 0] + rng.normal(size=300))
         one, other = truth + rng.normal(size=(2, 300, 1)) / 2
-        verdicts.append(paired_difference(label, one, other, targets).verdict)
+        verdicts.append(paired_difference(GroundTruth(label, targets), one, other).verdict)
     assert verdicts.count("tie") / 600 == pytest.approx(0.95, abs=0.025)
 
 
 def test_the_verdict_names_the_better_model():
     good, targets, _ = clicks(2000)
-    difference = paired_difference(BINARY, good, 0 * good, targets)
+    difference = paired_difference(GroundTruth(BINARY, targets), good, 0 * good)
     assert difference.mean == pytest.approx(BINARY.objective.loss(good, targets) - np.log(2))
     assert difference.verdict == "network"
-    assert paired_difference(BINARY, 0 * good, good, targets).verdict == "catboost"
-    assert paired_difference(BINARY, good[:1], 0 * good[:1], targets[:1]).verdict == "tie"
+    assert paired_difference(GroundTruth(BINARY, targets), 0 * good, good).verdict == "catboost"
+    assert (
+        paired_difference(GroundTruth(BINARY, targets[:1]), good[:1], 0 * good[:1]).verdict == "tie"
+    )

@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from tabray.features.labels import Label
 from tabray.registry import Registry
+from tabray.scoring.truth import GroundTruth
 from tabray.table.options import Task
 
 
@@ -37,14 +37,12 @@ METRICS = Registry[Metric](
 )
 
 
-def measure(
-    label: Label, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None
-) -> dict[str, float]:
+def measure(truth: GroundTruth, scores: np.ndarray) -> dict[str, float]:
     """Every metric that applies to these rows, from a model's raw scores."""
-    predictions = label.objective.predictions(scores)
+    predictions = truth.label.objective.predictions(scores)
     values = {
-        name: float(metric.compute(predictions, targets, weights))
+        name: float(metric.compute(predictions, truth.targets, truth.weights))
         for name, metric in METRICS.items()
-        if label.task in metric.tasks
+        if truth.label.task in metric.tasks
     }
     return {name: value for name, value in values.items() if np.isfinite(value)}
