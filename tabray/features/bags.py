@@ -54,12 +54,12 @@ class Bag:
 
 
 def word_pairs(words: np.ndarray) -> np.ndarray:
-    """[n, n_words] to [n, n_words - 1]."""
+    """Hashes each word with the next: [n, n_words] to [n, n_words - 1]."""
     return np.where(words[:, 1:] == NULL_HASH, NULL_HASH, mix(words[:, :-1]) ^ words[:, 1:])
 
 
 def find_items(fields: Fields, sample: Block) -> dict[str, str]:
-    """For each history, the id column whose values are most alike in their frequencies."""
+    """Matches each history to the id column whose values are most alike in their frequencies."""
     items, rows = {}, sample[:: -(-max(1, len(sample)) // _N_COMPARED)]
     for field in fields.bags:
         if field.column.kind == "history":
@@ -71,8 +71,9 @@ def find_items(fields: Fields, sample: Block) -> dict[str, str]:
 
 
 def _overlap(one: np.ndarray, other: np.ndarray) -> float:
-    (ours, n_ours), (theirs, n_theirs) = (
+    (ids, counts), (other_ids, other_counts) = (
         np.unique(hashes[hashes != NULL_HASH], return_counts=True) for hashes in (one, other)
     )
-    _, here, there = np.intersect1d(ours, theirs, assume_unique=True, return_indices=True)
-    return float(np.minimum(n_ours[here] / n_ours.sum(), n_theirs[there] / n_theirs.sum()).sum())
+    _, here, there = np.intersect1d(ids, other_ids, assume_unique=True, return_indices=True)
+    shared = np.minimum(counts[here] / counts.sum(), other_counts[there] / other_counts.sum())
+    return float(shared.sum())

@@ -15,7 +15,7 @@ _MATRIX_TYPES |= {"bags": "u8", "vectors": "f4", "groups": "u8", "weights": "f4"
 
 @dataclass(frozen=True)
 class Block:
-    """Holds what any choice of encoders may need, so a search never reads the source again."""
+    """Rows with all that any encoder may need, so that a search never reads the source again."""
 
     row_number: np.ndarray  # uint64 [n]: the row's ordinal in the table
     part: np.ndarray  # int8 [n]: a `Part`
@@ -23,7 +23,7 @@ class Block:
     targets: np.ndarray  # float64 [n, n_targets]: class index or value, NaN if missing
     numbers: np.ndarray  # float32 [n, n_numbers], NaN if missing
     hashes: np.ndarray  # uint64 [n, n_ids]
-    # int32 [n, n_keys]: a training row's cell in each tally, any other row's value; -1 if unknown
+    # int32 [n, n_keys]: a training row's entry in the fold sums, any other's value; -1 if unknown
     indices: np.ndarray
     bags: np.ndarray  # uint64 [n, n_slots]: the hashes of words and histories, padded with nulls
     vectors: np.ndarray  # float32 [n, the sum of their lengths], NaN if missing
@@ -43,7 +43,7 @@ class Block:
 
     @property
     def group(self) -> np.ndarray | None:
-        """A row without a group is a group of its own."""
+        """Each row's group, if there are groups. A row without one is a group by itself."""
         return groups_or_rows(self.groups[:, 0], self.row_number) if self.groups.shape[1] else None
 
     def labelled(self, part: Part) -> Self:
@@ -52,13 +52,14 @@ class Block:
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
         if isinstance(rows, slice):
-            return type(self)(*(array[rows] for array in self._arrays()))
+            return type(self)(*(array[rows] for array in vars(self).values()))
         taken = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return type(self)(*(array.take(taken, axis=0) for array in self._arrays()))
+        return type(self)(*(array.take(taken, axis=0) for array in vars(self).values()))
 
     @classmethod
     def concatenate(cls, blocks: Sequence[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*(block._arrays() for block in blocks), strict=True)))
+        by_field = zip(*(vars(block).values() for block in blocks), strict=True)
+        return cls(*map(np.concatenate, by_field))
 
     @classmethod
     def empty(cls, **widths: int) -> Self:
@@ -69,18 +70,16 @@ class Block:
 
     def to_arrow(self) -> pa.Table:
         columns = {}
-        for field, array in zip(fields(self), self._arrays(), strict=True):
+        for name, array in vars(self).items():
             if array.ndim == 1:
-                columns[field.name] = pa.array(array)
-            elif array.shape[1]:  # Arrow cannot hold lists of no width
-                columns[field.name] = pa.FixedSizeListArray.from_arrays(
-                    pa.array(array.ravel()), array.shape[1]
-                )
+                columns[name] = pa.array(array)
+            elif width := array.shape[1]:  # Arrow cannot hold lists of no width
+                columns[name] = pa.FixedSizeListArray.from_arrays(pa.array(array.ravel()), width)
         return pa.table(columns)
 
     @classmethod
     def from_arrow(cls, table: pa.Table) -> Self:
-        """Shares the table's memory when it is in one chunk."""
+        """The inverse of `to_arrow`. It shares the table's memory when that is in one chunk."""
         table = table.combine_chunks()
 
         def unpack(name: str) -> np.ndarray:
@@ -92,6 +91,3 @@ class Block:
             return column.flatten().to_numpy().reshape(len(table), column.type.list_size)
 
         return cls(*(unpack(field.name) for field in fields(cls)))
-
-    def _arrays(self) -> list[np.ndarray]:
-        return [getattr(self, field.name) for field in fields(self)]

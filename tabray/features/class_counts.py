@@ -4,14 +4,14 @@ A statistic has a column for each class, so only the commonest classes get one. 
 sparse: they are the totals of a key made of an id and the row's own class.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
 from tabray.features.block import Block
 from tabray.features.id_stats import IdStats, Totals
 from tabray.features.keys import Factor, Key, class_range, classes_of
-from tabray.features.labels import MAX_STATISTIC_CLASSES
+from tabray.features.labels import MAX_STATISTIC_CLASSES, Label
 from tabray.features.profile import Profile
 from tabray.features.statistics import Prior
 from tabray.table.split import N_SUBFOLDS
@@ -22,7 +22,7 @@ _N_FOLDS = 8
 
 
 def class_keys(profile: Profile) -> list[Key]:
-    """For the ids with most values, whose embeddings have the fewest rows to learn from."""
+    """The keys to count: of the ids with most values, whose embeddings have the fewest rows."""
     ids = sorted(profile.ids.values(), key=lambda key: -key.n_values)[:_MOST_IDS]
     return [
         (key.key[0], Factor(label.name, "class", position))
@@ -32,31 +32,25 @@ def class_keys(profile: Profile) -> list[Key]:
     ]
 
 
-@dataclass(frozen=True)
 class ClassCounts:
     """The encoder of one such key: a block in, float32 [n, n_classes] out."""
 
-    key: Key
-    prior: Prior
-    n_classes: int
-    totals: Totals
-
-    @property
-    def target(self) -> int:
-        return self.key[1].position
+    def __init__(self, key: Key, labels: Sequence[Label], totals: Totals) -> None:
+        self.key, self.totals, self.prior = key, totals, Prior.of(labels, 0)
+        self.target = key[1].position
+        self.n_classes = labels[self.target].n_outputs
 
     def for_new_rows(self, block: Block) -> np.ndarray:
         rows, pairs = self._pairs(block)
         return self._dense(len(block), rows, pairs, self._counts(self.totals.sums[pairs]))
 
     def by_fold(self, stats: IdStats, is_timed: bool) -> np.ndarray:
-        """[n_pairs, n_folds]: what each fold may see, the other folds or the earlier ones."""
-        own = np.zeros((len(self.totals.sums), _N_FOLDS), np.float32)
-        np.add.at(
-            own, (stats.values[:-1], _fold(stats.subfolds)), self._counts(stats.fold_sums.sums)
-        )
-        seen = own.cumsum(axis=1) if is_timed else own.sum(axis=1, keepdims=True)
-        return self._counts(stats.sums_at_start())[:, None] + (seen - own).clip(0)
+        """The counts [n_pairs, n_folds] that each fold may see, of the other or earlier folds."""
+        in_fold = np.zeros((len(self.totals.sums), _N_FOLDS), np.float32)
+        counts = self._counts(stats.fold_sums.sums)
+        np.add.at(in_fold, (stats.values[:-1], _fold(stats.subfolds)), counts)
+        seen = in_fold.cumsum(axis=1) if is_timed else in_fold.sum(axis=1, keepdims=True)
+        return self._counts(stats.sums_at_start())[:, None] + (seen - in_fold).clip(0)
 
     def for_training_rows(self, block: Block, by_fold: np.ndarray) -> np.ndarray:
         rows, pairs = self._pairs(block)

@@ -98,7 +98,7 @@ def _number_factors(profile: Profile, n_sampled: int) -> list[Factor]:
 
 
 class _Selection:
-    """Gram-Schmidt, one channel of the targets at a time."""
+    """The linear fit so far, kept by Gram-Schmidt for each channel of the targets."""
 
     def __init__(self, sample: Block, profile: Profile) -> None:
         self._sample, self._profile = sample, profile
@@ -114,18 +114,17 @@ class _Selection:
     def candidate(self, key: Key) -> _Candidate:
         (hashes,), subfolds = each_key([key], self._sample), self._sample.subfold
         fold_sums = sum_by_subfold(hashes, subfolds, self._evidence)
-        counted = build_id_stats([fold_sums], self._prior.n_targets)
-        by_time, rng = self._profile.time is not None, np.random.default_rng(0)
-        estimates = entry_estimates(counted, self._prior, self._settings, by_time, rng)
+        stats = build_id_stats([fold_sums], self._prior.n_targets)
+        is_timed, rng = self._profile.time is not None, np.random.default_rng(0)
+        estimates = entry_estimates(stats, self._prior, self._settings, is_timed, rng)
         assert estimates is not None
-        statistic = self._centred(estimates.take(counted.find(hashes, subfolds), axis=0))
+        statistic = self._centred(estimates.take(stats.find(hashes, subfolds), axis=0))
         for values, basis in zip(statistic, self._basis, strict=True):
             values -= basis @ values @ basis
-        # The share of rows alone in their cell tells how fast cells still grow with rows.
-        growth = np.sum(frequencies(fold_sums.sums, self._prior.n_targets) == 1) / len(
-            fold_sums.codes
-        )
-        n_entries = len(fold_sums.codes) * (self._profile.n_rows / len(hashes)) ** growth
+        # The share of rows alone in their entry tells how fast entries still grow with rows.
+        n_alone = np.sum(frequencies(fold_sums.sums, self._prior.n_targets) == 1)
+        n_sampled = len(fold_sums.codes)
+        n_entries = n_sampled * (self._profile.n_rows / len(hashes)) ** (n_alone / n_sampled)
         return _Candidate(key, statistic, n_entries)
 
     def gain(self, candidate: _Candidate) -> float:

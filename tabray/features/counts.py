@@ -63,5 +63,5 @@ def _checksum(block: Block, fields: Fields) -> int:
     bits = [block.targets.view("u8"), block.numbers.view("u4"), block.hashes, block.bags]
     bits += [block.groups, block.weights.view("u4")]
     bits += [block.vectors[:, span].view("u4") for span in given]
-    cells = np.column_stack([block.row_number, block.part.view("u1"), block.subfold, *bits])
-    return int(mix(combine(cells)).sum())
+    by_row = np.column_stack([block.row_number, block.part.view("u1"), block.subfold, *bits])
+    return int(mix(combine(by_row)).sum())

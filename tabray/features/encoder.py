@@ -25,6 +25,8 @@ from tabray.table.ids import NULL_HASH
 
 @dataclass(frozen=True)
 class Inputs:
+    """Some rows, as the network takes them."""
+
     ids: list[np.ndarray]  # for each fused table, int64 [n, n_lookups], then its bags' slots
     filled: np.ndarray  # float32 [n, n_slots]: 1 for each slot of the bags that holds an id
     widened: np.ndarray  # float32 [n, n_widened]: numbers that have a layer in the network
@@ -44,7 +46,7 @@ class InputShape:
 
 
 class Encoder:
-    """Pure: a row's inputs never depend on the rows beside it."""
+    """Turns blocks into the network's inputs. No row's inputs depend on other rows."""
 
     def __init__(self, profile: Profile, encodings: Encodings, totals: Sequence[Totals]) -> None:
         self._profile, self._totals = profile, totals
@@ -59,23 +61,16 @@ class Encoder:
             for position, field in enumerate(profile.fields.numbers)
             if (settings := encodings.numbers[field.name]).encoder != "none"
         }
-        statistics = encodings.statistics(profile)
-        self._statistics = {
-            position: StatisticEncoder(
-                settings, Prior.of(profile.labels, settings.prior_weight), key.typical_log_count
-            )
-            for position, (key, settings) in enumerate(zip(profile.keys, statistics, strict=False))
-            if settings.statistic != "none"
-        }
+        self._statistics: dict[int, StatisticEncoder] = {}
+        for position, statistic in enumerate(encodings.statistics(profile)):
+            if statistic.statistic != "none":
+                prior = Prior.of(profile.labels, statistic.prior_weight)
+                log_count = profile.keys[position].typical_log_count
+                self._statistics[position] = StatisticEncoder(statistic, prior, log_count)
         self._for_new_rows = NewRowStatistics(self._statistics, totals)
         self._class_counts = {
-            position: ClassCounts(
-                key,
-                Prior.of(profile.labels, 0),
-                profile.labels[key[1].position].n_outputs,
-                totals[position],
-            )
-            for position, key in enumerate(own.key for own in profile.keys)
+            position: ClassCounts(key, profile.labels, totals[position])
+            for position, key in enumerate(profiled.key for profiled in profile.keys)
             if has_class(key) and encodings.ids[key[0].name].statistic not in ("none", "count")
         }
 
@@ -90,7 +85,7 @@ class Encoder:
             bags=sum(field.column.width for field in fields.bags),
             vectors=sum(field.column.d for field in fields.vectors),
         )
-        of_combinations = {at: own for at, own in self._statistics.items() if at >= n_ids}
+        of_combinations = {at: e for at, e in self._statistics.items() if at >= n_ids}
         columns = NewRowStatistics(of_combinations, self._totals)(no_rows.indices.T)
         d_combinations = sum(part.shape[1] for part in columns)
         d_dense = self.transform(no_rows).dense.shape[1]
@@ -99,11 +94,11 @@ class Encoder:
 
     @property
     def n_class_counts(self) -> int:
-        """In each row's inputs."""
+        """How many of each row's inputs are class counts."""
         return sum(encoder.n_classes for encoder in self._class_counts.values())
 
     def transform(self, block: Block) -> Inputs:
-        """For rows that are not trained on, placed by `index_new_rows`."""
+        """Encodes rows that are not trained on, once `index_new_rows` has indexed them."""
         values = block.indices.T
         counts = [encoder.for_new_rows(block) for encoder in self._class_counts.values()]
         return self._assemble(block, list(values), counts, self._for_new_rows(values), None)
@@ -115,10 +110,8 @@ class Encoder:
     def id_rows(self, name: str, hashes: np.ndarray) -> list[np.ndarray]:
         """The rows of the fused table that ids of this column decide, each shaped as `hashes`."""
         encoder, flat = self._ids[name], hashes.ravel()
-        rows = zip(
-            encoder.rows(flat, encoder.totals.find(flat)), self._first_rows[name], strict=False
-        )
-        return [(own + first).reshape(hashes.shape) for own, first in rows]
+        rows, firsts = encoder.rows(flat, encoder.totals.find(flat)), self._first_rows[name]
+        return [fused.reshape(hashes.shape) for fused in map(np.add, rows, firsts)]
 
     def for_training(self, id_stats: Sequence[IdStats], seed: int) -> Callable[[Block], Inputs]:
         """The transform of training rows under one draw of the folds, orders and dropped ids."""
@@ -134,19 +127,14 @@ class Encoder:
         def transform(block: Block) -> Inputs:
             entries = np.ascontiguousarray(block.indices.T)
             statistics = []
-            own = row_sums(self._profile.labels, block.targets, block.weight)
+            evidence = row_sums(self._profile.labels, block.targets, block.weight)
             for position, encoder in self._statistics.items():
+                stats, entry = id_stats[position], entries[position]
                 if (by_entry := drawn[position]) is not None:
-                    statistics.append(by_entry.take(entries[position], axis=0))
+                    statistics.append(by_entry.take(entry, axis=0))
                 else:
-                    stats = id_stats[position]
-                    statistics += encoder.for_training_rows(
-                        stats.totals,
-                        stats.values[entries[position]],
-                        own,
-                        block.row_number,
-                        seed + position,
-                    )
+                    noise = encoder.noise(block.row_number, seed + position)
+                    statistics += encoder.by_row(stats.totals, stats.values[entry], evidence, noise)
             values = [id_stats[index].values[entries[index]] for index in range(len(self._ids))]
             counts = [encoder.for_training_rows(block, seen) for encoder, seen in by_fold]
             inputs = self._assemble(block, values, counts, statistics, seed)
@@ -172,10 +160,8 @@ class Encoder:
             elif width := encoder.settings.width(encoder.profile.n_values):
                 rows = encoder.rows(block.hashes[:, position], values[position])
                 if seed is not None:
-                    dropped = (
-                        uniform(block.row_number, seed, f"id {position}") < encoder.settings.dropout
-                    )
-                    rows = [np.where(dropped, UNSEEN_ROW, row) for row in rows]
+                    draws = uniform(block.row_number, seed, f"id {position}")
+                    rows = [np.where(draws < encoder.settings.dropout, UNSEEN_ROW, r) for r in rows]
                 if encoder.settings.encoder == "semantic":
                     content = self._encodings.content(name)
                     rows += self._profile.spaces[content].prefixes(self._vectors(content, block))
@@ -184,8 +170,8 @@ class Encoder:
             slots, is_filled = self._slots(bag, block)
             dense.append(np.log1p(is_filled.sum(axis=1)) / np.log1p(bag.n_slots))
             if seed is not None:
-                keys = mix(block.row_number)[:, None] + np.arange(bag.n_slots, dtype=np.uint64)
-                is_filled &= uniform(keys, seed, f"bag {index}") >= bag.dropout
+                by_slot = mix(block.row_number)[:, None] + np.arange(bag.n_slots, dtype=np.uint64)
+                is_filled &= uniform(by_slot, seed, f"bag {index}") >= bag.dropout
             lookups[bag.d].append(slots)
             filled.append(is_filled)
         for name, settings in self._encodings.vectors.items():
@@ -202,21 +188,18 @@ class Encoder:
         n_rows = len(block)
         packed = pack(dense + statistics, n_rows, "f4")
         labelled = zip(self._profile.labels, block.targets.T, strict=False)
+        targets = [label.objective.in_model_units(label.clipped(raw)) for label, raw in labelled]
         return Inputs(
             ids=[pack(rows, n_rows, "i8") for rows in lookups.values()],
             filled=pack(filled, n_rows, "f4"),
             widened=pack(widened, n_rows, "f4"),
             dense=np.hstack([*counts, packed]) if counts else packed,
-            targets=pack(
-                [label.objective.in_model_units(label.clipped(own)) for label, own in labelled],
-                n_rows,
-                "f4",
-            ),
+            targets=pack(targets, n_rows, "f4"),
             weights=block.weights.copy(),  # torch wants it writable
         )
 
     def _slots(self, bag: Bag, block: Block) -> tuple[np.ndarray, np.ndarray]:
-        """[n, n_slots]: rows of the fused table, and which of them count."""
+        """A bag's rows [n, n_slots] of the fused table, and which of them count."""
         hashes = block.bags[:, self._profile.fields.bag_spans[bag.field]]
         hashes = word_pairs(hashes) if bag.of_pairs else hashes
         if bag.owner in self._ids:
@@ -229,7 +212,7 @@ class Encoder:
 
 
 def index_training_rows(block: Block, profile: Profile, id_stats: Sequence[IdStats]) -> Block:
-    """Find each row's cell in every tally: done once, however many trials follow."""
+    """Finds each row's entry in every key's fold sums: once, however many trials follow."""
     hashed = zip(id_stats, profile.key_hashes(block), strict=True)
     indices = [stats.find(hashes, block.subfold) for stats, hashes in hashed]
     return replace(block, indices=pack(indices, len(block), "i4"))

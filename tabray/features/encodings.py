@@ -29,6 +29,8 @@ KINDS: dict[str, tuple[type, str]] = {
 @stored_as("Encodings")
 @dataclass(frozen=True)
 class Encodings:
+    """Each field's encoder and its settings, by the field's kind and name."""
+
     ids: dict[str, IdSettings]
     numbers: dict[str, NumberSettings]
     combinations: CombinationSettings
@@ -38,13 +40,10 @@ class Encodings:
 
     @property
     def by_kind(self) -> dict[str, dict[str, Any]]:
-        return {kind: getattr(self, own) for kind, (_, own) in KINDS.items()}
+        return {kind: getattr(self, attribute) for kind, (_, attribute) in KINDS.items()}
 
     def lookups(self, profile: Profile) -> dict[int, list[tuple[str, int]]]:
-        """For each embedding width, the tables that are fused into one: field and row count.
-
-        Those of the ids come first.
-        """
+        """The tables (field, row count) that are fused into one for each width, the ids' first."""
         lookups: dict[int, list[tuple[str, int]]] = {}
         for name, key in profile.ids.items():
             for size in self.ids[name].table_sizes(key):
@@ -54,9 +53,6 @@ class Encodings:
                 size = (self.texts.get(bag.field) or self.histories[bag.field]).buckets
                 lookups.setdefault(bag.d, []).append((bag.field, size))
         return lookups
-
-    def tables(self, profile: Profile) -> dict[int, list[int]]:
-        return {d: [size for _, size in fused] for d, fused in self.lookups(profile).items()}
 
     def first_rows(self, profile: Profile) -> dict[str, list[int]]:
         """Where each of a field's tables starts in the fused one."""
@@ -70,7 +66,7 @@ class Encodings:
 
     def bags(self, profile: Profile) -> list[Bag]:
         bags = []
-        for name, width in ((own.name, own.column.width) for own in profile.fields.bags):
+        for name, width in ((bag.name, bag.column.width) for bag in profile.fields.bags):
             settings = self.texts.get(name) or self.histories[name]
             if settings.encoder == "none":
                 continue
@@ -87,7 +83,7 @@ class Encodings:
         """The vector field that a semantic id's code is made from."""
         content = self.ids[name].content
         wanted = (content, f"{content}:{TEXT_VECTOR}")
-        found = [own for own in self.vectors if content is None or own in wanted]
+        found = [vector for vector in self.vectors if content is None or vector in wanted]
         if len(found) != 1:
             raise InputError(
                 f'The semantic id "{name}" needs its item\'s content: a column of vectors, of '
@@ -97,7 +93,7 @@ class Encodings:
         return found[0]
 
     def check(self) -> None:
-        """That the columns which settings name are there."""
+        """Refuses settings that name a column which is not there."""
         for name in self.histories:
             self._item(name)
         for name, settings in self.ids.items():
@@ -105,12 +101,12 @@ class Encodings:
                 self.content(name)
 
     def statistics(self, profile: Profile) -> list[StatisticSettings]:
-        """For the first of the profile's keys: the ids, then the combinations in use."""
+        """The settings of the profile's first keys: the ids, then the combinations in use."""
         combinations = [self.combinations] * min(self.combinations.count, len(profile.combinations))
         return [*(self.ids[name] for name in profile.ids), *combinations]
 
     def totals(self, profile: Profile, id_stats: Sequence[IdStats]) -> list[Totals]:
-        """What rows that are not trained on are encoded with."""
+        """The totals that encode rows which are not trained on."""
         totals = [stats.totals for stats in id_stats]
         for index, settings in enumerate(self.statistics(profile)):
             if profile.time and settings.statistic == "ordered" and settings.recency:
@@ -118,7 +114,7 @@ class Encodings:
         return totals
 
     def _item(self, history: str) -> str | None:
-        """Only an id with one row of its own can lend it."""
+        """The id whose embeddings a history shares. Only one with a single row can lend it."""
         if (item := self.histories[history].item) == NO_ITEM:
             return None
         if item not in self.ids:

@@ -41,6 +41,8 @@ _FEW_ROWS = 256
 @stored_as("Field")
 @dataclass(frozen=True)
 class Field:
+    """A column, or one aspect of it, that the models see as a feature."""
+
     column: Column
     aspect: str = ""  # one of a timestamp's `ASPECTS`, or `TEXT_VECTOR`
 
@@ -66,7 +68,7 @@ class Fields:
 
     @classmethod
     def of(cls, columns: Sequence[Column], time: str | None, monthly: bool = True) -> "Fields":
-        """`time` names the column that the table is split by, whose dates never come again."""
+        """The fields of these columns. The table is split by `time`, whose dates never recur."""
         ids, numbers, bags = [], [], []
         for column in columns:
             if column.kind == "categorical":
@@ -104,23 +106,20 @@ class Fields:
         return _spans({field.name: field.column.d for field in self.vectors})
 
     def spelled(self, csv: CsvOptions) -> "Fields":
-        """For a file written unlike the training data: --decimal and --date-format win."""
+        """These fields, as they are read from a file with its --decimal or --date-format."""
         if not (csv.decimal or csv.date_format):
             return self
 
-        def changed(own: Any) -> Any:
-            if not own:
-                return own
-            column = replace(own.column, decimal=csv.decimal or own.column.decimal)
+        def changed(reader: Any) -> Any:
+            column = replace(reader.column, decimal=csv.decimal or reader.column.decimal)
             if csv.date_format:
-                column = replace(
-                    column, date_format=preferring(csv.date_format, column.date_format)
-                )
-            return replace(own, column=column)
+                date_format = preferring(csv.date_format, column.date_format)
+                column = replace(column, date_format=date_format)
+            return replace(reader, column=column)
 
         kinds = (self.ids, self.numbers, self.bags, self.vectors)
-        ids, numbers, bags, vectors = (tuple(map(changed, own)) for own in kinds)
-        return Fields(ids, numbers, bags, vectors, self.group, changed(self.weight))
+        ids, numbers, bags, vectors = (tuple(map(changed, kind)) for kind in kinds)
+        return Fields(ids, numbers, bags, vectors, self.group, self.weight and changed(self.weight))
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -133,7 +132,7 @@ class Fields:
         encoded: Mapping[str, np.ndarray],
         warn: Callable[[str], None] | None = None,
     ) -> Block:
-        """Read cells into a block, for training and prediction alike. Keys start from zero.
+        """Reads cells into a block, for training and prediction alike. Row numbers start at zero.
 
         `encoded` has the vectors of each column with a pretrained model.
         """
@@ -141,12 +140,9 @@ class Fields:
         cells = self._read_few_ids(table) if n_rows <= _FEW_ROWS else {}
         for column in self.columns:
             if column.kind != "image" and column.name not in cells:
-                cells[column.name] = column.read(table[column.name])
-                if warn and (
-                    doubt := zone_warning(
-                        table[column.name], cells[column.name], column.clock, column.name
-                    )
-                ):
+                written = table[column.name]
+                cells[column.name] = parsed = column.read(written)
+                if warn and (doubt := zone_warning(written, parsed, column.clock, column.name)):
                     warn(doubt)
 
         def values(field: Field) -> np.ndarray:
@@ -162,9 +158,8 @@ class Fields:
         weights = []
         if targets and self.weight:
             is_labelled = ~np.isnan(labels).all(axis=1)
-            weights.append(
-                self.weight.read(table[self.weight.column.name], is_labelled).astype("f4")
-            )
+            weight = self.weight.read(table[self.weight.column.name], is_labelled)
+            weights.append(weight.astype("f4"))
             labels[weights[0] == 0] = np.nan
         return Block(
             row_number=np.arange(n_rows, dtype=np.uint64),
@@ -181,11 +176,11 @@ class Fields:
         )
 
     def _read_few_ids(self, table: pa.Table) -> dict[str, np.ndarray]:
-        """Nothing if a column cannot be read, so that reading it alone names it."""
+        """Hashes all id columns at once, or none if one fails, so that reading it names it."""
         if columns := {field.name: field.column for field in self.ids if not field.aspect}:
             with suppress(pa.ArrowException):
                 cells = [plain(column.cleaned(table[name])) for name, column in columns.items()]
-                if not any(pa.types.is_decimal(own.type) for own in cells):  # see `Column.format`
+                if not any(pa.types.is_decimal(ids.type) for ids in cells):  # see `Column.format`
                     return dict(zip(columns, few_id_hashes(cells), strict=True))
         return {}
 

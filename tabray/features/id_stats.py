@@ -6,7 +6,7 @@ with the subfold in the low bits, so sorting codes groups each value's entries.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
@@ -24,17 +24,17 @@ _SUBFOLD_BITS = np.uint64(N_SUBFOLDS - 1)
 
 @dataclass(frozen=True)
 class FoldSums:
-    codes: np.ndarray  # uint64 [n_cells], ascending
-    sums: np.ndarray  # float32 [n_cells, n_targets + n_channels]: see `labels.row_sums`
+    codes: np.ndarray  # uint64 [n_entries], ascending
+    sums: np.ndarray  # float32 [n_entries, n_targets + n_channels]: see `labels.row_sums`
     capped: bool = False
 
 
 @stored_as("Totals")
 @dataclass(frozen=True)
 class Totals:
-    """The part of a tally that prediction needs. Index -1 stands for an unknown value."""
+    """The part of the id statistics that prediction needs. Index -1 stands for an unknown value."""
 
-    hashes: np.ndarray  # uint64 [n_values], ascending, without the bucket bits
+    hashes: np.ndarray  # uint64 [n_values], ascending, without the subfold bits
     sums: np.ndarray  # float32 [n_values + 1, n_targets + n_channels]
     rows: np.ndarray  # int32 [n_values + 1]: each value's embedding row
     common: np.ndarray  # int32: the most frequent values, which `onehot` tells apart
@@ -47,8 +47,10 @@ class Totals:
 
 @dataclass(frozen=True)
 class IdStats:
+    """One key's sums over the training rows, by value and subfold and by value alone."""
+
     fold_sums: FoldSums
-    values: np.ndarray  # int32 [n_cells + 1]: each cell's index in `totals`, then -1
+    values: np.ndarray  # int32 [n_entries + 1]: each entry's index in `totals`, then -1
     totals: Totals
     earlier: np.ndarray | None = None  # like the totals' sums: what rows before an update left
 
@@ -73,8 +75,8 @@ def find_each(totals: Sequence[Totals], hashes: np.ndarray) -> np.ndarray:
     wanted, indices = hashes & ~_SUBFOLD_BITS, np.empty(hashes.shape, np.int32)
     found = np.empty_like(wanted)
     for row, known in enumerate(totals):
-        indices[row] = own = _search(known.hashes, wanted[row])
-        found[row] = known.hashes.take(own, mode="clip")
+        indices[row] = nearest = _search(known.hashes, wanted[row])
+        found[row] = known.hashes.take(nearest, mode="clip")
     return np.where(found == wanted, indices, np.int32(-1))
 
 
@@ -98,7 +100,7 @@ def partition_sums(fold_sums: FoldSums, n_partitions: int) -> list[FoldSums]:
 
 
 def cap_values(fold_sums: FoldSums, max_values: int, n_targets: int) -> FoldSums:
-    """Keep the most frequent values. Only for fully merged cells, or the cut would matter."""
+    """Keep the most frequent values. Only for fully merged sums, or the cut would matter."""
     hashes, values, sums = _sum_runs(fold_sums.codes & ~_SUBFOLD_BITS, fold_sums.sums)
     if len(hashes) <= max_values:
         return fold_sums
@@ -123,7 +125,7 @@ def build_id_stats(partitions: Sequence[FoldSums], n_targets: int) -> IdStats:
 
 
 def extend_id_stats(old: Totals, new: IdStats, n_added: int, n_targets: int) -> IdStats:
-    """The cells of the new rows, with the totals of all. Old values keep their embedding rows.
+    """The entries of the new rows, with the totals of all. Old values keep their embedding rows.
 
     Of the values that are new, only the `n_added` most frequent are kept.
     """
@@ -135,11 +137,10 @@ def extend_id_stats(old: Totals, new: IdStats, n_added: int, n_targets: int) -> 
     rows = _number_rows(hashes, sums[:-1], old.rows[in_old], n_targets)
     totals = Totals(hashes, sums, rows, _find(hashes, old.hashes[old.common]))
     values = totals.find(new.fold_sums.codes)
-    fold_sums = replace(
-        new.fold_sums, codes=new.fold_sums.codes[values >= 0], sums=new.fold_sums.sums[values >= 0]
-    )
+    kept = values >= 0
+    fold_sums = FoldSums(new.fold_sums.codes[kept], new.fold_sums.sums[kept], new.fold_sums.capped)
     earlier = (old.recent if len(old.recent) else old.sums)[in_old]
-    return IdStats(fold_sums, np.append(values[values >= 0], np.int32(-1)), totals, earlier)
+    return IdStats(fold_sums, np.append(values[kept], np.int32(-1)), totals, earlier)
 
 
 def frequencies(sums: np.ndarray, n_targets: int) -> np.ndarray:
@@ -150,7 +151,7 @@ def frequencies(sums: np.ndarray, n_targets: int) -> np.ndarray:
 def _number_rows(
     hashes: np.ndarray, sums: np.ndarray, rows: np.ndarray, n_targets: int
 ) -> np.ndarray:
-    """`rows`, with the next free ones for the values that deserve one and have none."""
+    """Gives the next free embedding rows to the values that deserve one and have none."""
     deserves = (frequencies(sums, n_targets) >= MIN_ROWS_FOR_EMBEDDING) | (hashes == NULL_HASH)
     gets_one = np.append(deserves, False) & (rows == UNSEEN_ROW)
     return np.where(gets_one, rows.max() + np.cumsum(gets_one), rows).astype(np.int32)
@@ -161,7 +162,7 @@ def _codes(hashes: np.ndarray, subfolds: np.ndarray) -> np.ndarray:
 
 
 def _sum_runs(codes: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For sorted codes: the distinct ones, each entry's index among them, and their sums."""
+    """The distinct ones of some sorted codes, each code's index among them, and their sums."""
     starts = np.ones(len(codes), bool)
     starts[1:] = codes[1:] != codes[:-1]
     runs = np.cumsum(starts, dtype=np.int32) - 1

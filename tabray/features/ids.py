@@ -63,7 +63,7 @@ class IdSettings(StatisticSettings):
         return ()
 
     def frozen(self, profile: KeyProfile) -> "IdSettings":
-        """With the sizes that follow the vocabulary spelled out, so that it can grow."""
+        """These settings with their sizes spelled out, so that the vocabulary can grow."""
         default = self.table_sizes(profile)[1] if self.encoder == "qr" else profile.n_values
         dim = self.width(profile.n_values) or self.dim
         return replace(self, dim=dim, buckets=self.buckets or default)

@@ -12,7 +12,7 @@ from tabray.formats.records import stored_as
 from tabray.table.hashing import mix
 from tabray.table.split import N_SUBFOLDS
 
-# A class takes the ten bits above a tally's buckets, so that an id's classes sort together.
+# A class takes the ten bits above a code's subfold, so that an id's classes sort together.
 _CLASS_UNIT, _CLASS_BITS = np.uint64(N_SUBFOLDS), np.uint64(1024 * N_SUBFOLDS - 1)
 
 
@@ -50,7 +50,7 @@ class KeyHasher:
         ]
 
     def __call__(self, block: Block) -> np.ndarray:
-        """uint64 [n_keys, n]."""
+        """Each key's hash for each row: uint64 [n_keys, n]."""
         values = block.numbers.T[self._numbers]
         for row, borders in self._bins.items():
             values[row] = np.where(np.isnan(values[row]), np.nan, borders.searchsorted(values[row]))
@@ -79,7 +79,7 @@ def classes_of(hashes: np.ndarray) -> np.ndarray:
 
 
 def each_key(keys: Sequence[Key], block: Block) -> Iterator[np.ndarray]:
-    """One at a time, for a block so large that memory matters more than calls."""
+    """Hashes one key at a time, for a block so large that memory matters more than calls."""
     return (KeyHasher([key])(block)[0] for key in keys)
 
 

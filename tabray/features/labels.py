@@ -1,4 +1,4 @@
-"""What the training rows say of each target, and the units in which models see it."""
+"""Each target's distribution in the training rows, and the units in which models see it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from tabray.table.options import Task
 from tabray.table.schema import Target
 
 MAX_STATISTIC_CLASSES = 8
-_MAX_DEVIATIONS = 6.0  # one wild amount should not own a value's statistic
+_MAX_DEVIATIONS = 6.0  # one wild amount should not dominate a value's statistic
 # Under a robust loss, a value is wild if it is this many times as far out as 98% of the others.
 _WILD, _WILD_FOR_THE_SCALE = 100.0, 10.0
 
@@ -56,13 +56,9 @@ class Label:
             return [1] if self.task == "binary" else []
         return np.argsort(np.negative(self.shares), kind="stable")[:MAX_STATISTIC_CLASSES].tolist()
 
-    def standardise(self, values: np.ndarray) -> np.ndarray:
-        return (values - self.mean) / self.scale
-
     def clipped(self, values: np.ndarray) -> np.ndarray:
-        """For fitting and choosing. Under `mae` only a wild value's side matters, and its size
-        would round every other row's error away.
-        """
+        """The values to fit and choose by, the wild ones pulled in."""
+        # Under `mae` only a wild error's sign matters, and its size would round the others away.
         return values.clip(self.mean - self.reach, self.mean + self.reach) if self.reach else values
 
 
@@ -76,7 +72,7 @@ def typical_value(values: np.ndarray, weights: np.ndarray | None) -> float:
 
 
 def made_robust(label: Label, sample: np.ndarray) -> Label:
-    """Under a robust loss, the label with a scale that a few wild values do not set."""
+    """The label, with a scale that a few wild values do not set if its loss is robust."""
     distances = np.abs(sample[~np.isnan(sample)] - label.mean)
     if not label.objective.is_robust or not distances.any():
         return label
@@ -111,7 +107,7 @@ def label_from_counts(target: Target, counts: np.ndarray, origin: float) -> Labe
 def row_sums(
     labels: Sequence[Label], targets: np.ndarray, weights: np.ndarray | None = None
 ) -> np.ndarray:
-    """What each row adds to its value's tally: [n, n_targets + n_channels].
+    """What each row adds to its value's sums: [n, n_targets + n_channels].
 
     First a 1 for each target the row has. Then the channels: an indicator for each class with a
     statistic, or the standardised value. `weights` multiply the channels, and follow them once for
@@ -120,7 +116,7 @@ def row_sums(
     known, channels = ~np.isnan(targets), []
     for label, values in zip(labels, targets.T, strict=True):
         if label.task == "regression":
-            scaled = np.nan_to_num(label.standardise(values))
+            scaled = np.nan_to_num((values - label.mean) / label.scale)
             channels.append(scaled.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS))
         channels += [values == index for index in label.statistic_classes]
     if weights is not None:

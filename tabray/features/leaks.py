@@ -60,8 +60,7 @@ def _agreement(values: np.ndarray, targets: np.ndarray, is_amount: bool) -> floa
     if is_amount:
         gaps = targets - np.bincount(owners, targets)[owners] / n_rows
         return float(1 - np.mean(gaps**2 * n_rows / (n_rows - 1)) / targets.var())
-    _, cells, alike = np.unique(
-        owners * len(totals) + kinds, return_inverse=True, return_counts=True
-    )
-    differing = np.mean((n_rows - alike[cells]) / (n_rows - 1))
+    pairs = owners * len(totals) + kinds
+    _, pair_of_row, alike = np.unique(pairs, return_inverse=True, return_counts=True)
+    differing = np.mean((n_rows - alike[pair_of_row]) / (n_rows - 1))
     return float(1 - differing / (1 - np.square(totals / len(targets)).sum()))

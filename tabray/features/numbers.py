@@ -80,6 +80,8 @@ class Distribution:
 
 @dataclass(frozen=True)
 class NumberEncoder:
+    """Encodes one numeric field, by the function that its settings name."""
+
     distribution: Distribution
     settings: NumberSettings
     period: float | None = None
@@ -96,7 +98,7 @@ class NumberEncoder:
         return self.distribution.bin_borders(self.settings.bins)
 
     def transform(self, values: np.ndarray) -> np.ndarray:
-        """[n] or [n, d], always finite. A missing value becomes the median; its flag is apart."""
+        """Finite inputs [n] or [n, d]. A missing value becomes the median; its flag is apart."""
         filled = values.astype(np.float64)
         filled[np.isnan(filled)] = self.distribution.median
         return NUMBER_ENCODERS[self.settings.encoder](self, filled)

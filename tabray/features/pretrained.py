@@ -36,7 +36,7 @@ def with_model(column: Column, model: str) -> Column:
     refuse_credentials(model)
     folder = Path(model).expanduser()
     model = str(folder.absolute()) if folder.is_dir() else model
-    return replace(column, model=model, d=_load(column.kind, model)[1])
+    return replace(column, model=model, d=_load_on(current_device(), column.kind, model)[1])
 
 
 def contents(column: Column, cells: Cells, folders: Sequence[str]) -> pa.Array:
@@ -47,11 +47,11 @@ def contents(column: Column, cells: Cells, folders: Sequence[str]) -> pa.Array:
 
 
 def encode(column: Column, values: pa.Array) -> np.ndarray:
-    """float32 [n, d] for `contents`, each distinct one encoded once. NaN if null or unreadable."""
+    """The float32 vectors [n, d] of `contents`, NaN if null or unreadable. Each is made once."""
     distinct = values.dictionary_encode()
     vectors = np.full((len(distinct.dictionary) + 1, column.d), np.nan, np.float32)
     if sources := distinct.dictionary.to_pylist():
-        model, d = _load(column.kind, column.model or "")
+        model, d = _load_on(current_device(), column.kind, column.model or "")
         if d != column.d:
             raise InputError(
                 f'The model {column.model} gives vectors of {d} numbers, but "{column.name}" was '
@@ -98,10 +98,6 @@ def describe_unreadable(column: Column, values: Cells) -> str:
     )
 
 
-def _load(kind: str, name: str) -> tuple[_Model, int]:
-    return _load_on(current_device(), kind, name)
-
-
 @cache
 def _load_on(device: str, kind: str, name: str) -> tuple[_Model, int]:
     try:
@@ -125,17 +121,17 @@ def _load_on(device: str, kind: str, name: str) -> tuple[_Model, int]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """No progress bars or advice while a model loads. The caller's own settings come back."""
-    from transformers.utils import logging as its_logging
+    """Hides progress bars and advice while a model loads, then restores the caller's settings."""
+    from transformers.utils import logging as library_logging
 
-    its_logging.get_verbosity()  # which sets its logger up
+    library_logging.get_verbosity()  # which sets its logger up
     with ExitStack() as stack:
         for logger in map(logging.getLogger, ("transformers", "huggingface_hub")):
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.ERROR)
-        if its_logging.is_progress_bar_enabled():
-            its_logging.disable_progress_bar()
-            stack.callback(its_logging.enable_progress_bar)
+        if library_logging.is_progress_bar_enabled():
+            library_logging.disable_progress_bar()
+            stack.callback(library_logging.enable_progress_bar)
         yield
 
 

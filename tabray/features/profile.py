@@ -40,6 +40,8 @@ class KeyProfile:
 @stored_as("Profile")
 @dataclass(frozen=True)
 class Profile:
+    """The fields, the targets, and how their values are distributed."""
+
     n_rows: int
     time: str | None  # the column that the table is split and ordered by
     fields: Fields
@@ -61,7 +63,7 @@ class Profile:
 
     @property
     def time_position(self) -> int | None:
-        """Of the number that orders the rows by `time`."""
+        """The position of the number that orders the rows by `time`."""
         for position, number in enumerate(self.fields.numbers):
             if number.column.name == self.time and number.aspect in ("", "trend"):
                 return position

@@ -48,7 +48,7 @@ class Rows:
         return int(self._starts[-1])
 
     def collect(self) -> pa.Table:
-        """Every row in this process: for samples and scores, never for the table itself."""
+        """Brings every row to this process: for samples and scores, never for the table itself."""
         return pa.concat_tables(table.get() for table in self.tables)
 
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[Block]:

@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from tabray.features.id_stats import IdStats, Totals
-from tabray.features.statistics import ROW_STATISTICS, Prior, StatisticSettings, entry_estimates
+from tabray.features.statistics import Prior, StatisticSettings, entry_estimates, row_estimates
 from tabray.table.hashing import uniform
 
 _SMALLEST_SHARE = 1e-5
@@ -19,32 +19,30 @@ class StatisticEncoder:
     prior: Prior
     typical_log_count: float | np.ndarray  # or float32 [n_keys, 1], for several keys at once
 
-    def draw(self, stats: IdStats, by_time: bool, rng: np.random.Generator) -> np.ndarray | None:
-        """This epoch's inputs for each cell, and last for unknown ones; None if they are by row."""
-        estimates = entry_estimates(stats, self.prior, self.settings, by_time, rng)
+    def draw(self, stats: IdStats, is_timed: bool, rng: np.random.Generator) -> np.ndarray | None:
+        """This epoch's inputs for each entry, then for unknown ones; None if they are by row."""
+        estimates = entry_estimates(stats, self.prior, self.settings, is_timed, rng)
         if estimates is None:
             return None
         unknown = self.prior.estimate(stats.totals.sums[-1:])
         return np.stack(self.inputs(np.concatenate([estimates, unknown])), axis=1)
 
-    def for_training_rows(
-        self,
-        totals: Totals,
-        values: np.ndarray,
-        own: np.ndarray,
-        row_numbers: np.ndarray,
-        seed: int,
-    ) -> list[np.ndarray]:
-        """For the statistics that `draw` leaves out. `own` is each row's own evidence."""
+    def noise(self, row_numbers: np.ndarray, seed: int) -> np.ndarray:
         noise = np.zeros((len(row_numbers), len(self.prior.means)), np.float32)
         if self.settings.statistic == "noisy_loo":
             from scipy.special import ndtri
 
             for channel, column in enumerate(noise.T):
                 column[:] = ndtri(uniform(row_numbers, seed, f"noise {channel}").clip(1e-9))
-        counted = own * (values >= 0)[:, None]  # a value beyond the cap has no totals to take from
-        statistic = ROW_STATISTICS[self.settings.statistic]
-        return self.inputs(statistic(totals.sums.take(values, axis=0), counted, self.prior, noise))
+        return noise
+
+    def by_row(
+        self, totals: Totals, values: np.ndarray, evidence: np.ndarray, noise: np.ndarray
+    ) -> list[np.ndarray]:
+        """The inputs that `draw` leaves out. `evidence` is what each row adds to the totals."""
+        counted = evidence * (values >= 0)[:, None]  # a value beyond the cap has no totals
+        sums = totals.sums.take(values, axis=0)
+        return self.inputs(row_estimates(self.settings.statistic, sums, counted, self.prior, noise))
 
     def inputs(self, estimate: np.ndarray) -> list[np.ndarray]:
         """Columns near zero for a typical value: log counts, then means, shares as log odds."""
@@ -65,30 +63,28 @@ class StatisticEncoder:
                 mean = _log_odds(mean) - _log_odds(prior.means[channel].clip(_SMALLEST_SHARE))
             columns.append(mean)
             if self.settings.statistic == "beta":
-                columns.append(
-                    np.sqrt(variance / (counts[prior.targets[channel]] + prior.weight + 1))
-                )
+                count = counts[prior.targets[channel]]
+                columns.append(np.sqrt(variance / (count + prior.weight + 1)))
         return columns
 
 
 class NewRowStatistics:
-    """For rows that are not trained on. Neighbouring keys with like settings go together."""
+    """Encodes rows that are not trained on. Neighbouring keys with like settings go together."""
 
     def __init__(self, encoders: Mapping[int, StatisticEncoder], totals: Sequence[Totals]) -> None:
         def likeness(position: int) -> tuple[str, float]:
             return encoders[position].settings.statistic, encoders[position].prior.weight
 
-        self._sums = [own.recent if len(own.recent) else own.sums for own in totals]
+        self._sums = [key.recent if len(key.recent) else key.sums for key in totals]
         self._groups = []
         for _, group in groupby(encoders, likeness):
             positions = list(group)
             counts = np.array([[encoders[at].typical_log_count] for at in positions], np.float32)
-            self._groups.append(
-                (positions, replace(encoders[positions[0]], typical_log_count=counts))
-            )
+            encoder = replace(encoders[positions[0]], typical_log_count=counts)
+            self._groups.append((positions, encoder))
 
     def __call__(self, values: np.ndarray) -> list[np.ndarray]:
-        """Each key's places [n_keys, n], to matrices [n, d]."""
+        """Matrices [n, d] of inputs, from each row's index [n_keys, n] in each key's totals."""
         parts = []
         for positions, encoder in self._groups:
             sums = np.array([self._sums[at].take(values[at], axis=0) for at in positions])

@@ -1,10 +1,10 @@
 """Target statistics: what a training row may know of its value's targets without leaking its own.
 
-An estimate is a matrix shaped like a tally's sums: each target's count, then each channel's
+An estimate is a matrix shaped like the fold sums: each target's count, then each channel's
 smoothed mean. Rows that are not trained on get the estimate over all training rows.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -39,6 +39,8 @@ class StatisticSettings:
 
 @dataclass(frozen=True)
 class Prior:
+    """The targets' overall means, towards which a value's means are smoothed."""
+
     means: np.ndarray  # [n_channels]
     targets: np.ndarray  # [n_channels]: the target each channel belongs to
     is_share: np.ndarray  # [n_channels]: a class's share, as opposed to a value's mean
@@ -63,11 +65,9 @@ class Prior:
         return slice(self.n_targets, self.n_targets + len(self.means))
 
     def masses(self, sums: np.ndarray) -> np.ndarray:
-        """[..., n_targets]: the summed weights if the rows have any, else the counts."""
-        is_weighted = sums.shape[-1] > self.channels.stop
-        return (
-            sums[..., self.channels.stop :].clip(0) if is_weighted else sums[..., : self.n_targets]
-        )
+        """The summed weights [..., n_targets] if the rows have any, else the counts."""
+        weights = sums[..., self.channels.stop :]
+        return weights.clip(0) if weights.shape[-1] else sums[..., : self.n_targets]
 
     def estimate(self, sums: np.ndarray) -> np.ndarray:
         estimate, masses = sums.copy(), self.masses(sums)
@@ -78,15 +78,14 @@ class Prior:
         return estimate
 
 
-# Statistics that are the same for every row of a cell: [n_cells, n_targets + n_channels].
+# Statistics that are the same for every row of an entry: [n_entries, n_targets + n_channels].
 
 
 def ordered(stats: IdStats, prior: Prior, orders: Sequence[np.ndarray]) -> np.ndarray:
-    """The estimate from earlier buckets, averaged over several orders of the buckets."""
-    by_subfold = _entries_by_group(stats.subfolds, N_SUBFOLDS)
+    """The estimate from earlier subfolds, averaged over several orders of the subfolds."""
     subfolds = [
         (entries, stats.values[entries], stats.fold_sums.sums.take(entries, 0))
-        for entries in by_subfold
+        for entries in _entries_by_group(stats.subfolds, N_SUBFOLDS)
     ]
     mean, earlier = np.zeros_like(stats.fold_sums.sums), np.empty_like(stats.fold_sums.sums)
     for order in orders:
@@ -100,12 +99,10 @@ def ordered(stats: IdStats, prior: Prior, orders: Sequence[np.ndarray]) -> np.nd
 
 
 def by_time(stats: IdStats, settings: StatisticSettings) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted sums that each cell may see, and those of each value after the last bucket."""
+    """The weighted sums that each entry may see, and those of each value after the last subfold."""
     by_subfold = _entries_by_group(stats.subfolds, N_SUBFOLDS)
-    fading, n_hidden = (
-        np.float32(0.5 ** (settings.recency / N_SUBFOLDS)),
-        round(settings.lag * N_SUBFOLDS),
-    )
+    fading = np.float32(0.5 ** (settings.recency / N_SUBFOLDS))
+    n_hidden = round(settings.lag * N_SUBFOLDS)
     running = stats.sums_at_start()
     earlier = running.take(stats.values[:-1], axis=0)
     for subfold, entries in enumerate(by_subfold):
@@ -119,18 +116,18 @@ def by_time(stats: IdStats, settings: StatisticSettings) -> tuple[np.ndarray, np
 
 
 def out_of_fold(stats: IdStats, prior: Prior, fold_of_subfold: np.ndarray) -> np.ndarray:
-    """The estimate from the buckets of the other folds."""
+    """The estimate from the subfolds of the other folds."""
     others = np.empty_like(stats.fold_sums.sums)
     folds = fold_of_subfold.astype(np.uint8)[stats.subfolds]
     for entries in _entries_by_group(folds, int(fold_of_subfold.max()) + 1):
         values = stats.values[entries]
-        own_fold = _sum_by_value(values, stats.fold_sums.sums.take(entries, axis=0))
-        _put_rows(others, entries, stats.totals.sums.take(values, axis=0) - own_fold)
+        in_fold = _sum_by_value(values, stats.fold_sums.sums.take(entries, axis=0))
+        _put_rows(others, entries, stats.totals.sums.take(values, axis=0) - in_fold)
     return prior.estimate(others)
 
 
 def holdout(stats: IdStats, prior: Prior) -> np.ndarray:
-    """The estimate from the first buckets, whose rows are then not trained on."""
+    """The estimate from the first subfolds, whose rows are then not trained on."""
     set_aside = stats.fold_sums.sums * (stats.subfolds < N_HOLDOUT_SUBFOLDS)[:, None]
     values = stats.values[:-1]
     return prior.estimate(stats.sums_at_start()[values] + _sum_by_value(values, set_aside))
@@ -143,7 +140,7 @@ def entry_estimates(
     is_timed: bool,
     rng: np.random.Generator,
 ) -> np.ndarray | None:
-    """One epoch's draw of a statistic that is made of buckets; None for the others."""
+    """One epoch's draw of a statistic that is made of subfolds; None for the others."""
     match settings.statistic:
         case "ordered" if is_timed:
             return prior.estimate(by_time(stats, settings)[0])
@@ -157,47 +154,27 @@ def entry_estimates(
     return None
 
 
-# Statistics made from a value's totals and the row's own evidence: [n, n_targets + n_channels].
-
-
-def greedy(totals: np.ndarray, own: np.ndarray, prior: Prior, noise: np.ndarray) -> np.ndarray:
-    return prior.estimate(totals)
-
-
-def loo(totals: np.ndarray, own: np.ndarray, prior: Prior, noise: np.ndarray) -> np.ndarray:
-    return prior.estimate(totals - own)
-
-
-def noisy_loo(totals: np.ndarray, own: np.ndarray, prior: Prior, noise: np.ndarray) -> np.ndarray:
-    counts, n_others, mean = _mean_of_others(totals - own, prior)
-    spread = np.where(n_others > 0, np.maximum(0.05, 1 / np.maximum(n_others, 1)), 0)
-    return np.hstack([counts, mean + spread * noise], dtype=np.float32)
-
-
-def analytic(totals: np.ndarray, own: np.ndarray, prior: Prior, noise: np.ndarray) -> np.ndarray:
-    """The limit of `ordered` over all orders of the rows."""
+def row_estimates(
+    statistic: Statistic, totals: np.ndarray, evidence: np.ndarray, prior: Prior, noise: np.ndarray
+) -> np.ndarray:
+    """A statistic that is made from each row's value's totals, and the row's share of them."""
+    if statistic in ("greedy", "count"):
+        return prior.estimate(totals)
+    others = totals - evidence
+    if statistic == "loo":
+        return prior.estimate(others)
+    counts, sums = others[:, : prior.n_targets], others[:, prior.channels]
+    n_others, masses = counts[:, prior.targets], prior.masses(others)[:, prior.targets]
+    mean = np.where(n_others > 0, sums / np.maximum(masses, 1e-3), prior.means)  # not smoothed
+    if statistic == "noisy_loo":
+        spread = np.where(n_others > 0, np.maximum(0.05, 1 / np.maximum(n_others, 1)), 0)
+        return np.hstack([counts, mean + spread * noise], dtype=np.float32)
+    # That leaves `analytic`, the limit of `ordered` over all orders of the rows.
     from scipy.special import digamma
 
-    counts, n_others, mean = _mean_of_others(totals - own, prior)
     n_rows, weight = n_others.astype(np.float64) + 1, prior.weight
     pull = weight * (digamma(n_rows + weight) - digamma(weight)) / n_rows
     return np.hstack([counts, mean + (prior.means - mean) * pull], dtype=np.float32)
-
-
-ROW_STATISTICS: dict[str, Callable[[np.ndarray, np.ndarray, Prior, np.ndarray], np.ndarray]] = {
-    "greedy": greedy,
-    "count": greedy,
-    "loo": loo,
-    "noisy_loo": noisy_loo,
-    "analytic": analytic,
-}
-
-
-def _mean_of_others(others: np.ndarray, prior: Prior) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Counts by target, counts by channel, and unsmoothed means: the prior's if there are none."""
-    counts, sums = others[:, : prior.n_targets], others[:, prior.channels]
-    n_others, masses = counts[:, prior.targets], prior.masses(others)[:, prior.targets]
-    return counts, n_others, np.where(n_others > 0, sums / np.maximum(masses, 1e-3), prior.means)
 
 
 def _entries_by_group(groups: np.ndarray, n_groups: int) -> list[np.ndarray]:
@@ -206,7 +183,7 @@ def _entries_by_group(groups: np.ndarray, n_groups: int) -> list[np.ndarray]:
 
 
 def _sum_by_value(values: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """For each row of `sums`, the total of the rows that have its value."""
+    """Gives each row of `sums` the total of the rows that have its value."""
     columns = [np.bincount(values, column)[values] for column in sums.T]
     return np.stack(columns, axis=1, dtype=np.float32)
 

@@ -32,7 +32,7 @@ class VectorSettings:
 @stored_as("VectorSpace")
 @dataclass(frozen=True)
 class VectorSpace:
-    """Fitted on the distinct vectors in a sample of the training rows."""
+    """Principal axes and k-means codebooks, fitted on a sample's distinct vectors."""
 
     means: tuple[float, ...]
     deviations: tuple[float, ...]
@@ -45,11 +45,10 @@ class VectorSpace:
         from scipy.linalg import eigh
 
         rng, d = np.random.default_rng(0), sample.shape[1]
-        known = sample[~np.isnan(sample).all(axis=1)]
+        known = sample[~is_missing(sample)]
         _, first = np.unique(np.nan_to_num(known) @ rng.normal(size=d), return_index=True)
-        known = (
-            known[rng.permutation(np.sort(first))[:_MAX_FITTED]] if len(known) else np.zeros((1, d))
-        )
+        fitted = rng.permutation(np.sort(first))[:_MAX_FITTED]
+        known = known[fitted] if len(known) else np.zeros((1, d))
         masked = np.ma.masked_invalid(known.astype(np.float64))
         means, deviations = masked.mean(axis=0).filled(0), masked.std(axis=0).filled(0)
         deviations[deviations == 0] = 1
@@ -71,7 +70,7 @@ class VectorSpace:
         return cls(centre, spread, _rounded(axes), tuple(codebooks))
 
     def components(self, vectors: np.ndarray, n_components: int) -> np.ndarray:
-        """[n, at most n_components]; zeros where the vector is missing."""
+        """The projections [n, at most n_components]; zeros where the vector is missing."""
         means, deviations, axes = self._arrays
         return _standardised(vectors, means, deviations) @ axes[:n_components].T
 
@@ -104,5 +103,5 @@ def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 
 def _rounded(matrix: np.ndarray) -> Matrix:
-    """To the digits of a float32, which halves the JSON."""
+    """Keeps only the digits of a float32, which halves the JSON."""
     return tuple(tuple(float(f"{value:.8g}") for value in row) for row in matrix.tolist())

@@ -10,7 +10,7 @@ MAX_INTERACTING = 32
 
 
 class Interactions(nn.Module):
-    """[n, n_lookups, d] for each fused table, to [n, n_pairs]."""
+    """The products [n, n_pairs] of the rows [n, n_lookups, d] from each fused table."""
 
     chosen: Tensor
     pairs: Tensor
@@ -42,7 +42,7 @@ def _dot_products(rows: Tensor, pairs: Tensor) -> Tensor:
 
 
 class _DotProducts(torch.autograd.Function):
-    """Its backward pass is one product with a symmetric matrix, where autograd would do two."""
+    """Dot products whose backward pass is one matrix product, where autograd would do two."""
 
     @staticmethod
     def forward(context: Any, rows: Tensor, pairs: Tensor) -> Tensor:

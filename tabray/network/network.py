@@ -34,7 +34,9 @@ class NetworkSettings(TrunkSettings):
 
 
 class Network(nn.Module):
-    constant: Tensor  # [n_outputs over all targets]: what an untrained network says
+    """An ensemble of MLPs over embeddings that are stored elsewhere, and dense inputs."""
+
+    constant: Tensor  # [n_outputs over all targets]: what an untrained network predicts
     weightings: Tensor  # [n_weightings, n_members]: the candidates for `member_weights`
     member_weights: Tensor  # [n_targets, n_members], set by validation
 
@@ -90,11 +92,17 @@ class Network(nn.Module):
         *counts, dense = dense.split(self._dense_widths, dim=1)
         joined = self.trunk([*inputs, *self.number_layers(widened), dense], draws)
         scores = list((joined.float() + self.constant).split(self.n_outputs, dim=2))
-        for (target, layer), own in zip(self.class_scores.items(), counts, strict=True):
-            scores[int(target)] = scores[int(target)] + layer(own)
+        for (target, layer), counted in zip(self.class_scores.items(), counts, strict=True):
+            scores[int(target)] = scores[int(target)] + layer(counted)
         return scores
 
 
 def mix(weights: Tensor, scores: Tensor) -> Tensor:
-    """[..., n_members] and [n_members, n, n_outputs] to [..., n, n_outputs]."""
+    """Sums the members' scores [n_members, n, n_outputs] under weights [..., n_members]."""
     return (weights @ scores.flatten(1)).view(*weights.shape[:-1], *scores.shape[1:])
+
+
+def row_losses(label: Label, scores: Tensor, targets: Tensor) -> Tensor:
+    """Losses [..., n] of raw scores [..., n, n_outputs] and targets [n]; zero for a NaN target."""
+    known = targets.nan_to_num().expand(scores.shape[:-1])
+    return torch.where(targets.isnan(), 0.0, label.objective.torch_losses(scores, known))

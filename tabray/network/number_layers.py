@@ -28,7 +28,7 @@ class _NumberLayer(nn.Module):
 
 
 class PiecewiseLinear(_NumberLayer):
-    """Takes bin positions: ones left of the value's bin, the share travelled inside it, zeros."""
+    """Expands a bin position to ones left of its bin, the share travelled in it, then zeros."""
 
     starts: Tensor
     centres: Tensor
@@ -45,7 +45,7 @@ class PiecewiseLinear(_NumberLayer):
 
 
 class Bins(_NumberLayer):
-    """Takes bin positions: a vector for each bin."""
+    """Learns a vector for each bin, and picks it by the bin position."""
 
     starts: Tensor
 
@@ -58,7 +58,7 @@ class Bins(_NumberLayer):
 
 
 class Periodic(_NumberLayer):
-    """Takes standardised values: sines and cosines at learned frequencies."""
+    """Expands a standardised value to sines and cosines at learned frequencies."""
 
     def __init__(self, n_bins: Sequence[int], d: int) -> None:
         super().__init__(len(n_bins), 2 * _N_FREQUENCIES, d)
@@ -74,7 +74,7 @@ _LAYERS = {"ple": PiecewiseLinear, "bins": Bins, "periodic": Periodic}
 
 
 class NumberLayers(nn.Module):
-    """Takes each number's layer and bin count. Numbers of one layer go through it together."""
+    """Widens the numbers, given each one's layer and bin count. Those of a layer go together."""
 
     order: Tensor
 

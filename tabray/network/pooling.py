@@ -11,7 +11,7 @@ _ATTENTION_GAIN = 30.0  # embeddings are small, so the weights of their products
 
 
 class Pooling(nn.Module):
-    """For each fused table, [n, n_lookups + n_slots, d] to [n, n_lookups + n_bags, d]."""
+    """Pools each fused table's rows, [n, n_lookups + n_slots, d] to [n, n_lookups + n_bags, d]."""
 
     def __init__(self, shape: InputShape) -> None:
         super().__init__()
@@ -33,10 +33,10 @@ class Pooling(nn.Module):
             return embeddings
         masks, tables = filled.split([bag.n_slots for bag in self._bags], dim=1), []
         for rows, owners in zip(embeddings, self._owners, strict=True):
-            own = {index: bag for index, bag in enumerate(self._bags) if bag.d == rows.shape[2]}
-            singles, *parts = rows.split([len(owners), *(b.n_slots for b in own.values())], dim=1)
+            bags = {index: bag for index, bag in enumerate(self._bags) if bag.d == rows.shape[2]}
+            singles, *parts = rows.split([len(owners), *(b.n_slots for b in bags.values())], dim=1)
             pooled = []
-            for (index, bag), slots in zip(own.items(), parts, strict=True):
+            for (index, bag), slots in zip(bags.items(), parts, strict=True):
                 weights, counts = masks[index], masks[index].sum(dim=1, keepdim=True).clamp(min=1)
                 if bag.attends:
                     query = singles[:, owners.index(bag.owner)] * self.attention[str(index)]

@@ -63,7 +63,7 @@ class InputLinear(nn.Module):
         self.weight = nn.Parameter(torch.empty(*masks.shape, d_out).uniform_(-1, 1) * bounds)
 
     def freeze(self) -> None:
-        """For prediction: masking the weights takes longer than multiplying one row by them."""
+        """Masks the weights once, for prediction: it takes longer than multiplying one row."""
         self._frozen = (self.weight.detach() * self.masks).flatten(1)
 
     def forward(self, parts: Sequence[Tensor]) -> Tensor:
@@ -72,14 +72,12 @@ class InputLinear(nn.Module):
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
         ones = parts[0].new_ones(n_rows, d_in - sum(part.shape[1] for part in parts))
         x = torch.cat([part.to(dtype) for part in (*parts, ones)], dim=1)
-        joined = x @ (
-            (self.weight * self.masks).flatten(1) if self._frozen is None else self._frozen
-        )
-        return joined.view(n_rows, n_members, d_out).transpose(0, 1).contiguous()
+        weight = (self.weight * self.masks).flatten(1) if self._frozen is None else self._frozen
+        return (x @ weight).view(n_rows, n_members, d_out).transpose(0, 1).contiguous()
 
 
-class KeyedDropout(nn.Module):
-    """Dropout whose mask follows the row, not its place in a batch or its worker.
+class RowDropout(nn.Module):
+    """Dropout whose mask follows the row, not its position in a batch or its worker.
 
     Masks are looked up in a fixed pool, which is also much faster than drawing them.
     """
@@ -101,7 +99,7 @@ class KeyedDropout(nn.Module):
 
 
 class MemberBatchNorm(nn.BatchNorm1d):
-    """Statistics are each worker's own, so results depend on the number of workers."""
+    """Batch norm for each member. Workers share no statistics, so their number affects results."""
 
     def __init__(self, n_members: int, d: int) -> None:
         super().__init__(n_members * d)
@@ -120,7 +118,7 @@ class MemberBatchNorm(nn.BatchNorm1d):
 
 
 class Trunk(nn.Module):
-    """Parts of [n, d_in] to [n_members, n, d_out]. `masks` [d_in, n_members] says who sees what."""
+    """The MLPs: parts of [n, d_in], seen through `masks` [d_in, n_members], to their scores."""
 
     def __init__(self, masks: Tensor, d_out: int, settings: TrunkSettings) -> None:
         super().__init__()
@@ -136,7 +134,7 @@ class Trunk(nn.Module):
             for d in widths
         )
         self.dropouts = nn.ModuleList(
-            KeyedDropout(n_members, d, settings.dropout) for d in widths if settings.dropout
+            RowDropout(n_members, d, settings.dropout) for d in widths if settings.dropout
         )
         self.activation = getattr(nn.functional, settings.activation)
 

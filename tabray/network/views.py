@@ -14,7 +14,7 @@ _N_STEPS = 4  # a view's weight is a multiple of one over this
 
 
 def member_masks(n_members: int, d_in: int, optional: list[slice]) -> Tensor:
-    """[d_in, n_members]. In turn, members see everything, or all but one `optional` part."""
+    """Masks [d_in, n_members] that in turn show everything, or all but one `optional` part."""
     hidden = [slice(0), *(part for part in optional if 0 < part.stop - part.start < d_in)]
     masks = torch.ones(d_in, n_members)
     for member in range(n_members):
@@ -23,7 +23,7 @@ def member_masks(n_members: int, d_in: int, optional: list[slice]) -> Tensor:
 
 
 def weightings(masks: Tensor) -> Tensor:
-    """[n_weightings, n_members], equal weights first. Members of one view weigh the same."""
+    """The weights [n_weightings, n_members] to try, equal ones first. They differ by view."""
     _, views, sizes = masks.unique(dim=1, return_inverse=True, return_counts=True)
     steps = [s for s in product(range(_N_STEPS + 1), repeat=len(sizes)) if sum(s) == _N_STEPS]
     by_view = torch.tensor(steps) / _N_STEPS / sizes

@@ -17,7 +17,7 @@ _MAX_LOG_RATIO = 30.0  # of a prediction to the mean
 
 @dataclass(frozen=True)
 class Objective(ABC):
-    """One target's loss. By default, models see the target centred and scaled.
+    """The loss that a target is fitted by. By default, models see the target centred and scaled.
 
     `scores` are a model's raw scores [n, n_outputs], `targets` [n] are in the user's units, and
     `actual` [n] are the targets in model units.
@@ -37,7 +37,7 @@ class Objective(ABC):
 
     @abstractmethod
     def torch_losses(self, scores: Tensor, actual: Tensor) -> Tensor:
-        """The same for the network to train on: [..., n, n_outputs] and [..., n] to [..., n]."""
+        """`losses` for the network to train on: [..., n, n_outputs] and [..., n] to [..., n]."""
 
     @abstractmethod
     def slopes(self, scores: np.ndarray, actual: np.ndarray) -> np.ndarray:
@@ -76,7 +76,7 @@ class Objective(ABC):
         return float(self.scale * mean_loss)
 
     def reported_slope(self, one: float, other: float) -> float:
-        """Between two reported losses: their difference over that of the mean losses."""
+        """The difference of two reported losses over that of their mean losses."""
         return self.reported(1.0)
 
     def from_catboost(self, actual: np.ndarray, weights: np.ndarray) -> Callable[[float], float]:

@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Batch:
+    """`Inputs` as tensors on a worker's device."""
+
     ids: list[Tensor]  # on the host, where they are routed
     filled: Tensor
     widened: Tensor
@@ -36,34 +38,21 @@ class Batch:
 
     @classmethod
     def of(cls, inputs: Inputs, device: torch.device, draws: np.ndarray | None = None) -> "Batch":
-        return cls(
-            [torch.from_numpy(ids) for ids in inputs.ids],
-            to_device(inputs.filled, device),
-            to_device(inputs.widened, device),
-            to_device(inputs.dense, device),
-            to_device(inputs.targets, device),
-            to_device(inputs.weights, device),
-            None if draws is None else to_device(draws, device),
-        )
+        arrays = vars(inputs) | {"draws": draws}
+        tensors = {k: to_device(v, device) for k, v in arrays.items() if isinstance(v, np.ndarray)}
+        return cls([torch.from_numpy(ids) for ids in inputs.ids], **tensors)
 
     def weighted(self, values: Tensor) -> Tensor:
-        """[..., n], each times its row's weight."""
+        """Multiplies values [..., n] by their rows' weights."""
         return values * self.weights[:, 0] if self.weights.shape[1] else values
 
     def __getitem__(self, rows: slice) -> "Batch":
-        return Batch(
-            [ids[rows] for ids in self.ids],
-            self.filled[rows],
-            self.widened[rows],
-            self.dense[rows],
-            self.targets[rows],
-            self.weights[rows],
-            None if self.draws is None else self.draws[rows],
-        )
+        tensors = {k: v[rows] for k, v in vars(self).items() if isinstance(v, Tensor)}
+        return Batch([ids[rows] for ids in self.ids], **tensors)
 
 
 def row_bytes(rows: Rows) -> int:
-    """From the shapes alone, so that it does not depend on how the table was cut."""
+    """A row's size, from the shapes alone, so that the table's cut does not matter."""
     block = rows.block(0, 1)
     return sum(array.nbytes for array in vars(block).values())
 
@@ -89,10 +78,8 @@ def training_batches(
                 for first in range(0, len(window.global_sizes), per_chunk):
                     cuts = window.cuts[first : first + per_chunk + 1]
                     block = window.block[window.order[cuts[0] : cuts[-1]]]
-                    draws = (draw(block.row_number, seed, "dropout") >> np.uint64(33)).astype(
-                        np.int64
-                    )
-                    chunk = Batch.of(transform(block), workers.device, draws)
+                    draws = draw(block.row_number, seed, "dropout") >> np.uint64(33)
+                    chunk = Batch.of(transform(block), workers.device, draws.astype(np.int64))
                     yield chunk, cuts - cuts[0], window.global_sizes[first : first + per_chunk]
                 del window  # before the next one is gathered
             skipped = 0

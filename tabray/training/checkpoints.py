@@ -7,6 +7,8 @@ kept.
 import json
 from dataclasses import dataclass
 
+from safetensors.torch import load_file, save_file
+
 from tabray.formats.records import as_stored, from_stored
 from tabray.network.network import Network
 from tabray.storage import Location, fetched, find, move, remove_tree, writing
@@ -21,8 +23,6 @@ _FORMAT = 1
 
 
 def load_network(network: Network, folder: Location) -> None:
-    from safetensors.torch import load_file
-
     network.load_state_dict(load_file(fetched(folder / NETWORK_FILE)))
 
 
@@ -43,8 +43,6 @@ class Checkpoints:
         return from_stored(list[Evaluation], entries)
 
     def save(self, learner: Learner, history: list[Evaluation], workers: Workers) -> None:
-        from safetensors.torch import save_file
-
         folder = self.folder(history[-1])
         folder.mkdir(parents=True, exist_ok=True)
         learner.store.save(folder)
@@ -63,8 +61,6 @@ class Checkpoints:
 
     def resume(self, learner: Learner, workers: Workers) -> list[Evaluation]:
         """Load the latest whole checkpoint, if there is one, and return the history up to it."""
-        from safetensors.torch import load_file
-
         if history := self.history():
             learner.store.load(self.folder(history[-1]))
             saved = load_file(fetched(self.folder(history[-1]) / _STATE_FILE))
@@ -76,7 +72,7 @@ class Checkpoints:
         return history
 
     def _remove_all_but(self, history: list[Evaluation]) -> None:
-        bests = [best_of(own) for own in (history, scheduled(history)) if own]
+        bests = [best_of(among) for among in (history, scheduled(history)) if among]
         kept = set(map(self.folder, [*history[-1:], *bests]))
         for folder in find(self.root, "step-*") - kept:
             remove_tree(folder)

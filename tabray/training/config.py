@@ -62,14 +62,15 @@ class NetworkConfig:
     training: TrainingSettings = field(default_factory=TrainingSettings)
 
     def tables(self, profile: Profile) -> list[TableShape]:
-        return [TableShape(sum(sizes), d) for d, sizes in self.encodings.tables(profile).items()]
+        lookups = self.encodings.lookups(profile)
+        return [TableShape(sum(size for _, size in fused), d) for d, fused in lookups.items()]
 
     def embedding_bytes(self, profile: Profile) -> int:
-        """In the saved model, which has no optimiser."""
+        """The embeddings' size in the saved model, which has no optimiser."""
         return sum(4 * table.n_rows * table.d for table in self.tables(profile))
 
     def with_overrides(self, overrides: Overrides) -> "NetworkConfig":
-        """A column's own setting wins over its kind's."""
+        """This config with some settings changed. A column's setting wins over its kind's."""
         sections: dict[SettingPath, dict[str, Any]] = {}
         for path, value in overrides.items():
             sections.setdefault(path[:-1], {})[path[-1]] = value
@@ -81,15 +82,13 @@ class NetworkConfig:
         def columns(kind: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
             return {name: changed(s, (kind,), ("columns", name)) for name, s in defaults.items()}
 
+        by_kind = self.encodings.by_kind
         encodings = Encodings(
-            **{KINDS[kind][1]: columns(kind, own) for kind, own in self.encodings.by_kind.items()},
+            **{KINDS[kind][1]: columns(kind, defaults) for kind, defaults in by_kind.items()},
             combinations=changed(self.encodings.combinations, ("combinations",)),
         )
-        network, training = (
-            changed(self.network, ("network",)),
-            changed(self.training, ("training",)),
-        )
-        return NetworkConfig(encodings, network, training)
+        network = changed(self.network, ("network",))
+        return NetworkConfig(encodings, network, changed(self.training, ("training",)))
 
     def as_overrides(self) -> dict[SettingPath, Any]:
         """Every setting, spelled out."""
@@ -98,6 +97,6 @@ class NetworkConfig:
             ("training",): self.training,
             ("combinations",): self.encodings.combinations,
         }
-        for own in self.encodings.by_kind.values():
-            sections |= {("columns", name): settings for name, settings in own.items()}
+        for columns in self.encodings.by_kind.values():
+            sections |= {("columns", name): settings for name, settings in columns.items()}
         return {(*path, key): v for path, s in sections.items() for key, v in vars(s).items()}

@@ -51,7 +51,7 @@ def default_config(profile: Profile) -> NetworkConfig:
 
 
 def _number(field: Field, profile: Profile, bins: int) -> NumberSettings:
-    """The future lies beyond every training time, so only what carries over is learned of it."""
+    """A number's settings. Of the time, only what carries over to the future is learned."""
     if field.column.name != profile.time:
         return NumberSettings("periodic" if field.period else "ple", bins)
     if not field.period and field.aspect not in MONTHLY:

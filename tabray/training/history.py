@@ -39,7 +39,7 @@ def is_finished(history: Sequence[Evaluation], patience: int) -> bool:
 
 
 def has_reached(history: Sequence[Evaluation], share: float) -> bool:
-    """To the nearest evaluation."""
+    """Whether that share of the schedule has run, to the nearest evaluation."""
     history = scheduled(history)
     return bool(history) and history[-1].done * (1 + 0.5 / len(history)) >= share
 

@@ -15,7 +15,7 @@ from tabray.training.plan import Plan
 
 @dataclass(frozen=True)
 class TrainingData:
-    """Holds no test rows, so nothing that trains or searches can see them."""
+    """The training and validation rows. Nothing that trains or searches sees the test rows."""
 
     profile: Profile
     id_stats: tuple[Handle[IdStats], ...]

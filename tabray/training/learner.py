@@ -10,32 +10,24 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from tabray.embeddings.store import Store, Update
-from tabray.features.labels import Label
-from tabray.network.loss import row_losses
-from tabray.network.network import Network, mix
+from tabray.network.network import Network, mix, row_losses
 from tabray.training.batches import Batch
-from tabray.training.config import TrainingSettings
+from tabray.training.job import TrainingJob
 from tabray.training.workers import Workers
 
 _WARM_UP = 0.03  # the share of the steps over which the learning rates rise
 
 
 class Learner:
-    """The dense weights are views of one vector, so each optimiser operation is a single call."""
+    """Trains a network. Its dense weights are views of one vector, to update in single calls."""
 
     def __init__(
-        self,
-        network: Network,
-        store: Store[Any],
-        labels: Sequence[Label],
-        settings: TrainingSettings,
-        steps_per_epoch: int,
-        workers: Workers,
+        self, job: TrainingJob, network: Network, store: Store[Any], workers: Workers
     ) -> None:
-        self.store = store
-        self.n_steps = math.ceil(settings.epochs * steps_per_epoch)
-        self._labels, self._settings, self._workers = labels, settings, workers
-        self._steps_per_epoch = steps_per_epoch
+        self.store, self._workers, self._labels = store, workers, job.data.profile.labels
+        self._settings = settings = job.config.training
+        self._steps_per_epoch = math.ceil(len(job.data.train) / settings.batch_size)
+        self.n_steps = math.ceil(settings.epochs * self._steps_per_epoch)
         self._network = network.to(workers.device).train()
         self._averaged = copy.deepcopy(network).eval()
         self._parameters = list(network.parameters())
@@ -51,14 +43,14 @@ class Learner:
         self._bfloat16 = automatic or settings.precision == "bfloat16"
 
     def step(self, request: Any, batch: Batch, global_size: int, step: int) -> None:
-        """`request` is what the store planned for the batch's ids."""
+        """Trains on one batch. `request` is what the store planned for its ids."""
         settings, state = self._settings, self._state
         embeddings = [rows.requires_grad_() for rows in self.store.pull(request)]
         with self._autocast():
             scores = self._network(
                 embeddings, batch.filled, batch.widened, batch.dense, batch.draws
             )
-        # Each member answers for its own prediction, which keeps the members apart.
+        # Each member has the loss of its own prediction, which keeps the members apart.
         loss = self._loss_sums(scores, batch).sum() / (global_size * len(scores[0]))
         gradients = torch.autograd.grad(loss, [*embeddings, *self._parameters])
 
@@ -130,9 +122,9 @@ class Learner:
         return {n: b for n, b in self._network.named_buffers() if ".running_" in n}
 
     def _loss_sums(self, scores: Sequence[Tensor], batch: Batch) -> Tensor:
-        """[n_targets, k] from raw scores [k, n, n_outputs] for each target."""
+        """Summed losses [n_targets, k] from raw scores [k, n, n_outputs] for each target."""
         targets = zip(self._labels, scores, batch.targets.T, strict=True)
-        return torch.stack([batch.weighted(row_losses(*own)).sum(1) for own in targets])
+        return torch.stack([batch.weighted(row_losses(*target)).sum(1) for target in targets])
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self._workers.device.type, torch.bfloat16, enabled=self._bfloat16)

@@ -12,7 +12,7 @@ _SECONDS_OF_GRACE = 2.0  # a validation that comes this soon after the last is w
 
 
 class LimitCheck:
-    """Clocks differ and all must stop together, so the first worker looks and tells the others.
+    """Stops all workers together. Clocks differ, so the first one looks and tells the others.
 
     It also tells them after how many steps it will look again. That keeps looks about a second
     apart, since each makes a GPU wait, and on S3 is a request.
@@ -41,7 +41,7 @@ class LimitCheck:
 
     def _look(self, may_stop: bool, stride: int) -> bool:
         workers = self._workers
-        own = [may_stop and self._limit.is_reached(), stride] if workers.rank == 0 else [0, 0]
-        must_stop, self._stride = workers.sum(torch.tensor(own, device=workers.device)).tolist()
+        told = [may_stop and self._limit.is_reached(), stride] if workers.rank == 0 else [0, 0]
+        must_stop, self._stride = workers.sum(torch.tensor(told, device=workers.device)).tolist()
         self._steps_left, self._looked = self._stride, time.monotonic()
         return bool(must_stop)

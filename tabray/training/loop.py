@@ -38,9 +38,7 @@ def train(
     if job.start:
         load_network(network, job.start)
         store.load(job.start)
-    learner = Learner(
-        network, store, data.profile.labels, settings, shuffle.steps_per_epoch, workers
-    )
+    learner = Learner(job, network, store, workers)
 
     checkpoints = Checkpoints(job.checkpoints) if job.checkpoints else None
     history = checkpoints.resume(learner, workers) if checkpoints else []

@@ -27,7 +27,7 @@ class Memory:
 
     @property
     def room(self) -> int:
-        """For one worker's embeddings."""
+        """The bytes that one worker has for embeddings."""
         return int(_USABLE * self.per_worker)
 
 
@@ -42,6 +42,8 @@ class WorkerOptions:
 
 @dataclass(frozen=True)
 class Plan:
+    """Where a run's embeddings go, and over how many processes."""
+
     placement: Placement = "local"
     n_workers: int = 1
     n_servers: int = 0
@@ -61,7 +63,7 @@ class Plan:
 
 
 def choose_plan(shapes: Sequence[TableShape], memory: Memory, asked: WorkerOptions) -> Plan:
-    """Rows stay with the workers, where they are fastest, unless they do not fit there."""
+    """Keeps the embeddings with the workers, where they are fastest, unless they do not fit."""
     n_workers, placement, n_servers = asked.n_workers, asked.placement, asked.n_servers
     n_bytes = sum(shape.n_bytes for shape in shapes)
     need = f"The embeddings and their optimiser need {size(n_bytes)}"

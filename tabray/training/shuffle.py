@@ -72,7 +72,7 @@ class Shuffle:
             skipped = 0
 
     def _segments(self, lane: int, epoch: int, n_windows: int) -> np.ndarray:
-        """[n_windows, 2]: the rows that each window takes from this lane."""
+        """The start and stop [n_windows, 2] of the rows that each window takes from this lane."""
         whole, extra = divmod(self.n_rows, N_LANES)
         lengths = np.full(n_windows, self.window_rows // N_LANES)
         lengths[-1] = whole + (lane < extra) - lengths[:-1].sum()

@@ -46,8 +46,8 @@ def encoded(data, choice):
     return encoder.for_training(known, 5)(data.train.block()), encoder.transform(data.valid.block())
 
 
-def assert_same_inputs(ours, theirs):
-    torch.testing.assert_close(vars(ours), vars(theirs), rtol=1e-4, atol=1e-4, equal_nan=True)
+def assert_same_inputs(actual, expected):
+    torch.testing.assert_close(vars(actual), vars(expected), rtol=1e-4, atol=1e-4, equal_nan=True)
 
 
 def prepared(frame, folder, *targets, n_shards=1, **flags):
@@ -71,21 +71,25 @@ def relabelled(tmp_path_factory):
 
 @every_encoder
 def test_the_cut_of_the_table_does_not_matter(shop_data, finely_cut, choice):
-    for ours, theirs in zip(encoded(shop_data, choice), encoded(finely_cut, choice), strict=True):
-        assert_same_inputs(ours, theirs)
-        assert np.isfinite(ours.dense).all() and np.isfinite(ours.widened).all()
+    for actual, expected in zip(
+        encoded(shop_data, choice), encoded(finely_cut, choice), strict=True
+    ):
+        assert_same_inputs(actual, expected)
+        assert np.isfinite(actual.dense).all() and np.isfinite(actual.widened).all()
 
 
 @every_encoder
 def test_the_ids_labels_do_not_matter(shop_data, relabelled, choice):
-    for ours, theirs in zip(encoded(shop_data, choice), encoded(relabelled, choice), strict=True):
+    for actual, expected in zip(
+        encoded(shop_data, choice), encoded(relabelled, choice), strict=True
+    ):
         # Rows and indicator columns are numbered anew, but tell the same ids apart.
         np.testing.assert_allclose(
-            ours.dense @ ours.dense.T, theirs.dense @ theirs.dense.T, atol=1e-3
+            actual.dense @ actual.dense.T, expected.dense @ expected.dense.T, atol=1e-3
         )
-        np.testing.assert_array_equal(ours.widened, theirs.widened)
+        np.testing.assert_array_equal(actual.widened, expected.widened)
         if "hash" not in choice.values():
-            for one, other in zip(ours.ids, theirs.ids, strict=True):
+            for one, other in zip(actual.ids, expected.ids, strict=True):
                 groups = (pd.factorize(pd.Series(map(tuple, ids)))[0] for ids in (one, other))
                 np.testing.assert_array_equal(*groups)
 
@@ -99,8 +103,8 @@ def test_saving_and_loading_changes_nothing(shop_data, choice, tmp_path):
     save_network(tmp_path, config, shop_data, Checkpoints(job.checkpoints).folder(last))
     write_document(tmp_path / "profile.json", shop_data.profile)
     profile = read_document(tmp_path / "profile.json", type(shop_data.profile))
-    unplaced = replace(shop_data.valid.block(), indices=shop_data.valid.block().indices[:, :0])
-    (loaded,) = NetworkModel.load(tmp_path, profile).encode(unplaced)
+    unindexed = replace(shop_data.valid.block(), indices=shop_data.valid.block().indices[:, :0])
+    (loaded,) = NetworkModel.load(tmp_path, profile).encode(unindexed)
     assert_same_inputs(loaded, encoded(shop_data, choice)[1])
 
 

@@ -25,15 +25,16 @@ def row_sums(targets):
 
 
 def one_value(targets, subfolds=None):
-    """The tally of one value, by default with a row in each bucket."""
+    """The id statistics of one value, by default with a row in each subfold."""
     subfolds = np.array(subfolds or range(len(targets)), "u1")
     hashes = np.full(len(targets), 1 << 40, "u8")
     return build_id_stats([sum_by_subfold(hashes, subfolds, row_sums(targets))], n_targets=1)
 
 
 def by_row(name, targets, noise=0.0):
-    own = row_sums(targets)
-    return statistics.ROW_STATISTICS[name](0 * own + own.sum(axis=0), own, PRIOR, noise)[:, 1]
+    evidence = row_sums(targets)
+    totals = 0 * evidence + evidence.sum(axis=0)
+    return statistics.row_estimates(name, totals, evidence, PRIOR, noise)[:, 1]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def test_ordered():
     assert estimates[:, 0].tolist() == [0, 1, 2, 3]
 
 
-def test_by_time_a_row_sees_strictly_earlier_buckets_only():
+def test_by_time_a_row_sees_strictly_earlier_subfolds_only():
     counted, rng = one_value([1, 1, 0], subfolds=[3, 3, 9]), np.random.default_rng(0)
     estimates = statistics.entry_estimates(counted, PRIOR, StatisticSettings("ordered"), True, rng)
     assert estimates[:, 1] == pytest.approx([0.05, 2.05 / 3])
@@ -98,13 +99,16 @@ def test_beta_gives_the_posteriors_spread_and_count_no_target():
 @pytest.mark.parametrize(("n_rows", "accuracy"), [(5, 0.6915), (21, 0.6915), (101, 0.540)])
 def test_noisy_loo_hides_the_rows_own_target_this_well(n_rows, accuracy):
     totals = one_value([1] * (n_rows // 2) + [0] * (n_rows // 2 + 1), [0] * n_rows).totals
-    keys = np.arange(400_000, dtype=np.uint64)
-    own = row_sums([0, 1]).repeat(len(keys) // 2, axis=0)
+    row_numbers = np.arange(400_000, dtype=np.uint64)
+    evidence = row_sums([0, 1]).repeat(len(row_numbers) // 2, axis=0)
     encoder = StatisticEncoder(
         StatisticSettings("noisy_loo"), Prior(PRIOR.means, PRIOR.targets, ~PRIOR.is_share, 1), 0.0
     )
-    _, noisy = encoder.for_training_rows(totals, np.zeros(len(keys), int), own, keys, seed=0)
-    assert np.mean((noisy < np.median(noisy)) == own[:, 1]) == pytest.approx(accuracy, abs=0.003)
+    noise = encoder.noise(row_numbers, seed=0)
+    _, noisy = encoder.by_row(totals, np.zeros(len(row_numbers), int), evidence, noise)
+    assert np.mean((noisy < np.median(noisy)) == evidence[:, 1]) == pytest.approx(
+        accuracy, abs=0.003
+    )
     assert by_row("noisy_loo", [1], noise=9.0) == pytest.approx([0.05])
 
 
@@ -120,13 +124,15 @@ def test_merging_does_not_depend_on_the_cuts(n_rows, cuts, n_partitions):
     parts = [partition_sums(sum_by_subfold(*piece), n_partitions) for piece in pieces]
     merged = build_id_stats([merge_sums(part) for part in zip(*parts, strict=True)], 1)
     whole = build_id_stats([sum_by_subfold(hashes, subfolds, sums)], 1)
-    for name in ("cells", "totals"):
+    for name in ("fold_sums", "totals"):
         np.testing.assert_equal(vars(getattr(merged, name)), vars(getattr(whole, name)))
     assert merged.totals.sums.sum() == sums.sum()
 
 
 def test_the_cap_keeps_the_most_frequent_values():
     values = np.array([value for value, _ in product(range(10), range(10)) if _ <= value])
-    cells = sum_by_subfold(mix(values), np.zeros(len(values), "u1"), row_sums([0] * len(values)))
-    totals = build_id_stats([cap_values(cells, 3, 1)], 1).totals
+    fold_sums = sum_by_subfold(
+        mix(values), np.zeros(len(values), "u1"), row_sums([0] * len(values))
+    )
+    totals = build_id_stats([cap_values(fold_sums, 3, 1)], 1).totals
     assert (totals.find(mix(np.arange(10))) >= 0).tolist() == [False] * 7 + [True] * 3

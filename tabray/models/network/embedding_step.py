@@ -15,8 +15,7 @@ from torch import Tensor
 from tabray.features.block import Block
 from tabray.features.id_stats import IdStats, frequencies
 from tabray.models.network.model import NetworkModel
-from tabray.network.loss import row_losses
-from tabray.network.network import mix
+from tabray.network.network import mix, row_losses
 from tabray.training.batches import SCORING_ROWS, Batch
 
 _PRIOR_ROWS = 30.0  # what an id is taken to have had besides its own
