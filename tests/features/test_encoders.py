@@ -14,7 +14,8 @@ from tabray.features.ids import IdEncoding, IdSettings
 from tabray.features.numbers import NUMBER_ENCODERS
 from tabray.features.statistics import Statistic
 from tabray.formats.documents import read_document, write_document
-from tabray.models.network.model import NetworkModel, save_network
+from tabray.models.network.family import NETWORK
+from tabray.models.network.model import save_network
 from tabray.preprocess import id_stats
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.defaults import default_config
@@ -104,7 +105,7 @@ def test_saving_and_loading_changes_nothing(shop_data, choice, tmp_path):
     write_document(tmp_path / "profile.json", shop_data.profile)
     profile = read_document(tmp_path / "profile.json", type(shop_data.profile))
     unindexed = replace(shop_data.valid.block(), indices=shop_data.valid.block().indices[:, :0])
-    (loaded,) = NetworkModel.load(tmp_path, profile).encode(unindexed)
+    (loaded,) = NETWORK.load(tmp_path, profile).encode(unindexed)
     assert_same_inputs(loaded, encoded(shop_data, choice)[1])
 
 
