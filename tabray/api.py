@@ -71,7 +71,7 @@ def job_of(data: Any, options: Mapping[str, Any], searches: bool = False) -> Job
     job = make_job(flags, job_file, sets, in_memory)
     if not searches:
         given = [key for key, value in flags.items() if value is not None and value is not False]
-        _refuse_search_options([*given, *(own.rpartition("=")[0].strip() for own in sets)])
+        _refuse_search_options([*given, *(text.rpartition("=")[0].strip() for text in sets)])
     ids = categories(data, in_memory.get("data"))
     return replace(job, table=job.table.by_default("categorical", ids))
 
@@ -88,7 +88,7 @@ def run_command(command: Callable[[Job], dict[str, Any]], job: Job, quiet: bool)
 
 
 def _refuse_search_options(keys: list[str]) -> None:
-    """A job file may hold them, since one file serves both commands."""
+    """Refuses them as arguments. A job file may hold them, since it serves both commands."""
     for key in keys:
         if key.replace("-", "_") in SEARCH_ONLY:
             raise InputError(
@@ -114,7 +114,7 @@ def _as_table(data: Any) -> Any:
 
 @contextmanager
 def _random_state_kept() -> Iterator[None]:
-    """tabray draws from generators of its own, but the libraries under it may not."""
+    """Restores the global generators, which tabray leaves alone but its libraries may not."""
     python, numpy, of_torch = random.getstate(), np.random.get_state(), torch.get_rng_state()
     try:
         yield

@@ -171,7 +171,7 @@ def _print_result(result: dict[str, Any], out: str | None) -> None:
 
 @contextmanager
 def _stopping_as_on_ctrl_c() -> Iterator[None]:
-    """For `kill`, a scheduler's SIGTERM and a closed terminal, unless they are to be ignored."""
+    """Treats SIGTERM and a closed terminal as Ctrl-C, unless they are to be ignored."""
 
     def stop(_: int, frame: FrameType | None) -> None:
         on_ctrl_c = signal.getsignal(signal.SIGINT)  # a search has its own

@@ -67,9 +67,8 @@ class _Estimator(BaseEstimator):
         with TemporaryDirectory(prefix="tabray-") as out:
             job = replace(job_of(frame, options | {"out": out}), has_report=False)
             if not is_frame(rows):  # an array's whole numbers are seldom ids
-                job = replace(
-                    job, table=job.table.by_default("numeric", frame.select_dtypes("number"))
-                )
+                numbers = frame.select_dtypes("number")
+                job = replace(job, table=job.table.by_default("numeric", numbers))
             self.result_ = run_command(fit, job, quiet=True).result
             self._model = _Portable(_files_in(Path(out, "model")))
         return self
@@ -137,7 +136,7 @@ class _Portable:
 
 
 def _as_pandas(rows: Any) -> pd.DataFrame:
-    """Around the Arrow arrays, so that no integer with gaps becomes a float."""
+    """Wraps the Arrow arrays, so that no integer with gaps becomes a float."""
     table = as_arrow(rows, None)
     columns = [pd.arrays.ArrowExtensionArray(plain(cells)) for cells in table.columns]
     frame = pd.DataFrame(dict(enumerate(columns))).set_axis(table.column_names, axis=1)

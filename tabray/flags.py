@@ -135,9 +135,8 @@ class GroupedCommand(click.Command):
     """A command whose help lists its flags under their headings."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for group, options in groupby(
-            self.get_params(ctx), lambda o: getattr(o, "group", "Options")
-        ):
+        by_group = groupby(self.get_params(ctx), lambda option: getattr(option, "group", "Options"))
+        for group, options in by_group:
             if rows := [row for option in options if (row := option.get_help_record(ctx))]:
                 with formatter.section(group):
                     formatter.write_dl(rows)

@@ -11,7 +11,7 @@ _LOGGER.addHandler(logging.NullHandler())
 
 
 def printable(text: str) -> str:
-    """Users' names and values must not reach the terminal as control sequences."""
+    """Escapes control characters, which a user's names and values must not send to a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 

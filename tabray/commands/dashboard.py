@@ -15,23 +15,23 @@ from tabray.storage import Location, locate, reaching
 from tabray.tuning.journal import JOURNAL_FILE, open_journal
 
 _HOST = "127.0.0.1"
-_OWN_NAMES = (_HOST, "localhost")
+_LOCAL_NAMES = (_HOST, "localhost")
 
 
 class _Server(ThreadingMixIn, WSGIServer):
     daemon_threads = True  # a browser's idle connection must not hold up Ctrl-C
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A browser hung up. The application's own errors never get this far."""
+        """Ignores a browser that hung up. The application's errors never get this far."""
 
 
 class _QuietHandler(WSGIRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
-        """The page asks for news every few seconds."""
+        """Logs nothing, since the page asks for news every few seconds."""
 
 
 def serve_dashboard(run: str, port: int, announce: Callable[[str], None]) -> None:
-    """Until Ctrl-C. `announce` gets the address once it answers. Port 0 is any free one."""
+    """Serves until Ctrl-C. `announce` gets the address once it listens. Port 0 is any free one."""
     with reaching(run, "Check the address, and that you may read it."):
         journal = _find_journal(run)
     try:
@@ -68,12 +68,12 @@ def _find_journal(run: str) -> Location:
 
 
 def _read_only(application: WSGIApplication) -> WSGIApplication:
-    """optuna-dashboard has buttons that rename and delete studies, and that end trials."""
+    """Refuses changes: optuna-dashboard has buttons that delete studies and end trials."""
 
     def guarded(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         # A web page can point a name of its own at this machine, and then read what answers.
-        if environ.get("HTTP_HOST", _HOST).partition(":")[0].lower() not in _OWN_NAMES:
-            reason = f"Open the dashboard as {' or '.join(_OWN_NAMES)}."
+        if environ.get("HTTP_HOST", _HOST).partition(":")[0].lower() not in _LOCAL_NAMES:
+            reason = f"Open the dashboard as {' or '.join(_LOCAL_NAMES)}."
         elif environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
             reason = "tabray's dashboard is read-only."
         else:

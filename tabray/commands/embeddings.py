@@ -22,7 +22,7 @@ _BATCH_ROWS = 16_384
 def export_embeddings(
     run: str, column: str, out: str, overwrite: bool = False, escape_formulas: bool = True
 ) -> int:
-    """Returns the number of ids."""
+    """Writes the column's ids and vectors to `out`, and returns how many there are."""
     path = locate(out)
     refuse_if_temporary(path)
     check_output(path, overwrite)
@@ -37,22 +37,21 @@ def export_embeddings(
         advice = suggestion(column, embedded) or f" It has: {', '.join(embedded) or 'none':.500}."
         raise InputError(f'{run} has no embedding for a column "{column}".{advice}')
     runs = read_vocabulary(saved.files.verified(VOCABULARY_FILE))
-    own = [keys for position, keys in runs if position == embedded[column]]
-    keys = pa.chunked_array(own, pa.string()).combine_chunks()
-    shown = keys if ids[embedded[column]].column.typed_as_text else typed_ids(keys)
+    chunks = [texts for position, texts in runs if position == embedded[column]]
+    texts = pa.chunked_array(chunks, pa.string()).combine_chunks()
+    shown = texts if ids[embedded[column]].column.typed_as_text else typed_ids(texts)
 
     def batches() -> Iterator[pa.Table]:
-        for start in range(0, max(1, len(keys)), _BATCH_ROWS):
+        for start in range(0, max(1, len(texts)), _BATCH_ROWS):
             rows = slice(start, start + _BATCH_ROWS)
-            matrix = model.embeddings(column, id_hashes(keys[rows]))
+            matrix = model.embeddings(column, id_hashes(texts[rows]))
             vectors = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
-            yield pa.table(
-                {"key": shown[rows], "vector": _as_json(vectors) if is_csv(path) else vectors}
-            )
+            vectors = _as_json(vectors) if is_csv(path) else vectors
+            yield pa.table({"key": shown[rows], "vector": vectors})
 
     write_table(batches(), path, overwrite, escape_formulas)
-    logger.info(f"Wrote {len(keys):,} vectors to {out}")
-    return len(keys)
+    logger.info(f"Wrote {len(texts):,} vectors to {out}")
+    return len(texts)
 
 
 def _as_json(vectors: pa.Array) -> pa.Array:

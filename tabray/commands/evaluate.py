@@ -41,23 +41,19 @@ def evaluate(run: str, data: str, csv: CsvOptions) -> dict[str, TargetResult]:
 
 
 def _open(saved: SavedModel, data: str, csv: CsvOptions) -> tuple[Table, Fields]:
-    """The run's weights and groups are used if DATA has them."""
+    """Opens DATA, with the run's weight and group columns if it has them."""
     fields = saved.profile.fields.spelled(csv)
-    names = [column.name for column in fields.columns] + [a.target.name for a in saved.target_specs]
+    names = [column.name for column in fields.columns] + [s.target.name for s in saved.target_specs]
     table = open_table(data, names, only_required=True, csv=csv)
-    for role, column in (
-        ("group", fields.group),
-        ("weight", fields.weight and fields.weight.column),
-    ):
+    optional = {"group": fields.group, "weight": fields.weight and fields.weight.column}
+    for role, column in optional.items():
         if column:
             try:
-                table = open_table(
-                    data, [*table.schema.names, column.name], only_required=True, csv=csv
-                )
+                names = [*table.schema.names, column.name]
+                table = open_table(data, names, only_required=True, csv=csv)
             except InputError:
-                logger.warning(
-                    f'{data} lacks the --{role} column "{column.name}", so rows count one each.'
-                )
+                lacking = f'the --{role} column "{column.name}"'
+                logger.warning(f"{data} lacks {lacking}, so rows count one each.")
                 fields = replace(fields, **{role: None})  # type: ignore[arg-type]
     return table, fields
 

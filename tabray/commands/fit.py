@@ -3,9 +3,10 @@
 from typing import Any
 
 from tabray.config.job import Job
+from tabray.pipeline.encoders import save_encoders
 from tabray.pipeline.refit import refit_on_all_rows
-from tabray.pipeline.results import write_results
-from tabray.pipeline.run import save_table_encoders, start_run
+from tabray.pipeline.results import Results, write_results
+from tabray.pipeline.run import start_run
 from tabray.pipeline.score import score_held_out_rows
 from tabray.pipeline.select import save_selection, select_models
 from tabray.pipeline.settings import learn_embedding_sizes, resolve_settings
@@ -18,14 +19,14 @@ from tabray.preprocess.sources import open_sources
 
 
 def fit(job: Job) -> dict[str, Any]:
-    """Returns the contents of `result.json`."""
+    """Runs the steps in order, and returns the contents of `result.json`."""
     with start_run(job, open_sources(job)) as run:
         # Prepare the table.
         parsed = read_and_split(run)
         profiled = profile_table(run, parsed)
         settings = resolve_settings(run, profiled)
         table = encode_table(run, profiled, settings.n_combinations)
-        save_table_encoders(run, table)
+        save_encoders(run, table.data)
 
         # Train on the training rows.
         settings = learn_embedding_sizes(run, table, settings)
@@ -38,4 +39,4 @@ def fit(job: Job) -> dict[str, Any]:
         verdicts = compare_on_test_rows(run, scores, selections)
 
         is_refitted = refit_on_all_rows(run, table, models) if job.run.refit else None
-        return write_results(run, table, settings, models, verdicts, is_refitted)
+        return write_results(run, Results(table.summary, settings, models, verdicts, is_refitted))

@@ -26,34 +26,25 @@ _SECONDS_BETWEEN_REPORTS = 10
 
 def predict(wanted: Prediction) -> None:
     on_a_cluster = wanted.engine != "local" and is_in_cluster()
-    with using(Hardware(wanted.threads, wanted.device), on_a_cluster):
-        _predict(wanted)
-
-
-def _predict(wanted: Prediction) -> None:
-    out = locate(wanted.out)
-    refuse_if_temporary(out)
-    check_output(out, wanted.overwrite)
-    predictor = _predictor(wanted)
-    table = predictor.open(wanted.data)
-    on_ray = wanted.engine == "ray" or (wanted.engine == "auto" and is_in_cluster())
-    with ExitStack() as stack:
-        if on_ray and table.pieces:
+    with using(Hardware(wanted.threads, wanted.device), on_a_cluster), ExitStack() as stack:
+        refuse_if_temporary(out := locate(wanted.out))
+        check_output(out, wanted.overwrite)
+        predictor = _predictor(wanted)
+        table = predictor.open(wanted.data)
+        if (on_a_cluster or wanted.engine == "ray") and table.pieces:
             logger.info("Predicting on Ray Data")
             stack.enter_context(ray_session())
             from tabray.cluster.engine import connect
 
             engine = stack.enter_context(connect(out.parent))
             stack.enter_context(plain_input_errors())
-            anywhere = (
-                wanted if "://" in wanted.run else replace(wanted, run=str(locate(wanted.run)))
-            )
+            if "://" not in wanted.run:  # a task has another working directory
+                wanted = replace(wanted, run=str(locate(wanted.run)))
             parts = [replace(table, pieces=(piece,)) for piece in table.pieces]
-            batches = engine.stream([partial(_predict_part, anywhere, part) for part in parts])
+            batches = engine.stream([partial(_predict_part, wanted, part) for part in parts])
         else:
             batches = predictor.stream(table)
-        batches = _counted(batches)
-        write_table(batches, out, wanted.overwrite, wanted.escape_formulas)
+        write_table(_counted(batches), out, wanted.overwrite, wanted.escape_formulas)
     logger.info(f"Wrote {wanted.out}")
 
 
@@ -63,7 +54,7 @@ def _predictor(wanted: Prediction) -> Predictor:
 
 
 def _predict_part(wanted: Prediction, part: Table) -> Iterator[pa.Table]:
-    """Each task maps the model's files itself."""
+    """Predicts one piece in a Ray task, which maps the model's files itself."""
     return _predictor(wanted).stream(part)
 
 

@@ -1,12 +1,14 @@
 """`tabray search`: `fit`, with the best settings that trials find for the network and CatBoost."""
 
+from dataclasses import replace
 from typing import Any
 
 from tabray.config.job import Job
 from tabray.pipeline.best_trials import keep_best_trials, summarise_search
+from tabray.pipeline.encoders import save_encoders
 from tabray.pipeline.refit import refit_on_all_rows
-from tabray.pipeline.results import write_results
-from tabray.pipeline.run import save_table_encoders, start_run
+from tabray.pipeline.results import Results, write_results
+from tabray.pipeline.run import start_run
 from tabray.pipeline.score import score_held_out_rows
 from tabray.pipeline.select import save_selection, select_models
 from tabray.pipeline.settings import learn_embedding_sizes, resolve_settings
@@ -36,7 +38,7 @@ def search(job: Job) -> dict[str, Any]:
         settings = resolve_settings(run, profiled)
         n_combinations = max(settings.n_combinations, space.most_combinations(job.overrides))
         table = encode_table(run, profiled, n_combinations)
-        save_table_encoders(run, table)
+        save_encoders(run, table.data)
 
         # Try settings on the training rows, and keep each model family's best.
         settings = learn_embedding_sizes(run, table, settings, deadline)
@@ -53,5 +55,5 @@ def search(job: Job) -> dict[str, Any]:
 
         refits = job.run.refit and not trials.scheduler.is_interrupted
         is_refitted = refit_on_all_rows(run, table, models) if refits else None
-        summary = summarise_search(trials)
-        return write_results(run, table, settings, models, verdicts, is_refitted, summary)
+        results = Results(table.summary, settings, models, verdicts, is_refitted)
+        return write_results(run, replace(results, search=summarise_search(trials)))

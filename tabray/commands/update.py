@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from tabray.models.saved import SavedModel
+from tabray.pipeline.encoders import save_encoders
 from tabray.pipeline.refit import refit_on_all_rows
-from tabray.pipeline.results import write_results
-from tabray.pipeline.run import save_table_encoders, start_run
+from tabray.pipeline.results import Results, write_results
+from tabray.pipeline.run import start_run
 from tabray.pipeline.score import score_held_out_rows, score_saved
 from tabray.pipeline.select import save_selection
 from tabray.pipeline.train import train_models
@@ -21,21 +22,21 @@ from tabray.pipeline.update import (
 )
 from tabray.pipeline.update_gate import UpdateGate
 from tabray.pipeline.verdict import compare_on_test_rows
-from tabray.preprocess.extend import extend_table, layout_of
-from tabray.preprocess.read import read_and_split
+from tabray.preprocess.encode import extend_table
+from tabray.preprocess.read import Layout, read_and_split
 from tabray.preprocess.sources import open_sources
 
 
 def update(earlier_run: str, flags: Mapping[str, Any], sets: Sequence[str] = ()) -> dict[str, Any]:
-    """Returns the contents of `result.json`."""
+    """Runs the steps in order, and returns the contents of `result.json`."""
     earlier = SavedModel(earlier_run)
     job = update_job(earlier, flags, sets)
     sources = open_sources(job, [column.name for column in earlier.profile.fields.columns])
     with start_run(job, sources) as run:
         # Prepare the new rows as the earlier ones were, adding their ids.
-        parsed = read_and_split(run, layout_of(earlier, job.csv))
+        parsed = read_and_split(run, Layout.of(earlier, job.csv))
         table = extend_table(run, parsed, earlier)
-        save_table_encoders(run, table, earlier)
+        save_encoders(run, table.data, earlier)
 
         # Train on, and keep only what gains on the validation rows.
         settings = fine_tuning_settings(run, table, earlier)
@@ -46,11 +47,12 @@ def update(earlier_run: str, flags: Mapping[str, Any], sets: Sequence[str] = ())
         # Choose what to ship. If that is worse than the earlier model, go back to it.
         scores = score_held_out_rows(run, table, kept.models)
         if selections := select_updated_models(run, kept, scores, gate):
-            models, extent = kept.models, kept.extent
+            models, extent, summary = kept.models, kept.extent, table.summary
             save_selection(run, selections, replace(earlier.manifest, is_refitted=False))
         else:
             models, selections = restore_earlier_model(run, kept.models, gate)
             scores, extent = gate.old, "rejected"
+            summary = replace(table.summary, profile=earlier.profile)
             save_selection(run, selections, earlier.manifest)
 
         verdicts = compare_on_test_rows(run, scores, selections)
@@ -58,4 +60,4 @@ def update(earlier_run: str, flags: Mapping[str, Any], sets: Sequence[str] = ())
         is_refitted = None
         if job.run.refit and extent != "rejected":
             is_refitted = refit_on_all_rows(run, table, models, earlier, kept.ids_only)
-        return write_results(run, table, settings, models, verdicts, is_refitted, update=extent)
+        return write_results(run, Results(summary, settings, models, verdicts, is_refitted, extent))

@@ -18,9 +18,8 @@ T = TypeVar("T")
 
 
 def write_document(path: Location, document: Any) -> None:
-    path.write_bytes(
-        json.dumps({"format": FORMAT, **as_stored(document)}, allow_nan=False).encode()
-    )
+    content = {"format": FORMAT, **as_stored(document)}
+    path.write_bytes(json.dumps(content, allow_nan=False).encode())
 
 
 def read_document(path: Location, kind: type[T]) -> T:
@@ -36,7 +35,7 @@ def read_document(path: Location, kind: type[T]) -> T:
 
 @contextmanager
 def reading(path: Location, *library_errors: type[Exception]) -> Iterator[None]:
-    """Name the file if it turns out to be missing, cut short or something else."""
+    """Names the file if it turns out to be missing, cut short or something else."""
     damage: tuple[type[Exception], ...] = (*_DAMAGE, *library_errors)
     try:
         yield

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, Field, fields, is_dataclass
 from typing import Any, TypeVar
 
 from tabray.formats.schemas import SCHEMAS
@@ -57,18 +57,17 @@ class _Spelled:
     def __init__(self, record: Any, entries: dict[str, Any]) -> None:
         schema, names = _DECLARED[type(record)]
         added = [key[1:] for key in SCHEMAS[schema].split() if key[0] == "+"]
-        defaults = {
-            field.name: field.default
-            if field.default_factory is MISSING
-            else field.default_factory()
-            for field in fields(record)
-        }
+        defaults = {field.name: _default(field) for field in fields(record)}
         unset = [key for key in added if getattr(record, names[key]) == defaults[names[key]]]
         listed = (f"{key}={value!r}" for key, value in entries.items() if key not in unset)
         self._text = f"{schema}({', '.join(listed)})"
 
     def __repr__(self) -> str:
         return self._text
+
+
+def _default(field: Field[Any]) -> Any:
+    return field.default if field.default_factory is MISSING else field.default_factory()
 
 
 def _converted(value: Any, convert: Callable[[Any, dict[str, Any]], Any]) -> Any:

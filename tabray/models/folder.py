@@ -1,19 +1,21 @@
 """Reads the files of a `model` folder, checking each one and loading it only when it is needed."""
 
+import zlib
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import cast
 
 from tabray.features.id_stats import Totals
 from tabray.features.profile import Profile
-from tabray.formats.documents import read_document
+from tabray.formats.documents import read_document, reading
 from tabray.models import DEFAULT_CATBOOST, FAMILIES
-from tabray.models.checksums import verify
 from tabray.models.family import Scorer
 from tabray.models.network.model import TOTALS_FILE, NetworkModel, load_totals
-from tabray.storage import Location
+from tabray.storage import Location, fetched, find
 
 MANIFEST_FILE, PROFILE_FILE = "model.json", "profile.json"
+_CHUNK_BYTES = 1 << 20
 
 
 class ModelFolder:
@@ -31,7 +33,11 @@ class ModelFolder:
 
     def verified(self, name: str) -> Location:
         """A file or folder of the model, once it is known to be whole."""
-        verify(self._folder, self._checksums, name)
+        for path, expected in self._checksums.items():  # a model of format 1 has none
+            if name in (path, path.split("/")[0]):
+                with reading(self._folder / path):
+                    if ".." in path.split("/") or checksum(self._folder / path) != expected:
+                        raise ValueError("wrong checksum")
         return self._elsewhere.get(name, self._folder / name)
 
     def load(self, name: str) -> Scorer:
@@ -48,3 +54,26 @@ class ModelFolder:
 
     def network(self) -> NetworkModel:
         return cast(NetworkModel, self.load("network"))
+
+
+def model_files(folder: Location) -> dict[str, Location]:
+    """A model's files, by their paths within it."""
+    nested = {f"{file.parent.name}/{file.name}": file for file in find(folder, "*/*")}
+    return {file.name: file for file in find(folder, "*") if file.is_file()} | nested
+
+
+def checksum(file: Location) -> int:
+    """A file's CRC. Without it, damaged weights would load as well as whole ones."""
+    status = (local := fetched(file)).stat()
+    # A download is named after its version, and touched each time that it is used.
+    return _crc(local, (status.st_ino, status.st_size, status.st_ctime_ns) if local == file else ())
+
+
+@lru_cache(maxsize=1024)
+def _crc(path: Path, version: tuple[int, ...]) -> int:
+    """Cached, so that a process which loads one model many times reads it through only once."""
+    crc = 0
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            crc = zlib.crc32(chunk, crc)
+    return crc

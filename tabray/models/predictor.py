@@ -42,9 +42,8 @@ class Predictor:
         self._saved, self._model, self._warn, self._csv = saved, model, warn, csv or CsvOptions()
         self._fields = saved.profile.fields.spelled(self._csv)
         self._needed = [*self.keep, *(column.name for column in self._fields.columns)]
-        self._singles = [
-            c.name for c in self._fields.columns if c.kind not in ("history", "vector")
-        ]
+        lists = ("history", "vector")
+        self._singles = [c.name for c in self._fields.columns if c.kind not in lists]
         for family in families_of(saved.blends(model)):
             saved.files.load(family)
         self._names = list(map(_column_names, saved.target_specs, saved.profile.labels))
@@ -71,7 +70,7 @@ class Predictor:
         return self._predict_batches(self._parsed(table))
 
     def _parsed(self, table: Table) -> Iterator[tuple[pa.Table, Block]]:
-        """At least one batch, so that a table with no rows still gets its columns."""
+        """Yields at least one batch, so that a table with no rows still gets its columns."""
         is_empty = True
         for piece in table.pieces:
             for batch in piece.read():
@@ -80,7 +79,7 @@ class Predictor:
                     yield batch, self._parse(batch, piece.folders)
         if is_empty:
             # `empty_table` cannot make a union.
-            batch = pa.table([pa.nulls(0, own) for own in table.schema.types], table.schema.names)
+            batch = pa.table([pa.nulls(0, kind) for kind in table.schema.types], table.schema.names)
             yield batch, self._parse(batch, ())
 
     def _parse(self, batch: pa.Table, folders: Sequence[str]) -> Block:

@@ -27,7 +27,7 @@ class TargetSpec:
     target: Target
     blends: dict[str, Blend]  # by the name that `--model` takes
     shipped: str
-    # By family: how its training was cut short, which any later verdict must own up to as well.
+    # By family: how its training was cut short, which any later verdict must mention as well.
     held_back: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -78,14 +78,14 @@ class SavedModel:
     def targets(self, csv: CsvOptions) -> tuple[Target, ...]:
         """The targets as they are read from a file that may be written unlike the training data."""
         targets = (spec.target for spec in self.target_specs)
-        return tuple(replace(own, decimal=csv.decimal or own.decimal) for own in targets)
+        return tuple(replace(target, decimal=csv.decimal or target.decimal) for target in targets)
 
     def blends(self, model: str) -> list[Blend]:
         """Each target's blend under the name that `--model` takes."""
         known = ["best", *self.target_specs[0].blends]
         if model not in known:
             raise InputError(f'This run has no model "{model}". It has {", ".join(known)}.')
-        return [a.blends[a.shipped if model == "best" else model] for a in self.target_specs]
+        return [s.blends[s.shipped if model == "best" else model] for s in self.target_specs]
 
     def scores(self, model: str, block: Block) -> list[np.ndarray]:
         """Calibrated raw scores [n, n_outputs] for each target."""

@@ -11,6 +11,8 @@ _MIN_ROWS = 20
 
 
 class UnseenValues:
+    """Counts, over a stream of blocks, the values that training did not see."""
+
     def __init__(self, files: ModelFolder) -> None:
         self._files = files
         self._counts: dict[Field, np.ndarray] = {}  # rows with a value, and with a new one

@@ -15,23 +15,23 @@ from tabray.table.ids import NULL_HASH, hash_texts, id_texts
 VOCABULARY_FILE = "keys.parquet"
 _SCHEMA = pa.schema({"position": pa.int32(), "key": pa.string()})
 
-Keys = tuple[int, pa.Array]  # a field's position among the ids, and some of its keys
+Texts = tuple[int, pa.Array]  # a field's position among the ids, and some of its texts
 
 
-def first_sightings(runs: Iterable[Keys], totals: Sequence[Totals]) -> Iterator[pa.Table]:
-    """Each key that the totals know, once, as it was first spelled."""
-    is_new = [np.append(np.ones(len(own.hashes), bool), False) for own in totals]
-    for position, keys in runs:
-        hashes = hash_texts(id_texts(keys))
+def first_sightings(runs: Iterable[Texts], totals: Sequence[Totals]) -> Iterator[pa.Table]:
+    """Each id that the totals know, once, as it was first spelled."""
+    is_new = [np.append(np.ones(len(known.hashes), bool), False) for known in totals]
+    for position, texts in runs:
+        hashes = hash_texts(id_texts(texts))
         values = np.where(hashes == NULL_HASH, -1, totals[position].find(hashes))
         values, firsts = np.unique(values, return_index=True)
-        new = keys.take(np.sort(firsts[is_new[position][values]]))
+        new = texts.take(np.sort(firsts[is_new[position][values]]))
         is_new[position][values] = False
         if len(new):
             yield pa.table([np.full(len(new), position, np.int32), new], schema=_SCHEMA)
 
 
-def runs_of(tables: Iterable[pa.Table | pa.RecordBatch]) -> Iterator[Keys]:
+def runs_of(tables: Iterable[pa.Table | pa.RecordBatch]) -> Iterator[Texts]:
     for table in tables:
         positions = table["position"].to_numpy()
         for position in np.unique(positions):
@@ -44,6 +44,6 @@ def write_vocabulary(path: Location, tables: Iterable[pa.Table]) -> None:
             writer.write_table(table)
 
 
-def read_vocabulary(path: Location) -> Iterator[Keys]:
+def read_vocabulary(path: Location) -> Iterator[Texts]:
     with reading(path), path.open("rb") as file:
         yield from runs_of(pq.ParquetFile(file).iter_batches())

@@ -7,8 +7,7 @@ import pyarrow as pa
 
 from tabray.features.profile import Profile
 from tabray.formats.documents import write_document
-from tabray.models.checksums import checksums_of, model_files
-from tabray.models.folder import MANIFEST_FILE, PROFILE_FILE
+from tabray.models.folder import MANIFEST_FILE, PROFILE_FILE, checksum, model_files
 from tabray.models.saved import Manifest, SavedModel
 from tabray.models.vocabulary import VOCABULARY_FILE, write_vocabulary
 from tabray.storage import Location, copy_file, move, remove_tree
@@ -24,15 +23,18 @@ class ModelWriter:
         return self.folder / family
 
     def write_encoders(self, profile: Profile, vocabulary: Iterable[pa.Table]) -> None:
-        """What all families share: how the table is read, and its ids as they were written."""
+        """Writes what all families share: how the table is read, and its ids' texts."""
         self.folder.mkdir(parents=True, exist_ok=True)
         write_document(self.folder / PROFILE_FILE, profile)
         write_vocabulary(self.folder / VOCABULARY_FILE, vocabulary)
 
     def write_manifest(self, manifest: Manifest) -> None:
-        """Comes last, since the model loads once the manifest is there."""
+        """Writes `model.json`. It must come last, since the model loads once it is there."""
         (file := self.folder / MANIFEST_FILE).unlink(missing_ok=True)
-        write_document(file, replace(manifest, checksums=checksums_of(self.folder)))
+        checksums = {
+            name: checksum(path) for name, path in sorted(model_files(self.folder).items())
+        }
+        write_document(file, replace(manifest, checksums=checksums))
 
     def move_in(self, source: Location, family: str | None = None) -> None:
         """Replaces one family's model, or else the whole model, with the folder `source`."""

@@ -8,8 +8,7 @@ from tabray.errors import InputError
 from tabray.models import DEFAULT_CATBOOST, FAMILIES
 from tabray.models.catboost.family import CATBOOST
 from tabray.models.family import FitTask, Trained
-from tabray.models.network.family import NETWORK, TrainedNetwork
-from tabray.models.network.training import train_network
+from tabray.models.network.family import NETWORK, TrainedNetwork, train_network
 from tabray.pipeline.run import RunContext
 from tabray.pipeline.train import TrainedModels
 from tabray.pipeline.tune import Search

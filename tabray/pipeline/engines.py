@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tabray.cluster.session import is_in_cluster, ray_session
 from tabray.config.job import Job
@@ -18,9 +17,6 @@ from tabray.pipeline.run_folder import RunFolder
 from tabray.preprocess.sources import Sources
 from tabray.storage import copy_file, writing
 
-if TYPE_CHECKING:
-    from tabray.cluster.engine import RayEngine
-
 logger = logging.getLogger(__name__)
 
 # In one process, the parsed rows, their encoding and CatBoost's copy are all in memory at once.
@@ -28,7 +24,7 @@ _MEMORY_PER_TABLE_BYTE = 12
 
 
 def check_workers(job: Job) -> None:
-    """Before anything is started. A cluster is asked once it is joined."""
+    """Refuses more workers than this machine can run. A cluster is asked once it is joined."""
     if not is_in_cluster():
         with using(job.run.hardware):
             _check_workers(job, Resources.of_this_machine().allowed())
@@ -40,19 +36,16 @@ def _check_workers(job: Job, resources: Resources) -> None:
 
 
 @contextmanager
-def open_engine(job: Job, sources: Sources, folder: RunFolder) -> Iterator[Engine]:
+def open_engine(
+    job: Job, sources: Sources, folder: RunFolder, needs_ray: bool = False
+) -> Iterator[Engine]:
+    """Starts the engine that `--engine` names, or by default Ray only if the job needs it."""
     fits = sources.n_bytes * _MEMORY_PER_TABLE_BYTE < total_memory()
-    is_small_job = not job.run.needs_processes and not is_in_cluster() and fits
+    is_small_job = fits and not (needs_ray or job.run.needs_processes or is_in_cluster())
     if job.run.engine == "local" or (job.run.engine == "auto" and is_small_job):
         with using(job.run.hardware), plain_interrupts():
             yield LocalEngine()
-    else:
-        with open_ray_engine(job, folder) as engine:
-            yield engine
-
-
-@contextmanager
-def open_ray_engine(job: Job, folder: RunFolder) -> Iterator["RayEngine"]:
+        return
     is_joining = is_in_cluster()
     logger.info(f"{'Joining' if is_joining else 'Starting'} Ray; its output goes to {folder.log}")
     with writing(folder.log) as log, ExitStack() as stack:

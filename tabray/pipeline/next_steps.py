@@ -16,7 +16,7 @@ _LEAST_BUDGET, _LEAST_TREES, _LEAST_SECONDS = 600, 5000, 3600
 def next_step(
     job: Job, trees: TreeSettings, is_search: bool, caps: Collection[str], n_rows: int
 ) -> str:
-    """`caps` name the CatBoost settings that held it back. A budget shows as `max_seconds`."""
+    """Advice to raise the `caps` that held CatBoost back. A budget shows as `max_seconds`."""
     raised: dict[str, Any] = {}
     if "max_trees" in caps:
         raised["max_trees"] = min(10**6, max(_LEAST_TREES, _GROWTH * trees.max_trees))
@@ -37,7 +37,7 @@ def next_step(
         changes += [f"budget={budget}"] * bool(is_search and budget) + ["resume=True"] * resumes
         return f"For a verdict, run it again with {', '.join(changes) or 'higher caps'}."
     paths = job.paths if resumes else replace(job.paths, out=_beside(job.paths.out or ""))
-    command = command_line(replace(job, paths=paths, run=run, overrides=overrides), is_search)
+    command = _command_line(replace(job, paths=paths, run=run, overrides=overrides), is_search)
     return f"For a verdict, run: {command}"
 
 
@@ -47,7 +47,7 @@ def _beside(out: str) -> str:
     return f"{out}-2" if is_plain else str(folder.parent / f"{folder.name}-2")
 
 
-def command_line(job: Job, is_search: bool) -> str:
+def _command_line(job: Job, is_search: bool) -> str:
     paths = job.paths
     words = ["tabray", "search" if is_search else "fit", paths.data or ""]
     for options in (job.table, job.csv, replace(paths, data=None), job.run):

@@ -1,14 +1,13 @@
 """Writes a run's `result.json`, `best.yaml` and `report.html`."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from tabray.config.job import write_job
+from tabray.config.job import Job, write_job
 from tabray.engine.protocol import run_one
 from tabray.models import EXTRA_BASELINES
 from tabray.models.folder import ModelFolder
@@ -19,11 +18,10 @@ from tabray.pipeline.run_folder import REPORT_FILE, RESULT_FILE, SETTINGS_FILE
 from tabray.pipeline.settings import ModelSettings
 from tabray.pipeline.train import TrainedModels
 from tabray.pipeline.verdict import TargetVerdict
-from tabray.preprocess.encode import PreparedTable
-from tabray.report.embedding_map import EmbeddingMap, map_largest_embedding
+from tabray.report.embedding_map import map_largest_embedding
 from tabray.report.page import ReportData, render_page
 from tabray.report.result import TargetResult, result_document, search_entries
-from tabray.storage import Location
+from tabray.report.table_summary import TableSummary
 from tabray.tuning.family_spaces import front_of
 
 _AFTER_AN_UPDATE = "For a verdict, train afresh with `tabray fit` and higher caps."
@@ -44,88 +42,91 @@ _UPDATE_NOTES = {
 }
 
 
-def write_results(
-    run: RunContext,
-    table: PreparedTable,
-    settings: ModelSettings,
-    models: TrainedModels,
-    verdicts: Sequence[TargetVerdict],
-    is_refitted: bool | None,
-    search: SearchSummary | None = None,
-    update: str | None = None,
-) -> dict[str, Any]:
-    """Returns the contents of `result.json`. `is_refitted` is None if no refit was tried."""
-    job, work, network, search = run.job, run.folder.work, models.network, search or SearchSummary()
-    summary = replace(table.summary, profile=ModelFolder(run.model.folder).profile)
-    notes = [_UPDATE_NOTES[update]] if update else []
-    notes += [] if is_refitted is None else [_REFIT_NOTES[is_refitted]]
-    targets = {}
-    for index, verdict in enumerate(verdicts):
-        caps = {
-            cap
-            for name, trees in models.trees.items()
-            for cap in trees.fits[index].caps
-            if name not in EXTRA_BASELINES
-        }
-        remedy = partial(
-            next_step,
-            job,
-            settings.of("catboost"),
-            bool(search.trials),
-            caps,
-            summary.profile.n_rows,
-        )
-        leaks = summary.leaks.get(name := verdict.spec.target.name, [])
-        more = [*network.notes, *summary.warnings, *leaks, *notes]
-        targets[name] = _annotated(verdict, search.notes, more, None if update else remedy)
+@dataclass(frozen=True)
+class Results:
+    """What the steps of a run came to."""
 
-    tuned = {name: model.settings for name, model in models.by_family.items() if name != "network"}
+    summary: TableSummary
+    settings: ModelSettings  # before any search
+    models: TrainedModels
+    verdicts: Sequence[TargetVerdict]
+    is_refitted: bool | None  # None if no refit was tried
+    update: str | None = None  # how much an update changed: a key of `_UPDATE_NOTES`
+    search: SearchSummary = field(default_factory=SearchSummary)
+
+
+def write_results(run: RunContext, results: Results) -> dict[str, Any]:
+    """Writes the three files, and returns the contents of `result.json`."""
+    models, work = results.models, run.folder.work
+    best = replace(results.settings, baselines=results.settings.baselines | models.baselines)
+    overrides = {**models.network.settings.as_overrides(), **best.baseline_overrides}
+    write_job(work / SETTINGS_FILE, run.job, overrides)
+    text = json.dumps(_document(run, results), indent=2, allow_nan=False) + "\n"
+    (work / RESULT_FILE).write_bytes(text.encode())
+    document = json.loads(text)
+    if run.job.has_report:
+        page = render_page(document, _report_data(run, results))
+        (work / REPORT_FILE).write_bytes(page.encode(errors="replace"))  # a name may not be Unicode
+    return document
+
+
+def _document(run: RunContext, results: Results) -> dict[str, Any]:
+    models, search, network = results.models, results.search, results.models.network
+    targets = {
+        verdict.spec.target.name: _with_notes(run.job, results, index)
+        for index, verdict in enumerate(results.verdicts)
+    }
     seconds = {
         name: run.cpu.seconds.get(name, 0) + search.cpu_seconds.get(name, 0)
         for name in models.by_family
     }
-    result = result_document(summary, network.settings, network.importances, targets, seconds)
-    devices = {"network": run.engine.device, "catboost": None} | dict.fromkeys(tuned, "cpu")
-    result |= {"version": version("tabray"), "devices": devices, "refit": bool(is_refitted)}
-    result |= search_entries(search.trials, tuned) if search.trials else {}
-    result |= {"update": update} if update else {}
-    best = replace(settings, baselines=settings.baselines | tuned).baseline_overrides
-    write_job(work / SETTINGS_FILE, job, {**network.settings.as_overrides(), **best})
-    text = json.dumps(result, indent=2, allow_nan=False) + "\n"
-    (work / RESULT_FILE).write_bytes(text.encode())
-    result = json.loads(text)
-    if job.has_report:
-        shown = ReportData(
-            data=Path(job.paths.data or "").name,
-            summary=summary,
-            history=network.history,
-            epochs=network.settings.training.epochs,
-            fits={name: trees.fits for name, trees in models.trees.items()},
-            diagnoses={v.spec.target.name: v.diagnosis for v in verdicts if v.diagnosis},
-            embedding=run_one(run.engine, partial(_map_embedding, run.model.folder)),
-            trials=search.trials,
-            best_trials=search.best_trials,
-            front=settings.size_front or front_of(search.trials),
-        )
-        # A file's name need not be valid Unicode.
-        (work / REPORT_FILE).write_bytes(render_page(result, shown).encode(errors="replace"))
-    return result
+    devices = {"network": run.engine.device, "catboost": None}
+    return {
+        **result_document(results.summary, network.settings, network.importances, targets, seconds),
+        "version": version("tabray"),
+        "devices": devices | dict.fromkeys(models.baselines, "cpu"),
+        "refit": bool(results.is_refitted),
+        **(search_entries(search.trials, models.baselines) if search.trials else {}),
+        **({"update": results.update} if results.update else {}),
+    }
 
 
-def _annotated(
-    verdict: TargetVerdict,
-    search_notes: Sequence[str],
-    other_notes: Sequence[str],
-    remedy: Callable[[], str] | None,
-) -> TargetResult:
-    """The result with all its notes. Without a `remedy` it is an update's, whose own come first."""
+def _with_notes(job: Job, results: Results, index: int) -> TargetResult:
+    """One target's result, with all its notes, and a remedy if training was cut short."""
+    verdict, summary, update = results.verdicts[index], results.summary, results.update
     result, caveats = verdict.result, verdict.result.caveats
     held_back = [reason for reasons in verdict.spec.held_back.values() for reason in reasons]
     if set(held_back) & set(caveats):
-        caveats += (remedy() if remedy else _AFTER_AN_UPDATE,)
-    notes = [*held_back, *search_notes, *result.notes] if remedy else [*result.notes, *held_back]
-    return replace(result, notes=(*notes, *other_notes), caveats=caveats)
+        caveats += (_AFTER_AN_UPDATE if update else _remedy(job, results, index),)
+    notes = [*held_back, *results.search.notes]
+    notes = [*result.notes, *notes] if update else [*notes, *result.notes]
+    notes += [*results.models.network.notes, *summary.warnings]
+    notes += summary.leaks.get(verdict.spec.target.name, [])
+    if update:
+        notes.append(_UPDATE_NOTES[update])
+    if results.is_refitted is not None:
+        notes.append(_REFIT_NOTES[results.is_refitted])
+    return replace(result, notes=tuple(notes), caveats=caveats)
 
 
-def _map_embedding(folder: Location) -> EmbeddingMap | None:
-    return map_largest_embedding(ModelFolder(folder).network())
+def _remedy(job: Job, results: Results, index: int) -> str:
+    compared = (m for name, m in results.models.trees.items() if name not in EXTRA_BASELINES)
+    caps = {cap for trees in compared for cap in trees.fits[index].caps}
+    is_search, n_rows = bool(results.search.trials), results.summary.profile.n_rows
+    return next_step(job, results.settings.of("catboost"), is_search, caps, n_rows)
+
+
+def _report_data(run: RunContext, results: Results) -> ReportData:
+    network, search, folder = results.models.network, results.search, run.model.folder
+    return ReportData(
+        data=Path(run.job.paths.data or "").name,
+        summary=results.summary,
+        history=network.history,
+        epochs=network.settings.training.epochs,
+        fits={name: trees.fits for name, trees in results.models.trees.items()},
+        diagnoses={v.spec.target.name: v.diagnosis for v in results.verdicts if v.diagnosis},
+        embedding=run_one(run.engine, lambda: map_largest_embedding(ModelFolder(folder).network())),
+        trials=search.trials,
+        best_trials=search.best_trials,
+        front=results.settings.size_front or front_of(search.trials),
+    )

@@ -13,12 +13,11 @@ from tabray.models import FAMILIES
 from tabray.models.family import FitTask
 from tabray.models.saved import SavedModel
 from tabray.models.writer import ModelWriter
-from tabray.pipeline.engines import check_workers, open_engine, open_ray_engine
+from tabray.pipeline.engines import check_workers, open_engine
 from tabray.pipeline.run_folder import RunFolder, open_run_folder
 from tabray.preprocess.context import TableContext
 from tabray.preprocess.encode import PreparedTable
 from tabray.preprocess.sources import Sources
-from tabray.preprocess.vocabulary import save_encoders
 from tabray.storage import Location
 
 logger = logging.getLogger(__name__)
@@ -37,7 +36,7 @@ class RunContext(TableContext):
     def task(
         self, table: PreparedTable, family: str, earlier: SavedModel | None = None, **changes: Any
     ) -> FitTask:
-        """For training that family on the table, into the run's model."""
+        """The task of training that family on the table, into the run's model."""
         task = FitTask(
             data=table.data,
             identity=table.identity,
@@ -54,29 +53,20 @@ class RunContext(TableContext):
 
 @contextmanager
 def start_run(job: Job, sources: Sources, is_search: bool = False) -> Iterator[RunContext]:
-    """Results appear in `--out` only if the block ends without an error."""
+    """Opens the folder and the engine. Results appear only if the block ends without an error."""
     check_workers(job)
     for name in job.run.extra_baseline:
         FAMILIES[name].library_errors()  # refuses now if it is not installed
     with ExitStack() as stack:
         folder = stack.enter_context(open_run_folder(job.paths.out, is_search and job.run.resume))
-        engine = stack.enter_context(
-            open_ray_engine(job, folder) if is_search else open_engine(job, sources, folder)
-        )
+        engine = stack.enter_context(open_engine(job, sources, folder, needs_ray=is_search))
         stored = (folder.trials, "*.journal") if is_search else (folder.checkpoints, "network/*")
         job = replace(job, resumes_format_1=_was_begun_in_format_1(*stored))
         yield RunContext(job, sources, engine, folder, ModelWriter(folder.model), CpuMeter(engine))
 
 
-def save_table_encoders(
-    run: RunContext, table: PreparedTable, earlier: SavedModel | None = None
-) -> None:
-    """Saves how the table is read and encoded, which every family's model needs to predict."""
-    save_encoders(run.model, table.data, run.sources.data.pieces, earlier, run.engine)
-
-
 def _was_begun_in_format_1(progress: Location, pattern: str) -> bool:
-    """`progress` is the folder of trials or checkpoints, where `pattern` matches any there are."""
+    """Whether `pattern` finds unmarked trials or checkpoints in `progress`. Marks new ones."""
     if not (progress / _FORMAT_FILE).exists():
         if any(progress.glob(pattern)):
             logger.info(

@@ -51,7 +51,7 @@ class RunFolder:
 
 @contextmanager
 def open_run_folder(out: str | None, resume: bool = False) -> Iterator[RunFolder]:
-    """Take a new or empty folder, or one that an unfinished run left, and publish on success.
+    """Takes a new or empty folder, or one that an unfinished run left, and publishes on success.
 
     A folder with trials, finished or not, is taken only to `resume` them.
     """
@@ -119,8 +119,8 @@ def _refuse_if_in_use(folder: RunFolder, resume: bool) -> None:
         )
     if is_finished:
         raise InputError(f"{folder.path} holds a finished run. Choose another --out, or remove it.")
-    own = {_WORK, folder.trials.name, folder.log.name, *_RESULTS} if _WORK in present else set()
-    if others := [name for name in present if name not in own]:
+    known = {_WORK, folder.trials.name, folder.log.name, *_RESULTS}
+    if others := [name for name in present if name not in known or _WORK not in present]:
         raise InputError(
             f"{folder.path} holds other files, such as {others[0]}. Choose another --out."
         )

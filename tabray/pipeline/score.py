@@ -51,7 +51,7 @@ class TargetScores(GroundTruth):
     def of(
         cls, block: Block, index: int, profile: Profile, models: Sequence[str]
     ) -> "TargetScores":
-        """`block` comes from `score_block`."""
+        """Takes the target of that index out of a block that `score_block` made."""
         block, label = block[~np.isnan(block.targets[:, index])], profile.labels[index]
         first = sum(earlier.n_outputs for earlier in profile.labels[:index])
         by_model = zip(models, np.split(block.vectors, len(models), axis=1), strict=True)
@@ -96,7 +96,7 @@ class HeldOutScores:
     models: Sequence[str]
 
     def scored(self, index: int, part: Part | None = Part.VALID) -> TargetScores:
-        """For the target with that index: one part's rows, or with None all of them."""
+        """The scores for the target of that index, on one part's rows or (for None) on all."""
         block = self.rows.block() if part is None else self.rows.block().labelled(part)
         return TargetScores.of(block, index, self.profile, self.models)
 
@@ -141,7 +141,7 @@ def for_each_target(task: Callable[[int], T], scores: HeldOutScores, engine: Eng
 
 
 def score_block(files: ModelFolder, models: Sequence[str], block: Block) -> Block:
-    """With raw scores for its vectors, id counts for its indices, and only the time for numbers."""
+    """Scores a block: its vectors become raw scores, its indices id counts, its numbers times."""
     scores = np.hstack(
         [raw for name in models for raw in files.load(name).scores(block)], dtype="f4"
     )
@@ -157,7 +157,7 @@ def score_block(files: ModelFolder, models: Sequence[str], block: Block) -> Bloc
 
 
 def _unit(profile: Profile) -> caveats.Unit:
-    """Whole days, since a day's rows share its weather, unless all of training took under two."""
+    """What is resampled. A day's rows share its weather, so it is days if training spans two."""
     if (position := profile.time_position) is None:
         return "groups"
     first, *_, last = profile.distributions[position].quantiles
@@ -171,5 +171,5 @@ def _largest_ids(profile: Profile) -> list[str]:
 
 @lru_cache(maxsize=1)
 def _load(model: Location, folders: tuple[tuple[str, Location], ...], token: UUID) -> ModelFolder:
-    """Once in each process. The token tells apart two runs that had the same folder."""
+    """Opens a model once in each process. The token tells apart two runs in the same folder."""
     return ModelFolder(model, elsewhere=dict(folders))

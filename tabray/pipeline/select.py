@@ -1,4 +1,4 @@
-"""Selects the model to ship for each target. Only the validation rows have a say."""
+"""Selects the model to ship for each target, by the validation rows alone."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,10 +25,10 @@ Candidates = dict[str, tuple[Blend, np.ndarray]]
 
 @dataclass(frozen=True)
 class Selection:
-    """One target's candidates, and which of them is shipped."""
+    """The candidate models for one target, and which of them is shipped."""
 
     spec: TargetSpec
-    losses: dict[str, float]  # each candidate's, on the validation rows
+    losses: dict[str, float]  # by candidate, on the validation rows
     mostly_new: tuple[str, ...]  # see `Manifest`
     notes: tuple[str, ...] = ()
 
@@ -38,7 +38,7 @@ class Selection:
         losses = {name: valid.loss(scores) for name, (_, scores) in candidates.items()}
         return cls(TargetSpec(target, blends, shipped), losses, valid.mostly_new)
 
-    def held_back(self, reasons: dict[str, list[str]]) -> Self:
+    def with_held_back(self, reasons: dict[str, list[str]]) -> Self:
         return replace(self, spec=replace(self.spec, held_back=reasons))
 
 
@@ -46,17 +46,17 @@ def select_models(
     run: RunContext, table: PreparedTable, models: TrainedModels, scores: HeldOutScores
 ) -> list[Selection]:
     """Ships the smallest candidate that the best does not beat by more than noise."""
-    order, targets = by_size(models), table.summary.targets
+    ranked, targets = by_size(models), table.summary.targets
 
     def select(index: int) -> Selection:
         valid = scores.scored(index)
         candidates = fit_candidates(valid)
-        shipped = valid.gate.choose({n: candidates[n][1] for n in order if n in candidates})
+        shipped = valid.gate.choose({n: candidates[n][1] for n in ranked if n in candidates})
         selection = Selection.of(valid, targets[index], candidates, shipped)
         return replace(selection, notes=_why_not_the_best(selection.losses, shipped))
 
     selections = for_each_target(select, scores, run.engine)
-    return [one.held_back(models.held_back(index)) for index, one in enumerate(selections)]
+    return [one.with_held_back(models.held_back(index)) for index, one in enumerate(selections)]
 
 
 def save_selection(

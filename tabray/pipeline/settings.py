@@ -1,4 +1,4 @@
-"""The settings that each family trains with: its defaults for the table, and the user's own."""
+"""The settings that each family trains with: its defaults for the table, and any overrides."""
 
 import logging
 import time
@@ -13,7 +13,7 @@ from tabray.formats.documents import read_document, write_document
 from tabray.formats.records import identity
 from tabray.models import FAMILIES
 from tabray.models.network.ablations import Ablations
-from tabray.models.network.family import NETWORK
+from tabray.models.network.family import NETWORK, plan_training, train_network
 from tabray.models.network.sizes import (
     SizeFront,
     Sizing,
@@ -23,7 +23,6 @@ from tabray.models.network.sizes import (
     learned_columns,
     size_front,
 )
-from tabray.models.network.training import plan_training, train_network
 from tabray.pipeline.run import RunContext
 from tabray.preprocess.encode import PreparedTable
 from tabray.preprocess.profile import ProfiledTable
@@ -59,7 +58,7 @@ class ModelSettings:
 
 
 def resolve_settings(run: RunContext, table: ProfiledTable) -> ModelSettings:
-    """Refuses settings that do not suit the columns, and a network too large for the machines."""
+    """Settles the settings. Refuses any that do not suit the columns or the machines' memory."""
     job, profile = run.job, table.summary.profile
     logger.info(describe_table(table.summary))
     for path, value in job.overrides.items():

@@ -1,7 +1,7 @@
 """Trains one model of each family."""
 
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 from tabray.models import DEFAULT_CATBOOST, FAMILIES
 from tabray.models.family import Trained
@@ -28,19 +28,22 @@ class TrainedModels:
         return {name: model for name, model in self.by_name.items() if name in FAMILIES}
 
     @property
+    def baselines(self) -> dict[str, Any]:
+        """The settings of each baseline that was trained."""
+        return {name: model.settings for name, model in self.by_family.items() if name != "network"}
+
+    @property
     def trees(self) -> dict[str, TrainedTrees]:
-        """The boosted ones. The default CatBoost is among them only if another trial beat it."""
+        """The boosted trees. The default CatBoost is among them only if another trial beat it."""
         trees = {name: m for name, m in self.by_name.items() if isinstance(m, TrainedTrees)}
-        default = trees.pop(DEFAULT_CATBOOST, None)
-        if default and (default.settings, default.fits) != (
-            trees["catboost"].settings,
-            trees["catboost"].fits,
-        ):
-            return {DEFAULT_CATBOOST: default, **trees}
+        if default := trees.pop(DEFAULT_CATBOOST, None):
+            best = trees["catboost"]
+            if (default.settings, default.fits) != (best.settings, best.fits):
+                return {DEFAULT_CATBOOST: default, **trees}
         return trees
 
     def held_back(self, target: int) -> dict[str, list[str]]:
-        """By family, the network last: how its training was cut short on that target."""
+        """How each family's training was cut short on that target, the network's last."""
         reasons = {name: model.held_back(target) for name, model in self.by_family.items()}
         if default := self.trees.get(DEFAULT_CATBOOST):
             reasons["catboost"] += default.held_back(target)
@@ -54,7 +57,7 @@ def train_models(
     settings: ModelSettings,
     earlier: SavedModel | None = None,
 ) -> TrainedModels:
-    """In an update, each goes on from the `earlier` run's model."""
+    """Trains and saves each family's model. In an update it goes on from the `earlier` one."""
     models = {}
     for name in run.job.run.families:
         models[name] = FAMILIES[name].fit(run.task(table, name, earlier), settings.of(name))

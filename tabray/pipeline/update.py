@@ -29,7 +29,7 @@ _SETTABLE = ("training", *BASELINES)
 
 @dataclass(frozen=True)
 class KeptUpdate:
-    """What of an update's training is in the model."""
+    """The part of an update's training that passed the gate, and so is in the model."""
 
     models: TrainedModels
     ids_only: dict[str, list[int]]  # by family: the targets for which only the ids have learned
@@ -40,15 +40,16 @@ class KeptUpdate:
 
 
 def update_job(earlier: SavedModel, flags: Mapping[str, Any], sets: Sequence[str]) -> Job:
-    """The earlier run's columns, families and baseline settings, with new files."""
+    """The update's job: the earlier run's columns, families and baseline settings, on new files."""
     before = make_job({}, str(earlier.folder.parent / SETTINGS_FILE))
     kept: dict[str, Any] = {"seed": before.run.seed, "max_ids": before.run.max_ids}
     kept |= {"target": before.table.target, "time": before.table.time}
     job = make_job({**kept, **flags}, None, sets)
-    borders = {"valid_from": job.table.valid_from, "test_from": job.table.test_from}
+    borders: dict[str, Any] = {"valid_from": job.table.valid_from, "test_from": job.table.test_from}
     allowed = {**vars(TableOptions()), **kept, **borders}
     named = [(key,) for key, value in vars(job.table).items() if value != allowed[key]]
-    for path in (*job.overrides, *named, *[("extra_baseline",)] * bool(job.run.extra_baseline)):
+    named += [("extra_baseline",)] if job.run.extra_baseline else []
+    for path in (*job.overrides, *named):
         if path[0] not in _SETTABLE:
             raise InputError(
                 f"{'.'.join(path)} cannot change in an update, which takes only training.* and "
@@ -58,14 +59,14 @@ def update_job(earlier: SavedModel, flags: Mapping[str, Any], sets: Sequence[str
     baselines = earlier.families if job.run.baseline else []
     extras = tuple(name for name in baselines if name in EXTRA_BASELINES)
     run = replace(job.run, baseline="catboost" in baselines, extra_baseline=extras)
-    table = replace(before.table, valid_from=job.table.valid_from, test_from=job.table.test_from)
+    table = replace(before.table, **borders)
     return replace(job, table=table, run=run, overrides={**trees, **job.overrides})
 
 
 def fine_tuning_settings(
     run: RunContext, table: PreparedTable, earlier: SavedModel
 ) -> ModelSettings:
-    """The earlier network on a short and gentle schedule."""
+    """The earlier network's settings, with a short and gentle schedule."""
     config, profile = load_config(earlier.files.verified("network")), table.data.profile
     network = fine_tuning_config(config, earlier.profile, profile).with_overrides(run.job.overrides)
     return ModelSettings(network, baseline_settings(run.job, profile))
@@ -83,7 +84,8 @@ def keep_what_gains(
     task = run.task(table, "network", gate.saved, folder=run.folder.work / "ids-only")
     NETWORK.update_ids(task, network.settings, every_target)
     gain = partial(gate.fine_tuning_gain, ids_only=score({"network": task.folder}), tuned=tuned)
-    if set(for_each_target(gain, tuned, engine)) - {0} != {1}:
+    gains = for_each_target(gain, tuned, engine)
+    if 1 not in gains or -1 in gains:  # one network serves all targets, so none may lose
         run.model.move_in(task.folder, "network")
         importances = measure_importances(task, network.settings, network.folder)
         network = replace(network, importances=importances, limits=())
@@ -100,8 +102,8 @@ def keep_what_gains(
 def select_updated_models(
     run: RunContext, kept: KeptUpdate, scores: HeldOutScores, gate: UpdateGate
 ) -> list[Selection] | None:
-    """None if any target does worse on the validation rows than before the update."""
-    select = partial(gate.select, new=scores, order=by_size(kept.models))
+    """Selects what to ship, or returns None if any target does worse than before the update."""
+    select = partial(gate.select, new=scores, ranked=by_size(kept.models))
     selections = []
     for index, selection in enumerate(for_each_target(select, scores, run.engine)):
         if selection is None:
@@ -110,7 +112,7 @@ def select_updated_models(
         for name, reasons in kept.models.held_back(index).items():
             is_kept = index not in kept.ids_only.get(name, ())
             held_back[name] = list(dict.fromkeys(before.get(name, []) + reasons * is_kept))
-        selections.append(selection.held_back(held_back))
+        selections.append(selection.with_held_back(held_back))
     return selections
 
 

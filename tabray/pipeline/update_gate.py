@@ -1,4 +1,4 @@
-"""What of an update is kept.
+"""Decides which parts of an update are kept.
 
 Each id learns from its own new rows. What ids share (the dense weights, the calibration, the trees,
 the choice of model) changes only if the rows of known ids gain by more than noise.
@@ -39,8 +39,8 @@ class UpdateGate:
         after, before = (scores.scored(index).scores[family] for scores in (new, self.old))
         return self._gate(index, known=True).passes(after, before)
 
-    def select(self, index: int, new: HeldOutScores, order: Collection[str]) -> Selection | None:
-        """The earlier blends and choice stand until others pass. None if the update is worse."""
+    def select(self, index: int, new: HeldOutScores, ranked: Collection[str]) -> Selection | None:
+        """Keeps the earlier blends and choice unless others pass. None if the update is worse."""
         valid, spec = new.scored(index), self.saved.target_specs[index]
         gate, candidates = self._gate(index, known=True), fit_candidates(valid)
         for name in candidates.keys() & spec.blends.keys():
@@ -48,7 +48,7 @@ class UpdateGate:
             if not gate.passes(candidates[name][1], kept):
                 candidates[name] = spec.blends[name], kept
         first = spec.shipped if spec.shipped in candidates else "network"
-        ordered = {name: candidates[name][1] for name in (first, *order) if name in candidates}
+        ordered = {name: candidates[name][1] for name in (first, *ranked) if name in candidates}
         # The constant has no ids to protect.
         shipped = (valid.gate if first == "constant" else gate).choose(ordered)
         old = self.old.scored(index)
@@ -94,7 +94,7 @@ class UpdateGate:
         return replace(verdict, result=result)
 
     def _gate(self, index: int, known: bool) -> Gate:
-        """On all validation rows, or only on those whose ids are `known`."""
+        """The gate over all validation rows, or only over those whose ids are `known`."""
         valid = self.old.scored(index)
         rows = self._has_known_ids(valid) if known else slice(None)
         return replace(valid.gate, rows=rows, strictness=_STRICTNESS)

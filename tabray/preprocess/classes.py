@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 from shlex import quote
 from typing import TypeAlias
 
@@ -17,14 +18,14 @@ from tabray.table.ids import id_texts, with_nulls
 from tabray.table.schema import MAX_CLASSES, Target, Weight
 from tabray.table.split import Part
 
-LabelCounts: TypeAlias = dict[str, dict[Part, Counter[str]]]  # rows, by target, part and id key
+LabelCounts: TypeAlias = dict[str, dict[Part, Counter[str]]]  # rows, by target, part and text
 _COUNTS = pa.schema({"target": "string", "part": "int8", "label": "string", "n_rows": "int64"})
 
 
 def count_all_labels(
     targets: Sequence[Target], weight: Weight | None, scan: Scan, splitter: Splitter
 ) -> LabelCounts:
-    """Of the targets that have classes. A sample could miss a rare one."""
+    """Counts every label of the targets that have classes, since a sample could miss a rare one."""
     targets = [target for target in targets if target.task != "regression"]
     counts: LabelCounts = {target.name: {part: Counter() for part in Part} for target in targets}
 
@@ -37,8 +38,8 @@ def count_all_labels(
         found = []
         for target in targets:
             for part in Part:
-                own = count_labels(target, plain(batch[target.name]).filter(parts == part))
-                found += [(target.name, int(part), *label) for label in own.items()]
+                labels = count_labels(target, plain(batch[target.name]).filter(parts == part))
+                found += [(target.name, int(part), *label) for label in labels.items()]
         return pa.Table.from_struct_array(pa.array(found, pa.struct(_COUNTS)))
 
     columns = [*counts, *splitter.column_names, *([weight.column.name] if weight else [])]
@@ -55,7 +56,7 @@ def with_all_classes(targets: Sequence[Target], counts: LabelCounts) -> tuple[Ta
 def check_labels(
     targets: Sequence[Target], counts: LabelCounts, apart: Sequence[Part], sources: Sources
 ) -> list[str]:
-    """Returns warnings. The parts that are `apart` may have been labelled in another way."""
+    """Returns warnings, and refuses a part in `apart` that was labelled in another way."""
     warnings: list[str] = []
     for target in targets:
         if by_part := counts.get(target.name):
@@ -67,31 +68,31 @@ def check_labels(
 
 
 def count_labels(target: Target, cells: Cells) -> Counter[str]:
-    """The rows of each id key. Past twice the most classes, the others change nothing."""
+    """Counts the rows of each label's text, for no more than twice the most classes."""
     counts = id_texts(with_nulls(cells, target.nulls)).drop_null().value_counts()[: 2 * MAX_CLASSES]
     return Counter({label["values"]: label["counts"] for label in counts.to_pylist()})
 
 
 def label_warnings(target: Target, counts: Mapping[str, int]) -> Iterator[str]:
-    """What became of these labels, if it is not plain. `counts` has the rows of each id key."""
+    """Tells what became of these labels, if it is not plain. `counts` has each text's rows."""
     name, (indices, is_marker) = target.name, _read(target, counts)
     respelled = [
-        f'"{key:.40}" as "{target.classes[int(index)]:.40}"'
-        for key, index in zip(counts, indices, strict=True)
-        if not np.isnan(index) and key not in target.classes
+        f'"{text:.40}" as "{target.classes[int(index)]:.40}"'
+        for text, index in zip(counts, indices, strict=True)
+        if not np.isnan(index) and text not in target.classes
     ]
     if respelled:
         yield f'Target "{name}" spells a class in several ways. Reading {", ".join(respelled[:5])}.'
-    alike = Counter(key.casefold() for key in target.classes if len(key) > 1)
-    if twins := [key for key in target.classes if alike[key.casefold()] > 1]:
+    alike = Counter(text.casefold() for text in target.classes if len(text) > 1)
+    if twins := [text for text in target.classes if alike[text.casefold()] > 1]:
         yield f'Target "{name}" has classes that differ only in case: {_listed(twins)}.'
-    markers = [key for key, is_one in zip(counts, is_marker, strict=True) if is_one]
-    if kept := [key for key in markers if key in target.classes]:
+    markers = list(compress(counts, is_marker))
+    if kept := [text for text in markers if text in target.classes]:
         yield (
             f'Target "{name}" has the class {_listed(kept)}. If that means no label, pass --null '
             f"{quote(kept[0])}."
         )
-    elif markers and any(key[0].isalpha() for key in target.classes):
+    elif markers and any(text[0].isalpha() for text in target.classes):
         yield f'In target "{name}", {_listed(markers)} is taken for no label.'
     if unknown := _unknown(target, counts):
         yield f"{_describe(target, unknown)} Those rows are left out."
@@ -111,15 +112,15 @@ def require_known_labels(target: Target, counts: Mapping[str, int], rows: str) -
 
 
 def _read(target: Target, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Each key's class, and whether it is a common marker of a gap."""
-    text = pa.array(list(texts), pa.string())
-    return target.read(text), is_missing(text).to_numpy(zero_copy_only=False)
+    """Each text's class, and whether it is a common marker of a gap."""
+    cells = pa.array(list(texts), pa.string())
+    return target.read(cells), is_missing(cells).to_numpy(zero_copy_only=False)
 
 
 def _unknown(target: Target, counts: Mapping[str, int]) -> dict[str, int]:
     indices, is_marker = _read(target, counts)
     is_unknown = np.isnan(indices) & ~is_marker
-    return {key: n for (key, n), own in zip(counts.items(), is_unknown, strict=True) if own}
+    return dict(compress(counts.items(), is_unknown))
 
 
 def _describe(target: Target, unknown: Mapping[str, int]) -> str:

@@ -1,25 +1,26 @@
-"""Encodes a table once for any number of models and trials: combinations, and their statistics."""
+"""Encodes a table once for any number of models and trials, afresh or as an earlier run did."""
 
 import logging
 from dataclasses import dataclass, replace
 from functools import partial
 
-import pyarrow as pa
-
 from tabray.config.job import Job
-from tabray.engine.protocol import Engine, run_one
+from tabray.engine.protocol import run_one
 from tabray.features.block import Block
 from tabray.features.class_counts import class_keys
 from tabray.features.combinations import choose_combinations
 from tabray.features.encoder import index_new_rows, index_training_rows
-from tabray.features.id_stats import IdStats
+from tabray.features.id_stats import IdStats, extend_id_stats
 from tabray.features.profile import Profile
-from tabray.features.rows import Handle, Rows
+from tabray.features.rows import Rows
 from tabray.formats.records import identity
+from tabray.models.network.model import load_totals
+from tabray.models.saved import SavedModel
 from tabray.preprocess.context import TableContext
-from tabray.preprocess.id_stats import gather_id_stats
-from tabray.preprocess.profile import ProfiledTable
-from tabray.report.table_summary import TableSummary
+from tabray.preprocess.id_stats import KeyStats, gather_id_stats
+from tabray.preprocess.profile import ProfiledTable, count_rows
+from tabray.preprocess.read import ParsedTable
+from tabray.report.table_summary import TableSummary, describe_table
 from tabray.table.split import Part
 from tabray.training.job import TrainingData
 
@@ -43,34 +44,68 @@ def encode_table(run: TableContext, table: ProfiledTable, n_combinations: int) -
     logger.info("Choosing combinations of columns")
     keys = run_one(engine, partial(choose_combinations, table.sample, profile, n_combinations))
     of_classes = [] if job.resumes_format_1 else class_keys(profile)
-    gathered = gather_id_stats(
-        table.rows, keys + of_classes, profile.labels, job.run.max_ids, engine
-    )
-    profile = replace(profile, keys=(*profile.keys, *(key for key, _ in gathered)))
-    id_stats = (*table.id_stats, *(handle for _, handle in gathered))
+    added, added_stats = gather_id_stats(run, table.rows, keys + of_classes, profile.labels)
+    profile = replace(profile, keys=profile.keys + added)
     logger.info(f"Encoding, with {len(keys)} combinations")
-    data, summary = index_rows(table.rows, profile, id_stats, engine), table.summary
-    digest = table_identity(job, profile, table.checksum)
-    return PreparedTable(replace(summary, profile=profile), data, table.rows, table.sample, digest)
+    data = index_rows(run, profile, table.id_stats + added_stats, table.rows, table.rows)
+    summary = replace(table.summary, profile=profile)
+    digest = _table_identity(job, profile, table.checksum)
+    return PreparedTable(summary, data, table.rows, table.sample, digest)
 
 
-def table_identity(job: Job, profile: Profile, checksum: int) -> str:
+def extend_table(run: TableContext, table: ParsedTable, earlier: SavedModel) -> PreparedTable:
+    """Encodes an update's rows. Columns, classes, scales and combinations stay; the ids grow."""
+    counts, _ = count_rows(run, table)
+    n_rows, targets = int(counts.rows[Part.TRAIN]), table.layout.targets
+    logger.info(f"Counting ids in {n_rows:,} new training rows")
+    profile, id_stats = extend_profile(run, table.rows, n_rows, earlier)
+    data = index_rows(run, profile, id_stats, table.rows, table.rows)
+    summary = replace(TableSummary.of(profile, targets, counts, {}), warnings=table.layout.warnings)
+    if group := profile.fields.group:
+        warning = f'The earlier run may have trained on test groups of "{group.name}".'
+        summary = replace(summary, leaks={targets[0].name: [warning]})
+    logger.info(describe_table(summary))
+    digest = identity(_table_identity(run.job, profile, counts.checksum), earlier.target_specs)
+    return PreparedTable(summary, data, table.rows, table.sample, digest)
+
+
+def extend_profile(
+    run: TableContext, rows: Rows, n_rows: int, earlier: SavedModel
+) -> tuple[Profile, KeyStats]:
+    """The earlier run's profile and id statistics, with the new training rows added."""
+    old, weights, max_ids = earlier.profile, earlier.files.verified("network"), run.job.run.max_ids
+
+    def extend(index: int, new: IdStats) -> IdStats:
+        key, (totals,) = old.keys[index], load_totals(weights, [index])
+        n_added = 0 if key.capped else max(0, max_ids - key.n_values)
+        return extend_id_stats(totals, new, n_added, len(old.labels))
+
+    keys, id_stats = gather_id_stats(run, rows, [key.key for key in old.keys], old.labels, extend)
+    grown = tuple(
+        replace(new, typical_log_count=key.typical_log_count, capped=key.capped)
+        for key, new in zip(old.keys, keys, strict=True)
+    )
+    return replace(old, n_rows=n_rows, keys=grown, n_updates=old.n_updates + 1), id_stats
+
+
+def index_rows(
+    run: TableContext, profile: Profile, id_stats: KeyStats, train: Rows, valid: Rows
+) -> TrainingData:
+    """Looks up the training rows of `train`, and the validation rows of `valid`, in `id_stats`."""
+
+    def index_train(block: Block) -> Block:
+        known = [stats.get() for stats in id_stats]
+        return index_training_rows(block.labelled(Part.TRAIN), profile, known)
+
+    def index_valid(block: Block) -> Block:
+        totals = [stats.get().totals for stats in id_stats]
+        return index_new_rows(block.labelled(Part.VALID), profile, totals)
+
+    return TrainingData(profile, id_stats, run.map(train, index_train), run.map(valid, index_valid))
+
+
+def _table_identity(job: Job, profile: Profile, checksum: int) -> str:
     """What must be the same for a run to resume. Released runs hold such digests."""
     layout = (profile.fields, profile.time, [key.key for key in profile.keys])
     tasks = [(label.task, label.loss) for label in profile.labels]
     return identity(checksum, layout, tasks, job.run.seed, job.run.max_ids)
-
-
-def index_rows(
-    rows: Rows, profile: Profile, id_stats: tuple[Handle[IdStats], ...], engine: Engine
-) -> TrainingData:
-    """The training and validation rows, each with its indices in the id statistics."""
-
-    def index(part: Part, table: pa.Table) -> pa.Table:
-        block, known = Block.from_arrow(table).labelled(part), [handle.get() for handle in id_stats]
-        if part == Part.TRAIN:
-            return index_training_rows(block, profile, known).to_arrow()
-        return index_new_rows(block, profile, [stats.totals for stats in known]).to_arrow()
-
-    train, valid = (engine.map(rows, partial(index, p)) for p in (Part.TRAIN, Part.VALID))
-    return TrainingData(profile, id_stats, train, valid)

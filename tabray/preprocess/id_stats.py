@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tabray.engine.protocol import Engine, run_one
+from tabray.engine.protocol import run_one
 from tabray.features.block import Block
 from tabray.features.id_stats import (
     FoldSums,
@@ -18,24 +18,26 @@ from tabray.features.keys import Key, each_key
 from tabray.features.labels import Label, row_sums
 from tabray.features.profile import KeyProfile
 from tabray.features.rows import Handle, Rows
+from tabray.preprocess.context import TableContext
 from tabray.table.split import Part
 
 ROWS_PER_PARTITION = 1_000_000
 _MAX_PARTITIONS = 256
 
+KeyStats = tuple[Handle[IdStats], ...]  # one for each key of a profile
+
 
 def gather_id_stats(
+    run: TableContext,
     rows: Rows,
     keys: Sequence[Key],
     labels: Sequence[Label],
-    max_values: int,
-    engine: Engine,
-    extend: Callable[[int, IdStats], IdStats] = lambda index, own: own,
-) -> list[tuple[KeyProfile, Handle[IdStats]]]:
-    """`extend` adds what an earlier run knows of the key with that index."""
+    extend: Callable[[int, IdStats], IdStats] = lambda index, stats: stats,
+) -> tuple[tuple[KeyProfile, ...], KeyStats]:
+    """Each key's profile and statistics. `extend` adds an earlier run's, by the key's index."""
     if not keys:
-        return []
-    n_targets = len(labels)
+        return (), ()
+    engine, max_values, n_targets = run.engine, run.job.run.max_ids, len(labels)
     # It depends on the row count alone, so the cap keeps the same values on any engine.
     n_partitions = min(-(-len(rows) // ROWS_PER_PARTITION), _MAX_PARTITIONS, max_values)
 
@@ -43,15 +45,11 @@ def gather_id_stats(
         train = block.labelled(Part.TRAIN)
         sums = row_sums(labels, train.targets, train.weight)
         by_key = (sum_by_subfold(hashes, train.subfold, sums) for hashes in each_key(keys, train))
-        return list(
-            zip(*(partition_sums(fold_sums, n_partitions) for fold_sums in by_key), strict=True)
-        )
+        return list(zip(*(partition_sums(each, n_partitions) for each in by_key), strict=True))
 
     def merge(summaries: Sequence[Sequence[FoldSums]]) -> Sequence[FoldSums]:
         merged = map(merge_sums, zip(*summaries, strict=True))
-        return [
-            cap_values(fold_sums, max_values // n_partitions, n_targets) for fold_sums in merged
-        ]
+        return [cap_values(each, max_values // n_partitions, n_targets) for each in merged]
 
     partitions = engine.gather(rows, summarise, merge, n_partitions)
 
@@ -64,4 +62,4 @@ def gather_id_stats(
     def profiles() -> list[KeyProfile]:
         return [KeyProfile.of(k, t.get(), n_targets) for k, t in zip(keys, id_stats, strict=True)]
 
-    return list(zip(run_one(engine, profiles), id_stats, strict=True))
+    return tuple(run_one(engine, profiles)), tuple(id_stats)

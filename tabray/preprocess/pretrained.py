@@ -25,7 +25,7 @@ _LEAST_IN_A_TASK, _MOST_TASKS = 256, 1024
 
 @dataclass(frozen=True)
 class Encoded:
-    """One column's distinct values."""
+    """The vector of each distinct value of one column."""
 
     hashes: np.ndarray  # uint64 [n], ascending; the first is null's
     vectors: np.ndarray  # float32 [n, d]
@@ -35,7 +35,7 @@ class Encoded:
 
 
 def with_models(schema: Schema, options: TableOptions, engine: Engine) -> Schema:
-    """Only a model that the user has asked for must load."""
+    """Gives text and pictures their models. It is an error only if a named one fails to load."""
     columns, dropped = [], dict(schema.dropped)
     for column in schema.columns:
         if column.kind in pretrained.DEFAULT_MODELS:
@@ -94,7 +94,7 @@ def _read(column: Column, piece: Piece) -> Iterator[pa.Table]:
 
 
 def _distinct(found: Rows) -> pa.Table:
-    """In order of hash, so that a model sees the same batches however the table is cut."""
+    """Sorts the distinct values by hash, so that batches do not depend on how the table is cut."""
     table = found.collect()
     return table.take(np.unique(table["hash"].to_numpy(), return_index=True)[1])
 

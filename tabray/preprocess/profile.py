@@ -6,21 +6,20 @@ from functools import partial
 
 import numpy as np
 
-from tabray.engine.protocol import Engine, run_one
+from tabray.engine.protocol import run_one
 from tabray.errors import InputError
 from tabray.features.bags import find_items
 from tabray.features.block import Block
 from tabray.features.counts import TableCounts
-from tabray.features.id_stats import IdStats
 from tabray.features.keys import Factor
 from tabray.features.labels import label_from_counts, made_robust, typical_value
 from tabray.features.leaks import find_leaks
 from tabray.features.numbers import Distribution
 from tabray.features.profile import KeyProfile, Profile
-from tabray.features.rows import Handle, Rows
+from tabray.features.rows import Rows
 from tabray.features.vectors import VectorSpace
 from tabray.preprocess.context import TableContext
-from tabray.preprocess.id_stats import gather_id_stats
+from tabray.preprocess.id_stats import KeyStats, gather_id_stats
 from tabray.preprocess.read import ParsedTable
 from tabray.preprocess.sources import Sources
 from tabray.report.table_summary import TableSummary
@@ -30,13 +29,15 @@ from tabray.table.split import Part
 
 logger = logging.getLogger(__name__)
 
+_CONSTANT = "the same in every training row"
+
 
 @dataclass(frozen=True)
 class ProfiledTable:
     """A parsed table without its useless columns, and what is known of it."""
 
     summary: TableSummary
-    id_stats: tuple[Handle[IdStats], ...]  # of the ids
+    id_stats: KeyStats  # of the id columns
     rows: Rows
     sample: Block
     checksum: int
@@ -53,8 +54,8 @@ def profile_table(run: TableContext, table: ParsedTable) -> ProfiledTable:
 
     logger.info(f"Counting ids in {counts.rows[Part.TRAIN]:,} training rows")
     keys = [(Factor(field.name, "id", position),) for position, field in enumerate(fields.ids)]
-    gathered = gather_id_stats(table.rows, keys, labels, job.run.max_ids, engine)
-    flaws = {field: _flaw(key) for field, (key, _) in zip(fields.ids, gathered, strict=True)}
+    key_profiles, id_stats = gather_id_stats(run, table.rows, keys, labels)
+    flaws = dict(zip(fields.ids, map(_flaw, key_profiles), strict=True))
     for position, field in enumerate(fields.numbers):
         varies = counts.lowest[position] < counts.highest[position]
         sometimes_missing = 0 < counts.missing[position] < counts.rows[Part.TRAIN]
@@ -81,7 +82,7 @@ def profile_table(run: TableContext, table: ParsedTable) -> ProfiledTable:
 
     sample = narrow(table.sample)
     vectors = {name: sample.vectors[:, span] for name, span in kept.vector_spans.items()}
-    spaces = engine.run([partial(VectorSpace.of, own) for own in vectors.values()])
+    spaces = engine.run([partial(VectorSpace.of, matrix) for matrix in vectors.values()])
     profile = Profile(
         n_rows=int(counts.rows[Part.TRAIN]),
         time=job.table.time,
@@ -89,52 +90,46 @@ def profile_table(run: TableContext, table: ParsedTable) -> ProfiledTable:
         labels=labels,
         distributions=tuple(map(Distribution.of, sample.numbers.T, counts.missing[numbers])),
         keys=tuple(
-            replace(gathered[old][0], key=(replace(keys[old][0], position=new),))
+            replace(key_profiles[old], key=(replace(keys[old][0], position=new),))
             for new, old in enumerate(ids)
         ),
         spaces={name: space.get() for name, space in zip(vectors, spaces, strict=True)},
         items=find_items(kept, sample),
     )
     leaks = run_one(engine, partial(find_leaks, sample, profile))
-    if fields.group and sources.held_out and _shares_groups(table, engine):
+    if fields.group and sources.held_out and _shares_groups(run, table):
         leaks[targets[0].name].append(
             f'Some groups of "{fields.group.name}" in --valid or --test are in the training rows '
             "too, so the scores are not those of new groups."
         )
     summary = TableSummary.of(profile, targets, counts, dropped)
     summary = replace(summary, leaks=leaks, warnings=table.layout.warnings)
-    rows = table.rows
-    if kept != fields:
-        rows = engine.map(rows, lambda blocks: narrow(Block.from_arrow(blocks)).to_arrow())
-    return ProfiledTable(summary, tuple(gathered[i][1] for i in ids), rows, sample, counts.checksum)
+    rows = table.rows if kept == fields else run.map(table.rows, narrow)
+    return ProfiledTable(summary, tuple(id_stats[i] for i in ids), rows, sample, counts.checksum)
 
 
 def count_rows(run: TableContext, table: ParsedTable) -> tuple[TableCounts, list[float]]:
     """The counts, and the value that each target's moments are about. Refuses an empty part."""
     fields, targets = table.layout.fields, table.layout.targets
     origins = [typical_value(values, table.sample.weight) for values in table.sample.targets.T]
-    (counted,) = run.engine.gather(
-        table.rows,
-        lambda block: [TableCounts.of(block, fields, targets, origins)],
-        TableCounts.merge,
+    counts = run.reduce(
+        table.rows, lambda block: TableCounts.of(block, fields, targets, origins), TableCounts.merge
     )
-    _check_parts(counts := counted.get(), targets, run.sources)
+    _check_parts(counts, targets, run.sources)
     return counts, origins
 
 
-def _shares_groups(table: ParsedTable, engine: Engine) -> bool:
+def _shares_groups(run: TableContext, table: ParsedTable) -> bool:
     trained = np.setdiff1d(table.sample.groups, NULL_HASH)
 
-    def look(block: Block) -> list[bool]:
-        return [bool(np.isin(block.groups[block.part != Part.TRAIN], trained).any())]
+    def look(block: Block) -> bool:
+        return bool(np.isin(block.groups[block.part != Part.TRAIN], trained).any())
 
-    return engine.gather(table.rows, look, any)[0].get()
-
-
-_CONSTANT = "the same in every training row"
+    return run.reduce(table.rows, look, any)
 
 
 def _flaw(key: KeyProfile) -> str | None:
+    """Why an id column cannot help, if it cannot."""
     if key.n_values == 1 and not key.capped:
         return _CONSTANT
     return "different in every training row" if key.most_frequent == 1 else None

@@ -11,22 +11,22 @@ import numpy as np
 import pyarrow as pa
 
 from tabray.config.job import Job
-from tabray.engine.protocol import Engine
 from tabray.errors import naming
 from tabray.features.block import Block
 from tabray.features.fields import Fields
 from tabray.features.pretrained import contents
 from tabray.features.rows import Handle, Rows
+from tabray.models.saved import SavedModel
 from tabray.preprocess.classes import check_labels, count_all_labels, with_all_classes
 from tabray.preprocess.context import TableContext
 from tabray.preprocess.pretrained import Encoded, encode_distinct, with_models
 from tabray.preprocess.scan import Origin, Scan
-from tabray.preprocess.sources import Sources
 from tabray.preprocess.split import Splitter
 from tabray.preprocess.stratify import stratify
 from tabray.table.cells import plain
 from tabray.table.hashing import uniform
 from tabray.table.kinds import find_weight, infer_schema, time_column
+from tabray.table.options import CsvOptions
 from tabray.table.schema import Column, Target
 from tabray.table.source import Piece
 from tabray.table.split import Part
@@ -45,12 +45,16 @@ _NO_ROWS = np.empty(0, np.uint64)
 
 @dataclass(frozen=True)
 class Layout:
-    """How the table is read."""
+    """Which columns are features and targets, and how their cells are read."""
 
     fields: Fields
     targets: tuple[Target, ...]
     dropped: dict[str, str]  # name -> reason
     warnings: tuple[str, ...] = ()  # about cells that may have been meant otherwise
+
+    @classmethod
+    def of(cls, saved: SavedModel, csv: CsvOptions) -> "Layout":
+        return cls(saved.profile.fields.spelled(csv), saved.targets(csv), {})
 
 
 @dataclass(frozen=True)
@@ -62,11 +66,8 @@ class ParsedTable:
     sample: Block  # of labelled training rows
 
 
-def read_and_split(run: TableContext, layout: Layout | None = None) -> ParsedTable:
-    """Parses every row, and marks it as a training, validation or test row.
-
-    `layout` is an earlier run's, if there is one to follow.
-    """
+def read_and_split(run: TableContext, earlier: Layout | None = None) -> ParsedTable:
+    """Parses each row, in any `earlier` layout, and marks it for training, validation or test."""
     job, sources, engine = run.job, run.sources, run.engine
     logger.info(f"Reading {sources.data.name}")
     scan = Scan.of(sources, engine)
@@ -82,25 +83,25 @@ def read_and_split(run: TableContext, layout: Layout | None = None) -> ParsedTab
         group = Column(job.table.group, "categorical", "--group", nulls=job.csv.null)
     to_hold_out = {Part.VALID, Part.TEST} - set(sources.held_out)
     with naming(sources.data.name):
-        splitter = Splitter(_time_column(job, sample, layout), group)
+        splitter = Splitter(_time_column(job, sample, earlier), group)
         splitter = splitter.fitted(job, sample, row_numbers, n_rows, to_hold_out)
         in_training = splitter.parts(sample, row_numbers) == Part.TRAIN
 
-    is_new, rare_rows = layout is None, _NO_ROWS
+    layout, rare_rows = earlier, _NO_ROWS
     if layout is None:
         training = sample.filter(in_training)
         surprises: dict[str, pa.Array] = {}
         if share < 1 and not job.resumes_format_1:
             surprises, rare_rows = _surprising_cells(job, training, scan.of_data, splitter)
-        layout = _infer(job, sources, training, surprises, group, engine)
+        layout = _infer_layout(run, training, surprises, group)
     counts = count_all_labels(layout.targets, layout.fields.weight, scan, splitter)
-    if is_new:
+    if not earlier:
         with naming(sources.data.name):
             layout = replace(layout, targets=with_all_classes(layout.targets, counts))
     # Rows drawn at random from the training rows' table may have a rare class, but no other words.
-    apart = list(Part) if job.table.time or not is_new else list(sources.held_out)
+    apart = list(Part) if job.table.time or earlier else list(sources.held_out)
     warnings = check_labels(layout.targets, counts, apart, sources)
-    warnings += _zone_warnings(layout, sample, sources, engine)
+    warnings += _zone_warnings(run, layout, sample)
     layout = replace(layout, warnings=(*layout.warnings, *warnings))
     for warning in layout.warnings:
         logger.warning(warning)
@@ -110,57 +111,52 @@ def read_and_split(run: TableContext, layout: Layout | None = None) -> ParsedTab
     rows = scan.read(partial(_parse, layout, encoded, splitter))
 
     share = min(share, _SAMPLE_BYTES / (n_rows * row_bytes(rows)))
-    training_sample = sample_training_rows(rows, job.run.seed, share, engine, rare_rows)
+    training_sample = sample_training_rows(run, rows, share, rare_rows)
     return ParsedTable(layout, *stratify(run, rows, training_sample, layout.targets))
 
 
 def sample_training_rows(
-    rows: Rows, seed: int, share: float, engine: Engine, also: np.ndarray = _NO_ROWS
+    run: TableContext, rows: Rows, share: float, also: np.ndarray = _NO_ROWS
 ) -> Block:
-    """`also` has the numbers of rows without which a column would look empty or constant."""
+    """Draws that share, and `also` the rows without which a column would look empty or constant."""
+    seed = run.job.run.seed
 
-    def sampled(block: Block) -> list[Block]:
+    def sampled(block: Block) -> Block:
         is_chosen = _is_sampled(block.row_number, seed, share) | np.isin(block.row_number, also)
-        return [block[is_chosen].labelled(Part.TRAIN)]
+        return block[is_chosen].labelled(Part.TRAIN)
 
-    return engine.gather(rows, sampled, Block.concatenate)[0].get()
+    return run.reduce(rows, sampled, Block.concatenate)
 
 
-def _time_column(job: Job, sample: pa.Table, layout: Layout | None) -> Column | None:
+def _time_column(job: Job, sample: pa.Table, earlier: Layout | None) -> Column | None:
     if (name := job.table.time) is None:
         return None
-    known = {column.name: column for column in layout.fields.columns} if layout else {}
+    known = {column.name: column for column in earlier.fields.columns} if earlier else {}
     return known.get(name) or time_column(sample[name], name, job.csv)
 
 
-def _infer(
-    job: Job,
-    sources: Sources,
-    sample: pa.Table,
-    surprises: Mapping[str, pa.Array],
-    group: Column | None,
-    engine: Engine,
+def _infer_layout(
+    run: TableContext, sample: pa.Table, surprises: Mapping[str, pa.Array], group: Column | None
 ) -> Layout:
-    options, folders = job.table, sources.data.pieces[0].folders
-    with naming(sources.data.name):
+    job, options, folders = run.job, run.job.table, run.sources.data.pieces[0].folders
+    with naming(run.sources.data.name):
         schema = infer_schema(sample, options, job.csv, folders, surprises)
         weight = find_weight(sample, options.weight, job.csv, surprises) if options.weight else None
-    warnings, schema = schema.warnings, with_models(schema, options, engine)
+    warnings, schema = schema.warnings, with_models(schema, options, run.engine)
     columns = schema.columns
     if job.resumes_format_1:
         columns = tuple(
-            replace(own, origin=0.0, truths=(), clock=None, is_binned=False, format=1)
-            for own in columns
+            replace(column, origin=0.0, truths=(), clock=None, is_binned=False, format=1)
+            for column in columns
         )
     fields = Fields.of(columns, options.time, monthly=not job.resumes_format_1)
     fields = replace(fields, group=group, weight=weight)
     return Layout(fields, schema.targets, schema.dropped, warnings)
 
 
-def _zone_warnings(
-    layout: Layout, sample: pa.Table, sources: Sources, engine: Engine
-) -> Iterator[str]:
-    """For the first rows of --valid and --test too, which may be written in another way."""
+def _zone_warnings(run: TableContext, layout: Layout, sample: pa.Table) -> Iterator[str]:
+    """Checks local times in the sample, and in the first rows of --valid and --test."""
+    sources, engine = run.sources, run.engine
     columns = [column for column in layout.fields.columns if column.clock == LOCAL]
 
     def look(batch: pa.Table) -> list[str | None]:
@@ -168,7 +164,7 @@ def _zone_warnings(
 
     def look_at_start(piece: Piece) -> list[str | None]:
         with naming(piece.name):
-            return [own for batch in islice(piece.read(names), 1) for own in look(batch)]
+            return [text for batch in islice(piece.read(names), 1) for text in look(batch)]
 
     if names := [column.name for column in columns]:
         tasks = [partial(look_at_start, table.pieces[0]) for table in sources.held_out.values()]
@@ -181,9 +177,8 @@ def _zone_warnings(
 def _sample(
     seed: int, share: float, batch: pa.Table, row_numbers: np.ndarray, _: Origin
 ) -> pa.Table:
-    return batch.append_column(_ROW_NUMBER, pa.array(row_numbers)).filter(
-        _is_sampled(row_numbers, seed, share)
-    )
+    numbered = batch.append_column(_ROW_NUMBER, pa.array(row_numbers))
+    return numbered.filter(_is_sampled(row_numbers, seed, share))
 
 
 def _is_sampled(row_numbers: np.ndarray, seed: int, share: float) -> np.ndarray:
@@ -207,17 +202,15 @@ def _surprising_cells(
                 found.append({"column": name, "rows": packed.serialize().to_pybytes()})
         return pa.Table.from_pylist(found, pa.schema({"column": "string", "rows": "large_binary"}))
 
-    columns = [*surprises, *splitter.column_names]
-    batches = defaultdict(list)
-    for row in scan.records(look, columns):
-        name = row["column"]
+    batches, found_rows = defaultdict(list), [_NO_ROWS]
+    for record in scan.records(look, [*surprises, *splitter.column_names]):
+        name = record["column"]
         schema = pa.schema({"cells": plain(sample[name][:0]).type, "rows": pa.uint64()})
-        batches[name].append(pa.ipc.read_record_batch(row["rows"], schema))
-    tables = {name: pa.Table.from_batches(own) for name, own in batches.items()}
-    row_numbers = np.concatenate(
-        [_NO_ROWS, *(table["rows"].to_numpy() for table in tables.values())]
-    )
-    return {name: plain(table["cells"]) for name, table in tables.items()}, row_numbers
+        batch = pa.ipc.read_record_batch(record["rows"], schema)
+        batches[name].append(batch["cells"])
+        found_rows.append(batch["rows"].to_numpy())
+    cells = {name: plain(pa.chunked_array(arrays)) for name, arrays in batches.items()}
+    return cells, np.concatenate(found_rows)
 
 
 def _parse(

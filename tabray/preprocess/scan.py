@@ -25,13 +25,14 @@ class Origin:
     part: Part | None  # None if the split decides
 
 
-Transform: TypeAlias = Callable[
-    [pa.Table, np.ndarray, Origin], pa.Table
-]  # of a batch and its rows' numbers
+# Takes a batch, its rows' numbers, and where it came from.
+Transform: TypeAlias = Callable[[pa.Table, np.ndarray, Origin], pa.Table]
 
 
 @dataclass(frozen=True)
 class Scan:
+    """The pieces of a job's tables, ready to be read through a transform."""
+
     origins: tuple[Origin, ...]
     n_rows: int  # in DATA
     engine: Engine
@@ -41,26 +42,26 @@ class Scan:
         tables = [(None, sources.data), *sources.held_out.items()]
         pieces = [(part, piece) for part, table in tables for piece in table.pieces]
         counted = iter(engine.run([piece.count for _, piece in pieces if piece.n_rows is None]))
-        origins, n_rows, n_own = [], 0, 0
+        origins, n_rows, n_data = [], 0, 0
         for part, piece in pieces:
             origins.append(Origin(piece, n_rows, part))
             n_rows += next(counted).get() if piece.n_rows is None else piece.n_rows
-            n_own = n_rows if part is None else n_own
-        if not n_own:
+            n_data = n_rows if part is None else n_data
+        if not n_data:
             raise InputError(f"{sources.data.name} has no rows. Check the path.")
-        return cls(tuple(origins), n_own, engine)
+        return cls(tuple(origins), n_data, engine)
 
     @property
     def of_data(self) -> "Scan":
-        """Without --valid and --test."""
-        return replace(self, origins=tuple(own for own in self.origins if own.part is None))
+        """The scan of DATA alone, without --valid and --test."""
+        return replace(self, origins=tuple(o for o in self.origins if o.part is None))
 
     def read(self, transform: Transform, columns: Sequence[str] | None = None) -> Rows:
-        readers = [partial(_read, own, transform, columns) for own in self.origins]
+        readers = [partial(_read, origin, transform, columns) for origin in self.origins]
         return self.engine.read(readers)
 
     def records(self, transform: Transform, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
-        """For a transform that sums a batch up in a few rows."""
+        """Brings back the output of a transform that sums each batch up in a few rows."""
         for table in self.read(transform, columns).tables:
             yield from table.get().to_pylist()
 

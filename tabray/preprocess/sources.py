@@ -13,6 +13,8 @@ from tabray.table.split import Part
 
 @dataclass(frozen=True)
 class Sources:
+    """The tables that a job reads."""
+
     data: Table
     held_out: dict[Part, Table]  # the parts that have files of their own
     features: tuple[str, ...]
@@ -27,7 +29,7 @@ class Sources:
 
 
 def open_sources(job: Job, only: Sequence[str] = ()) -> Sources:
-    """`only` lists the features, if an earlier run has settled them."""
+    """Opens the tables. `only` lists the features, if an earlier run has settled them."""
     given = {key: path for key, path in vars(job.paths).items() if path is not None}
     given |= job.in_memory
     if "data" not in given:

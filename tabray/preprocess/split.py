@@ -16,6 +16,8 @@ _FLAGS = {Part.VALID: "--valid-from", Part.TEST: "--test-from"}
 
 @dataclass(frozen=True)
 class Splitter:
+    """Assigns rows to parts and subfolds, by their number, group or time."""
+
     time: Column | None
     group: Column | None
     split: Split = Split(0, np.inf, np.inf)  # noqa: RUF009 (it is frozen)
@@ -27,7 +29,7 @@ class Splitter:
     def fitted(
         self, job: Job, sample: pa.Table, row_numbers: np.ndarray, n_rows: int, held_out: set[Part]
     ) -> "Splitter":
-        """With the borders of the `held_out` parts, placed on a uniform sample of `n_rows`."""
+        """Sets the borders of the `held_out` parts from a uniform sample of the `n_rows`."""
         written = {Part.VALID: job.table.valid_from, Part.TEST: job.table.test_from}
         given = {part: self._instant(part, text, sample) for part, text in written.items() if text}
         if given.get(Part.VALID, -np.inf) >= given.get(Part.TEST, np.inf):
@@ -36,7 +38,7 @@ class Splitter:
         split = Split.from_sample(units, times, job.run.seed, n_rows, held_out, given)
         for part in {Part.TRAIN, *held_out} - set(np.unique(split.parts(units, times))):
             if given:
-                flags = " and ".join(f"{_FLAGS[own]} {written[own]}" for own in given)
+                flags = " and ".join(f"{_FLAGS[named]} {written[named]}" for named in given)
                 raise InputError(f"With {flags}, no {part.noun} rows are left. Check the times.")
             if part == Part.TRAIN or self.group:
                 names = self.column_names

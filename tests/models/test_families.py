@@ -14,8 +14,8 @@ from tabray.models.family import FitTask
 from tabray.models.saved import SavedModel
 from tabray.models.trial import TrialSpec
 from tabray.preprocess.context import TableContext
-from tabray.preprocess.extend import extend_table, layout_of
-from tabray.preprocess.read import read_and_split
+from tabray.preprocess.encode import extend_table
+from tabray.preprocess.read import Layout, read_and_split
 from tabray.preprocess.sources import open_sources
 from tabray.training.job import Limit
 from tabray.training.loop import train
@@ -111,12 +111,12 @@ def test_a_trial_saves_the_model_that_a_fit_does(family, trained, new_task, shop
     result = family.trial(spec, shop_data, InThisProcess(), lambda step, loss: steps.append(step))
     assert steps == sorted(steps) != []
     saved = family.save(new_task(), trained.settings, tmp_path)
-    ours, theirs = (scores_of(family, model.folder, shop_data) for model in (saved, trained))
-    np.testing.assert_allclose(np.hstack(ours), np.hstack(theirs), atol=1e-5)
-    targets = shop_data.valid.block().targets.T
-    losses = [
-        a.objective.loss(*b) for a, *b in zip(shop_data.profile.labels, ours, targets, strict=True)
-    ]
+    of_trial, of_fit = (scores_of(family, model.folder, shop_data) for model in (saved, trained))
+    np.testing.assert_allclose(np.hstack(of_trial), np.hstack(of_fit), atol=1e-5)
+    by_target = zip(
+        shop_data.profile.labels, of_trial, shop_data.valid.block().targets.T, strict=True
+    )
+    losses = [label.objective.loss(scores, targets) for label, scores, targets in by_target]
     assert result.loss == pytest.approx(np.exp(np.log(losses).mean()), rel=0.005)
 
 
@@ -145,14 +145,10 @@ def updated(tmp_path_factory):
     )
     later = frame[2500:].assign(user=frame["user"].replace({"u1": "new", "u2": "newer"}))
     later.loc[later["user"].isin(["new", "newer"]), "spent"] += 3e6
-    job, earlier = (
-        make_job({"target": "spent"}, in_memory={"data": later}),
-        SavedModel(folder / "run"),
-    )
-    run = TableContext(job, open_sources(job), LocalEngine())
-    return earlier, extend_table(
-        run, read_and_split(run, layout_of(earlier, job.csv)), earlier
-    ).data
+    job = make_job({"target": "spent"}, in_memory={"data": later})
+    run, earlier = TableContext(job, open_sources(job), LocalEngine()), SavedModel(folder / "run")
+    parsed = read_and_split(run, Layout.of(earlier, job.csv))
+    return earlier, extend_table(run, parsed, earlier).data
 
 
 @pytest.mark.parametrize("extent", ["ids", "all"])

@@ -169,10 +169,11 @@ def test_a_search_adds_its_trials_and_the_default_catboost(visit, tmp_path, monk
             train_models(run, table, settings).by_name | {DEFAULT_CATBOOST: default}
         )
 
-    def write_as_a_search(run, table, settings, *others):
+    def write_as_a_search(run, results):
         front = [Sizing({}, 90_000, 0.0), Sizing({}, 9000, 0.001), Sizing({}, 900, 0.04)]
         search = SearchSummary(TRIALS, {"network": 5, "catboost": 1})
-        return write_results(run, table, replace(settings, size_front=front), *others, search)
+        settings = replace(results.settings, size_front=front)
+        return write_results(run, replace(results, settings=settings, search=search))
 
     monkeypatch.setattr("tabray.commands.fit.train_models", train_with_a_default)
     monkeypatch.setattr("tabray.commands.fit.write_results", write_as_a_search)

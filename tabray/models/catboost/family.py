@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tabray.errors import require_range
 from tabray.features.block import Block
@@ -17,7 +20,6 @@ from tabray.features.labels import Label
 from tabray.features.profile import Profile
 from tabray.formats.records import stored_as
 from tabray.machine.hardware import current_threads
-from tabray.models.catboost.pool import as_pool, labelled_pool
 from tabray.models.trees.boosting import (
     PATIENCE,
     Boosting,
@@ -25,8 +27,10 @@ from tabray.models.trees.boosting import (
     TargetRows,
     TreeMonitor,
     TreeSettings,
+    numeric_columns,
 )
 from tabray.models.trees.family import BoostedTrees
+from tabray.table.ids import NULL_HASH
 from tabray.training.config import Overrides
 
 # By default an id gets a statistic for each class and a leaf a Newton step, so a tree's time grows
@@ -38,6 +42,7 @@ _FOR_MANY_CLASSES = {
     "leaf_estimation_iterations": 1,
     "learning_rate": 1.0,
 }
+_EVERY_TEXT = "a b"  # CatBoost refuses a column in which no word or pair is frequent
 
 
 @stored_as("CatBoostSettings")
@@ -86,14 +91,13 @@ class CatBoostFamily(BoostedTrees):
         return {"max_classes": f"for {n_classes} classes, it grew simpler and quicker trees"}
 
     def inputs(self, block: Block, profile: Profile) -> Any:
-        return as_pool(block, profile)
+        return _as_pool(block, profile)
 
     def boost(self, boosting: Boosting, valid: TargetRows, monitor: TreeMonitor) -> float:
         from catboost import CatBoost
 
-        train, held_out = (
-            labelled_pool(rows, boosting.profile) for rows in (boosting.train, valid)
-        )
+        train = _labelled_pool(boosting.train, boosting.profile)
+        held_out = _labelled_pool(valid, boosting.profile)
         # CatBoost would lower its learning rate for a higher cap on trees. So it is asked which
         # rate it picks by default, by a fit that is stopped after one tree.
         stump = CatBoost({**_default_parameters(boosting), "depth": 1})
@@ -116,7 +120,7 @@ class CatBoostFamily(BoostedTrees):
         # It is stopped, not told the number: for few iterations it would change its own defaults.
         stop = _AfterEachTree(lambda info: bool(info.iteration < n_trees))
         model = CatBoost(_parameters(boosting, rate))
-        model.fit(labelled_pool(boosting.train, boosting.profile), callbacks=[stop])
+        model.fit(_labelled_pool(boosting.train, boosting.profile), callbacks=[stop])
         model.save_model(str(boosting.file))
 
     def load_stage(self, file: Path) -> Stage:
@@ -140,7 +144,7 @@ class _AfterEachTree:
 
 
 def _default_parameters(boosting: Boosting) -> dict[str, Any]:
-    """Those that leave CatBoost to pick its own learning rate."""
+    """The parameters under which CatBoost picks the learning rate itself."""
     has_many_classes = len(boosting.label.shares) > boosting.settings.max_classes
     return {
         "loss_function": boosting.label.objective.catboost,
@@ -154,12 +158,43 @@ def _default_parameters(boosting: Boosting) -> dict[str, Any]:
 
 
 def _parameters(boosting: Boosting, rate: float | None) -> dict[str, Any]:
-    """A setting at its default is left to CatBoost, whose defaults depend on what it was told."""
+    """All parameters. One at its default is left out, as CatBoost adapts those it is not given."""
     defaults, of_tabray = vars(CatBoostSettings()), {*vars(TreeSettings()), "max_classes"}
     settings = vars(boosting.settings)
     changed = {k: v for k, v in settings.items() if k not in of_tabray and v != defaults[k]}
     chosen = {"learning_rate": rate, "iterations": boosting.settings.max_trees, **changed}
     return _default_parameters(boosting) | chosen
+
+
+def _as_pool(block: Block, profile: Profile, actual: Any = None, weights: Any = None) -> Any:
+    """Ids become categorical features and bags become text, as the hashes that the network sees."""
+    from catboost import Pool
+
+    ids = [hashes.astype(np.int64) for hashes in block.hashes.T]
+    texts = [_as_text(block.bags[:, span]) for span in profile.fields.bag_spans.values()]
+    return Pool(
+        pd.DataFrame(dict(enumerate([*ids, *texts, *numeric_columns(block, profile)]))),
+        actual,
+        weight=weights,
+        cat_features=list(range(len(ids))),
+        text_features=list(range(len(ids), len(ids) + len(texts))),
+        thread_count=current_threads(),
+    )
+
+
+def _labelled_pool(rows: TargetRows, profile: Profile) -> Any:
+    pool = _as_pool(rows.block, profile, rows.actual, rows.weights)
+    if rows.start is not None:
+        pool.set_baseline(rows.start)
+    return pool
+
+
+def _as_text(hashes: np.ndarray) -> np.ndarray:
+    is_filled = hashes != NULL_HASH
+    words = pa.array(hashes[is_filled].astype(np.uint32)).cast(pa.large_string())
+    lists = pa.LargeListArray.from_arrays(np.append(0, is_filled.sum(axis=1).cumsum()), words)
+    joined = pc.binary_join(lists, pa.scalar(" ", pa.large_string()))
+    return pc.utf8_replace_slice(joined, 0, 0, f"{_EVERY_TEXT} ").to_numpy(zero_copy_only=False)
 
 
 CATBOOST = CatBoostFamily()

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -41,11 +42,11 @@ class Ablations:
         combined = {factor.name for key in self._profile.combinations for factor in key.key}
         chosen = sorted(spans, key=lambda name: name not in combined)[:MAX_ABLATED]
         block = self._sample(max_rows, len(chosen))
-        order = np.random.default_rng(0).permutation(len(block))
+        shuffle = np.random.default_rng(0).permutation(len(block))
 
         def rise(array: str, span: int | slice) -> float:
             shuffled = getattr(block, array).copy()
-            shuffled[:, span] = shuffled[order, span]
+            shuffled[:, span] = shuffled[shuffle, span]
             spoiled = replace(block, **{array: shuffled})
             return self._log_loss(self.model.scores(spoiled), block) - whole
 
@@ -53,19 +54,16 @@ class Ablations:
         return {name: rise(*spans[name]) for name in chosen}
 
     def size_costs(self, columns: Collection[str], max_rows: int = 32_768) -> SizeCosts:
-        """Each embedding is projected on ever fewer of its principal components."""
+        """Measures the loss as each embedding is projected on fewer principal components."""
         shape = self.model.encoder.shape
         block = self._sample(max_rows, 6 * len(columns))
         batches = [Batch.of(inputs, torch.device("cpu")) for inputs in self.model.encode(block)]
         pulled = [self.model.rows.pull(batch.ids) for batch in batches]
         tables = [torch.cat(parts) for parts in zip(*pulled, strict=True)]  # [n, n_lookups, d]
+        borders = np.cumsum([0, *(len(batch.dense) for batch in batches)])
 
         def log_loss() -> float:
-            sizes = [len(batch.dense) for batch in batches]
-            rows = (
-                [t[end - n : end] for t in tables]
-                for n, end in zip(sizes, np.cumsum(sizes), strict=True)
-            )
+            rows = ([table[start:stop] for table in tables] for start, stop in pairwise(borders))
             return self._log_loss(self.model.forward(zip(batches, rows, strict=True)), block)
 
         costs: SizeCosts = {}
@@ -91,18 +89,17 @@ class Ablations:
         return Block.concatenate([block[::stride] for block in self._valid.blocks()])
 
     def _log_loss(self, scores: Sequence[np.ndarray], block: Block) -> float:
+        by_target = zip(self._profile.labels, scores, block.targets.T, strict=True)
         losses = [
             label.objective.loss(raw[known], targets[known], block[known].weight)
-            for label, raw, targets in zip(
-                self._profile.labels, scores, block.targets.T, strict=True
-            )
+            for label, raw, targets in by_target
             if (known := ~np.isnan(targets)).any()
         ]
         return float(np.log(np.maximum(losses, 1e-12)).mean())
 
 
 def _projections(rows: Tensor) -> Iterator[tuple[int, Tensor]]:
-    """[n, n_lookups, d] at half its size, a quarter, and so on down to 1."""
+    """Projects rows [n, n_lookups, d] to half their size, a quarter, and so on down to 1."""
     mean = rows.mean(dim=0, keepdim=True)
     centred = (rows - mean).transpose(0, 1)
     components = torch.linalg.eigh(centred.mT @ centred).eigenvectors  # the largest last

@@ -58,7 +58,7 @@ class Gradients:
         return cls(moves, sum(part.squares for part in parts), sum(part.mass for part in parts))
 
     def step(self) -> list[Moves]:
-        """By table. The mean squared gradient stands for a row's curvature."""
+        """The changes to each table. The mean squared gradient stands for a row's curvature."""
         rate = np.float32(-self.mass / self.squares if self.squares else 0)
         return [replace(moves, changes=rate * moves.changes) for moves in self.moves]
 
@@ -66,7 +66,7 @@ class Gradients:
 def embedding_gradients(
     model: NetworkModel, id_stats: Sequence[IdStats], first_rows: Block, block: Block, seed: int
 ) -> Gradients:
-    """`first_rows` are any training rows, the same for each `block`, that show the errors' size."""
+    """Sums `block`'s gradients. `first_rows`, the same for every block, set the errors' scale."""
     transform, cpu = model.encoder.for_training(id_stats, seed), torch.device("cpu")
     scales, prior_rows = _scales_and_prior(model, first_rows, Batch.of(transform(first_rows), cpu))
     slots, n_targets = _slots(model), len(model.profile.labels)
@@ -77,24 +77,24 @@ def embedding_gradients(
     for start in range(0, len(block), SCORING_ROWS):
         rows = block[start : start + SCORING_ROWS]
         batch = Batch.of(transform(rows), cpu)
-        embeddings = [own.requires_grad_() for own in model.rows.pull(batch.ids)]
+        embeddings = [pulled.requires_grad_() for pulled in model.rows.pull(batch.ids)]
         loss = _row_losses(model, batch, embeddings).sum(dim=1) @ scales
-        gradients = [own.numpy() for own in torch.autograd.grad(loss, embeddings)]
+        gradients = [gradient.numpy() for gradient in torch.autograd.grad(loss, embeddings)]
         masses = np.ones(len(rows), np.float32) if rows.weight is None else rows.weight
-        moves = [[Moves(np.zeros(0, int), own[:0, 0])] for own in gradients]
+        moves = [[Moves(np.zeros(0, int), gradient[:0, 0])] for gradient in gradients]
         for table, slot, column in slots:
             ids = batch.ids[table][:, slot].numpy()
             values = id_stats[column].values[rows.indices[:, column]]
             changes = gradients[table][:, slot] * (masses / weights[column][values])[:, None]
-            is_own = (ids != model.encoder.unseen_row(names[column])) & (values >= 0)
-            moves[table].append(Moves(ids[is_own], changes[is_own]))
+            has_row = (ids != model.encoder.unseen_row(names[column])) & (values >= 0)
+            moves[table].append(Moves(ids[has_row], changes[has_row]))
         squares = sum(float(masses @ np.square(gradients[t][:, s]).sum(1)) for t, s, _ in slots)
         parts.append(Gradients(list(map(Moves.merge, moves)), squares, float(masses.sum())))
     return Gradients.merge(parts)
 
 
 def _row_losses(model: NetworkModel, batch: Batch, embeddings: Sequence[Tensor]) -> Tensor:
-    """[n_targets, n]."""
+    """Each row's loss for each target, as [n_targets, n]."""
     members = model.network(embeddings, batch.filled, batch.widened, batch.dense)
     scores = map(mix, model.network.member_weights, members)
     return torch.stack(list(map(row_losses, model.profile.labels, scores, batch.targets.T)))
@@ -102,11 +102,9 @@ def _row_losses(model: NetworkModel, batch: Batch, embeddings: Sequence[Tensor])
 
 def _scales_and_prior(model: NetworkModel, block: Block, batch: Batch) -> tuple[Tensor, float]:
     """What each target's loss is multiplied by, and the rows that an id's prior is worth."""
-    scales, information = [], 1e-9
+    labels, scales, information = model.profile.labels, [], 1e-9
     all_scores = model.forward([(batch, model.rows.pull(batch.ids))])
-    for label, scores, targets in zip(
-        model.profile.labels, all_scores, block.targets.T, strict=True
-    ):
+    for label, scores, targets in zip(labels, all_scores, block.targets.T, strict=True):
         scale = 1.0
         if (known := ~np.isnan(targets)).any():
             objective, rows = label.objective, (scores[known], label.clipped(targets[known]))
@@ -117,13 +115,12 @@ def _scales_and_prior(model: NetworkModel, block: Block, batch: Batch) -> tuple[
             observed = np.square(scale * objective.row_slopes(*rows)).sum()
             scale *= max(1.0, expected / (observed + 1e-9))
         scales.append(scale)
-    return torch.tensor(scales, dtype=torch.float32), max(
-        _PRIOR_ROWS, _PRIOR_INFORMATION / information
-    )
+    prior_rows = max(_PRIOR_ROWS, _PRIOR_INFORMATION / information)
+    return torch.tensor(scales, dtype=torch.float32), prior_rows
 
 
 def _slots(model: NetworkModel) -> list[tuple[int, int, int]]:
-    """The table, the place in its lookups and the column, of each id that has a row of its own."""
+    """The table, the slot in its lookups and the column, of each id that has a row of its own."""
     columns, settings = list(model.profile.ids), model.config.encodings.ids
     return [
         (table, names.index(name), columns.index(name))

@@ -1,37 +1,40 @@
-"""The network's side of the family interface."""
+"""The embedding network as a model family: trained on an engine's workers, and resumable."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from tabray.engine.protocol import run_one
+from tabray.engine.protocol import Engine, run_one
 from tabray.errors import InputError
 from tabray.features.combinations import CombinationSettings
 from tabray.features.encodings import KINDS
 from tabray.features.profile import Profile
-from tabray.formats.records import as_stored
+from tabray.formats.records import as_stored, identity
 from tabray.models.family import Family, FitTask, Trained
 from tabray.models.network.ablations import Ablations
 from tabray.models.network.growth import updated_weights
 from tabray.models.network.model import (
     NetworkModel,
+    copy_member_weights,
     load_config,
     load_totals,
     save_network,
-    save_refitted_network,
 )
 from tabray.models.network.sizes import SizeSettings, capped_defaults, size_front
-from tabray.models.network.training import train_network
 from tabray.models.trial import Report, TrialResult, TrialRunner, TrialSpec
 from tabray.network.network import NetworkSettings
-from tabray.storage import Location
+from tabray.storage import Location, find, remove_tree
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.config import NetworkConfig, Overrides, TrainingSettings, section
 from tabray.training.defaults import default_config
 from tabray.training.history import Evaluation, best_of, has_reached, is_finished
 from tabray.training.job import TrainingData, TrainingJob
+from tabray.training.plan import Plan, WorkerOptions, choose_plan
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -80,8 +83,9 @@ class NetworkFamily(Family[NetworkConfig]):
         checkpoints, _ = train_network(task, patient, until)
         if not has_reached(history := checkpoints.history(), until):
             raise InputError("The refit diverged. Lower training.learning_rate, or drop --refit.")
-        arguments = (task.folder, config, task.data, checkpoints.folder(history[-1]))
-        run_one(task.engine, partial(save_refitted_network, trained.folder, *arguments))
+        last = checkpoints.folder(history[-1])
+        run_one(task.engine, partial(save_network, task.folder, config, task.data, last))
+        run_one(task.engine, partial(copy_member_weights, trained.folder, task.folder))
 
     def update_ids(self, task: FitTask, settings: NetworkConfig, targets: Sequence[int]) -> None:
         weights = updated_weights(task, settings)
@@ -120,6 +124,37 @@ class NetworkFamily(Family[NetworkConfig]):
     def load(self, folder: Location, profile: Profile) -> NetworkModel:
         totals = load_totals(folder, range(len(profile.keys)))
         return NetworkModel(folder, profile, load_config(folder), totals)
+
+
+def plan_training(
+    config: NetworkConfig, profile: Profile, workers: WorkerOptions, engine: Engine
+) -> Plan:
+    """Where the embeddings will live. Refuses a network that cannot fit."""
+    return choose_plan(config.tables(profile), engine.memory(workers.n_workers), workers)
+
+
+def train_network(
+    task: FitTask, config: NetworkConfig, until: float = 1.0
+) -> tuple[Checkpoints, tuple[str, ...]]:
+    """Runs that share of the schedule. Returns the checkpoints, and a note if it resumed."""
+    # Named after all that decides the weights, so that only the same fit resumes them.
+    folder = task.checkpoints / identity(task.identity, config, until)
+    for other in find(task.checkpoints, "*") - {folder}:
+        remove_tree(other)
+    checkpoints, notes = Checkpoints(folder), []
+    if begun := checkpoints.history():
+        logger.info(f"Resuming the unfinished run's network from {begun[-1].done:.0%}")
+        notes.append(f"The network resumed at {begun[-1].done:.0%}; CPU time counts from there.")
+    is_late = bool(begun) and task.limit.is_reached()
+    if not is_finished(begun, config.training.patience) and not is_late:
+        plan = plan_training(config, task.data.profile, task.workers, task.engine)
+        start = updated_weights(task, config) if task.earlier else None
+        logger.info(f"Training the network on {plan.n_workers} worker(s): {plan}")
+        job = TrainingJob(task.data, config, task.seed, plan, folder, task.limit, start, until)
+        task.engine.train(job)
+    if not checkpoints.history():
+        raise InputError("Training diverged at once. Lower training.learning_rate.")
+    return checkpoints, tuple(notes)
 
 
 def measure_importances(

@@ -40,7 +40,7 @@ def fine_tuning_config(config: NetworkConfig, old: Profile, new: Profile) -> Net
         return replace(settings, recency=recency, lag=lag)
 
     encodings, usual = config.encodings, default_config(new).training
-    ids = {name: rescaled(own.frozen(old.ids[name])) for name, own in encodings.ids.items()}
+    ids = {name: rescaled(s.frozen(old.ids[name])) for name, s in encodings.ids.items()}
     gentle = {key: min(most, getattr(config.training, key)) for key, most in _GENTLE.items()}
     training = replace(
         config.training,
@@ -82,7 +82,7 @@ def updated_weights(task: FitTask, config: NetworkConfig) -> Location:
 def _write_grown(
     source: Location, folder: Location, config: NetworkConfig, old: Profile, new: Profile
 ) -> None:
-    """The weights in `source`, with `new`'s rows. A new id starts as an unseen one was."""
+    """Copies the weights in `source`, with `new`'s rows. A new id starts as an unseen one was."""
     folder.mkdir(parents=True, exist_ok=True)
     copy_file(source / NETWORK_FILE, folder / NETWORK_FILE)
     saved = MappedRows(source, config.tables(old))
@@ -94,20 +94,20 @@ def _write_grown(
 def _write_moved(
     source: Location, folder: Location, tables: Sequence[TableShape], moves: Sequence[Moves]
 ) -> None:
-    """The weights in `source`, with those changes to their embeddings."""
+    """Copies the weights in `source`, with those changes to their embeddings."""
     folder.mkdir(parents=True, exist_ok=True)
     copy_file(source / NETWORK_FILE, folder / NETWORK_FILE)
     saved = MappedRows(source, tables)
-    for index, (shape, own) in enumerate(zip(tables, moves, strict=True)):
-        chunks = _moved_rows(saved.of_width(shape.d), shape.n_rows, own)
+    for index, (shape, changes) in enumerate(zip(tables, moves, strict=True)):
+        chunks = _moved_rows(saved.of_width(shape.d), shape.n_rows, changes)
         write_shard(shard_path(folder, f"embeddings-{index}", 0, 1), shape, chunks)
 
 
 def _moved_rows(matrix: SavedMatrix, n_rows: int, moves: Moves) -> Iterator[np.ndarray]:
     for start in range(0, n_rows, _CHUNK_ROWS):
         chunk = matrix.take(np.arange(start, min(n_rows, start + _CHUNK_ROWS)))
-        own = slice(*moves.rows.searchsorted([start, start + len(chunk)]))
-        chunk[moves.rows[own] - start] += moves.changes[own]
+        span = slice(*moves.rows.searchsorted([start, start + len(chunk)]))
+        chunk[moves.rows[span] - start] += moves.changes[span]
         yield chunk
 
 

@@ -33,8 +33,8 @@ def save_network(
     totals = config.encodings.totals(data.profile, [stats.get() for stats in data.id_stats])
     arrays = {
         f"{index}.{name}": array
-        for index, own in enumerate(totals)
-        for name, array in as_stored(own).items()
+        for index, key_totals in enumerate(totals)
+        for name, array in as_stored(key_totals).items()
     }
     with writing(folder / TOTALS_FILE) as local:
         save_file(arrays, local)
@@ -42,21 +42,12 @@ def save_network(
         share_file(file, folder / file.name)
 
 
-def save_refitted_network(
-    scored: Location,
-    folder: Location,
-    config: NetworkConfig,
-    data: TrainingData,
-    checkpoint: Location,
-) -> None:
-    """The weighting of the members stays, since only held-out rows can choose it."""
-    weighting = {"member_weights": load_file(fetched(scored / NETWORK_FILE))["member_weights"]}
-    save_network(folder, config, data, checkpoint)
-    file = folder / NETWORK_FILE
-    arrays = {
-        name: own.numpy().copy() for name, own in (load_file(fetched(file)) | weighting).items()
-    }
-    file.unlink()  # it may be the checkpoint's own
+def copy_member_weights(scored: Location, refitted: Location) -> None:
+    """Gives a refit the scored network's weighting of members, which held-out rows chose."""
+    tensors = load_file(fetched(file := refitted / NETWORK_FILE))
+    tensors["member_weights"] = load_file(fetched(scored / NETWORK_FILE))["member_weights"]
+    arrays = {name: tensor.numpy().copy() for name, tensor in tensors.items()}
+    file.unlink()  # it may be a link to the checkpoint's
     with writing(file) as local:
         save_file(arrays, local)
 
@@ -97,12 +88,12 @@ class NetworkModel:
         return self.rows.of_width(d).take(rows).reshape(len(rows), rows.shape[1] * d)
 
     def encode(self, block: Block) -> Iterator[Inputs]:
-        placed = index_new_rows(block, self.profile, self.totals)
+        indexed = index_new_rows(block, self.profile, self.totals)
         for start in range(0, max(1, len(block)), SCORING_ROWS):
-            yield self.encoder.transform(placed[start : start + SCORING_ROWS])
+            yield self.encoder.transform(indexed[start : start + SCORING_ROWS])
 
     def scores(self, block: Block) -> list[np.ndarray]:
-        """Raw scores [n, n_outputs] for each target. In float32, so batching does not matter."""
+        """Raw scores [n, n_outputs] for each target, in float32 so that batches do not matter."""
         batches = (Batch.of(inputs, torch.device("cpu")) for inputs in self.encode(block))
         return self.forward((batch, self.rows.pull(batch.ids)) for batch in batches)
 

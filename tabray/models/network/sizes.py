@@ -1,6 +1,6 @@
 """Embedding sizes that pay for their bytes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +36,8 @@ class SizeSettings:
 @stored_as("Cut")
 @dataclass(frozen=True)
 class Sizing:
+    """A choice of embedding sizes, with its bytes and its cost in loss."""
+
     sizes: dict[str, int]
     n_bytes: int  # of all embeddings, cut or not
     rise: float  # in the log of the loss
@@ -80,7 +82,7 @@ def size_front(costs: SizeCosts, config: NetworkConfig, profile: Profile) -> lis
 
 
 def choose_sizing(front: list[Sizing], settings: SizeSettings) -> Sizing:
-    """The best under the cap, when all the bytes together are worth the tolerance.
+    """Picks the best sizing under the cap, when all the bytes together are worth the tolerance.
 
     So the tolerance is not spent on small columns, whose bytes hardly count.
     """
@@ -96,10 +98,10 @@ def learned_columns(config: NetworkConfig) -> list[str]:
 def capped_defaults(
     defaults: NetworkConfig, overrides: Overrides, profile: Profile, settings: SizeSettings
 ) -> NetworkConfig:
-    """The default sizes are lowered alike until, under the user's own, they fit the cap."""
-    learned: Collection[str] = learned_columns(defaults.with_overrides(overrides))
+    """Lowers the default sizes alike until, with the user's overrides, they fit the cap."""
+    learned = learned_columns(defaults.with_overrides(overrides))
     kinds = {kind: defaults.encodings.by_kind[kind] for kind in ("categorical", "text", "history")}
-    widest = max((column.dim for own in kinds.values() for column in own.values()), default=1)
+    widest = max((c.dim for columns in kinds.values() for c in columns.values()), default=1)
     for dim in range(widest, 0, -1):
         lowered = defaults.with_overrides({(kind, "dim"): dim for kind in kinds})
         least = lowered.with_overrides({**overrides, **as_dims(dict.fromkeys(learned, 1))})

@@ -83,7 +83,7 @@ class Boosting:
 
 @dataclass
 class TreeMonitor:
-    """Records the validation loss after each tree, and says whether there is time for another."""
+    """Records the validation loss after each tree, and decides if there is time for another."""
 
     limit: Limit
     report: Callable[[int, float], None]
@@ -124,7 +124,7 @@ class TreeLibrary(ABC):
 
     @abstractmethod
     def library_errors(self) -> tuple[type[Exception], ...]:
-        """As for `Family`."""
+        """What the library raises for bad settings or files. Refuses if it is not installed."""
 
     @abstractmethod
     def inputs(self, block: Block, profile: Profile) -> Any:
@@ -143,5 +143,5 @@ class TreeLibrary(ABC):
         """Opens a file that `boost` saved."""
 
     def other_limits(self, label: Label, settings: Any) -> dict[str, str]:
-        """How its settings hold it back besides in rows, trees and time, by the setting."""
+        """The reasons, by setting, for which it is held back besides rows, trees and time."""
         return {}

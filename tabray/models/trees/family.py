@@ -12,11 +12,7 @@ from tabray.features.profile import Profile
 from tabray.formats.documents import read_document, write_document
 from tabray.formats.records import stored_as
 from tabray.models.family import Family, FitTask, Trained
-from tabray.models.trees.boosting import (
-    TreeFit,
-    TreeLibrary,
-    TreeSettings,
-)
+from tabray.models.trees.boosting import TreeFit, TreeLibrary, TreeSettings
 from tabray.models.trees.model import TreeModel, load_stages
 from tabray.models.trees.trainer import TreeTrainer
 from tabray.models.trial import Report, TrialResult, TrialRunner, TrialSpec
@@ -53,7 +49,7 @@ class _Fits:
 
 
 class BoostedTrees(Family[TreeSettings], TreeLibrary):
-    """One model for each target, trained on the CPUs of one node, which collects the rows."""
+    """A family with trees for each target, grown on the CPUs of a node that collects the rows."""
 
     def settings(self, profile: Profile, overrides: Overrides) -> TreeSettings:
         return self.sections[self.name](**section(overrides, self.name))

@@ -4,17 +4,17 @@ These are random effects. An id's earlier rows hold its offset near zero, and so
 width the new rows choose, so a column that tells nothing more gets next to none.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from tabray.features.block import Block
-from tabray.features.id_stats import IdStats, find_values, frequencies
-from tabray.features.profile import Profile
+from tabray.features.id_stats import find_values, frequencies
 from tabray.formats.documents import reading
 from tabray.storage import Location, fetched, writing
+from tabray.training.job import TrainingData
 
 _DEVIATIONS = (0.05, 0.2, 0.5, 1.0, 2.0)  # of the prior, in raw scores; weighed by their likelihood
 _N_SWEEPS = 3
@@ -28,32 +28,25 @@ class IdOffsets:
     columns: Mapping[int, tuple[np.ndarray, np.ndarray]]
 
     @classmethod
-    def fit(
-        cls,
-        block: Block,
-        scores: np.ndarray,
-        profile: Profile,
-        index: int,
-        id_stats: Sequence[IdStats],
-    ) -> "IdOffsets":
-        """`block` holds training rows with the target of that index, and `scores` are for them."""
+    def fit(cls, block: Block, scores: np.ndarray, data: TrainingData, index: int) -> "IdOffsets":
+        """Fits the target of that index, on training rows that have it and their `scores`."""
+        profile = data.profile
         label = profile.labels[index]
         targets = label.clipped(block.targets[:, index])
         weights = np.ones(len(block)) if block.weight is None else block.weight
         mean_loss = np.average(label.objective.row_losses(scores, targets), weights=weights)
         scale, scores = label.objective.likelihood_scale(mean_loss), scores.copy()
-        own_ids = [at for at, field in enumerate(profile.fields.ids) if not field.aspect]
+        plain_ids = [at for at, field in enumerate(profile.fields.ids) if not field.aspect]
         # The column with most values goes first: new rows often come from few of its ids.
         columns = {
-            at: _Column(id_stats[at], block.indices[:, at], weights, profile, label.n_outputs)
-            for at in sorted(own_ids, key=lambda at: -profile.keys[at].n_values)
+            at: _Column(data, at, block.indices[:, at], weights, label.n_outputs)
+            for at in sorted(plain_ids, key=lambda at: -profile.keys[at].n_values)
         }
         for column in [*columns.values()] * _N_SWEEPS:
-            curvature = np.average(
-                label.objective.information(scores, scale), axis=0, weights=weights
-            )
+            information = label.objective.information(scores, scale)
+            curvature = np.average(information, axis=0, weights=weights)
             scores += column.step(scale * label.objective.row_slopes(scores, targets), curvature)
-        return cls({at: own.table() for at, own in columns.items()})
+        return cls({at: column.table() for at, column in columns.items()})
 
     def scores(self, block: Block, inputs: object = None) -> np.ndarray | float:
         found = (
@@ -63,11 +56,9 @@ class IdOffsets:
         return sum(found, 0.0)
 
     def save(self, file: Location) -> None:
-        arrays = {
-            f"{at}.{name}": array
-            for at, own in self.columns.items()
-            for name, array in zip(("hashes", "offsets"), own, strict=True)
-        }
+        arrays: dict[str, np.ndarray] = {}
+        for at, (hashes, offsets) in self.columns.items():
+            arrays |= {f"{at}.hashes": hashes, f"{at}.offsets": offsets}
         with writing(file) as local:
             save_file(arrays, local)
 
@@ -75,31 +66,25 @@ class IdOffsets:
     def load(cls, file: Location) -> "IdOffsets":
         with reading(file):
             arrays = load_file(fetched(file))
-            positions = {int(name.partition(".")[0]) for name in arrays}
-            return cls(
-                {at: (arrays[f"{at}.hashes"], arrays[f"{at}.offsets"]) for at in sorted(positions)}
-            )
+            positions = sorted({int(name.partition(".")[0]) for name in arrays})
+            return cls({at: (arrays[f"{at}.hashes"], arrays[f"{at}.offsets"]) for at in positions})
 
 
 class _Column:
     """The offsets of one column's values, while they are fitted."""
 
     def __init__(
-        self,
-        stats: IdStats,
-        entries: np.ndarray,
-        weights: np.ndarray,
-        profile: Profile,
-        n_outputs: int,
+        self, data: TrainingData, at: int, entries: np.ndarray, weights: np.ndarray, n_outputs: int
     ) -> None:
+        stats, n_targets = data.id_stats[at].get(), len(data.profile.labels)
         self._values, self._owners = np.unique(stats.values[entries], return_inverse=True)
         self._hashes, self._weights = stats.totals.hashes, weights * (stats.values[entries] >= 0)
-        self._n_old = frequencies(stats.sums_at_start(), len(profile.labels))[self._values, None]
+        self._n_old = frequencies(stats.sums_at_start(), n_targets)[self._values, None]
         self._n_new = np.bincount(self._owners, self._weights)[:, None]
         self.offsets = np.zeros((len(self._values), n_outputs))
 
     def step(self, slopes: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-        """One of Fisher scoring. Returns the change in each row's scores."""
+        """Takes one step of Fisher scoring, and returns the change in each row's scores."""
         evidence, known = self._n_new * curvature, self._n_old * curvature
         pulls = evidence * self.offsets
         np.subtract.at(pulls, self._owners, self._weights[:, None] * slopes)

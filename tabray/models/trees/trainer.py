@@ -38,7 +38,7 @@ class TreeTrainer:
     threads: int
 
     def fit(self, limit: Limit, report: Callable[[int, int, float], None]) -> list[TreeFit]:
-        """After each tree, `report` gets the target's index, the trees and the validation loss."""
+        """Grows the trees. After each, `report` gets the target, the count and the loss."""
         settings, labels, started, fits = self.settings, self.data.profile.labels, time.time(), []
         allowed = math.inf if settings.max_seconds is None else settings.max_seconds
         allowed = min(allowed, limit.deadline - started)
@@ -65,11 +65,10 @@ class TreeTrainer:
 
     def fit_offsets(self, targets: Sequence[int]) -> None:
         """Fits an offset for each id, in place of any new trees for those targets."""
-        profile, id_stats = self.data.profile, [handle.get() for handle in self.data.id_stats]
-        train, stage = self._training_rows(), profile.n_updates
+        train, stage = self._training_rows(), self.data.profile.n_updates
         for target in targets:
             block = train[~np.isnan(train.targets[:, target])]
-            offsets = IdOffsets.fit(block, self._start(target, block), profile, target, id_stats)
+            offsets = IdOffsets.fit(block, self._start(target, block), self.data, target)
             offsets.save(stage_file(self.folder, target, stage, OFFSETS_SUFFIX))
             stage_file(self.folder, target, stage, self.library.suffix).unlink(missing_ok=True)
 
@@ -93,7 +92,7 @@ class TreeTrainer:
 
     def _rows(self, target: int, block: Block) -> TargetRows:
         rows = TargetRows.of(block, self.data.profile.labels[target], target)
-        is_update = self.data.profile.n_updates
+        is_update = self.data.profile.n_updates > 0
         return replace(rows, start=self._start(target, rows.block)) if is_update else rows
 
     def _start(self, target: int, block: Block) -> np.ndarray:

@@ -1,21 +1,15 @@
-"""Reads the id columns once more, to keep the ids as they were written."""
+"""Saves how the table is read and encoded, which every family's model needs to predict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 
 import pyarrow as pa
 
-from tabray.engine.protocol import Engine
 from tabray.features.id_stats import Totals
 from tabray.models.saved import SavedModel
-from tabray.models.vocabulary import (
-    VOCABULARY_FILE,
-    first_sightings,
-    read_vocabulary,
-    runs_of,
-)
-from tabray.models.writer import ModelWriter
+from tabray.models.vocabulary import VOCABULARY_FILE, first_sightings, read_vocabulary, runs_of
+from tabray.pipeline.run import RunContext
 from tabray.table.cells import Cells, plain
 from tabray.table.ids import id_texts
 from tabray.table.schema import Column
@@ -24,13 +18,11 @@ from tabray.training.job import TrainingData
 
 
 def save_encoders(
-    model: ModelWriter,
-    data: TrainingData,
-    pieces: Sequence[Piece],
-    earlier: SavedModel | None,
-    engine: Engine,
+    run: RunContext, data: TrainingData, earlier: SavedModel | None = None, is_refit: bool = False
 ) -> None:
-    """Saves the profile and the vocabulary, with the ids of the `earlier` run if there is one."""
+    """Saves the profile and the vocabulary, for which it reads the id columns once more."""
+    model, engine = run.model, run.engine
+    tables = run.sources.tables if is_refit else [run.sources.data]
     known = earlier.files.verified(VOCABULARY_FILE) if earlier else None
     ids = data.profile.fields.ids
     positions = {field.name: index for index, field in enumerate(ids) if not field.aspect}
@@ -47,7 +39,8 @@ def save_encoders(
         )
         return first_sightings(runs, totals())
 
-    found = engine.read([partial(read, piece) for piece in pieces]).tables if positions else ()
+    readers = [partial(read, piece) for table in tables for piece in table.pieces]
+    found = engine.read(readers).tables if positions else ()
 
     def write() -> None:
         runs = chain(read_vocabulary(known) if known else (), runs_of(t.get() for t in found))
