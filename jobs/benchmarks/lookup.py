@@ -184,7 +184,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=10_000_000, help="over all columns")
     parser.add_argument("--widths", type=int, nargs="+", default=[16, 64])
     parser.add_argument("--steps", type=int, default=30)
-    parser.add_argument("--peers", nargs="*", overrides=list(peers), default=list(peers))
+    parser.add_argument("--peers", nargs="*", choices=list(peers), default=list(peers))
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
 

@@ -1,4 +1,4 @@
-"""Parameter servers as Ray actors."""
+"""Runs parameter servers as Ray actors."""
 
 import time
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from tabray.cluster.nodes import working_nodes
 from tabray.cluster.progress import Progress
-from tabray.embeddings.calls import Caller, Door, serve
+from tabray.embeddings.rpc import Endpoint, RpcClient, serve
 from tabray.embeddings.served import RowServer, Server
 from tabray.embeddings.store import TableShape
 from tabray.training.job import TrainingJob
@@ -21,24 +21,28 @@ from tabray.training.workers import Workers
 
 
 class ParameterServer:
-    def open(self, tables: list[TableShape], seed: int, index: int, plan: Plan) -> Door:
+    """The Ray actor that hosts one `RowServer`."""
+
+    def open(self, tables: list[TableShape], seed: int, index: int, plan: Plan) -> Endpoint:
+        """Allocate shard `index`, and serve it to the workers by RPC."""
         self._started = time.process_time()
         torch.set_num_threads(1)
         rows = RowServer(tables, seed, index, plan.n_servers, plan.n_workers)
         return serve(rows, ray.util.get_node_ip_address(), plan.n_workers)
 
     def cpu_seconds(self) -> float:
+        """Return the CPU time used since `open`."""
         return time.process_time() - self._started
 
 
 @contextmanager
 def open_servers(job: TrainingJob, workers: Workers, progress: Progress) -> Iterator[list[Server]]:
-    """Every worker calls this. The servers belong to the first, and last for one attempt.
+    """Start the plan's parameter servers for one attempt at training. Every worker calls this.
 
-    So whoever fails, all start afresh from the checkpoint, and no push is ever applied twice.
+    Rank 0 owns them. So whoever fails, all restart from the checkpoint, and no push applies twice.
     """
     plan, actors = job.plan, list[Any]()
-    doors: list[Any] = [None] * plan.n_servers
+    endpoints: list[Any] = [None] * plan.n_servers
     try:
         if workers.rank == 0:
             heads = {node["NodeID"] for node in ray.nodes()} - set(working_nodes())
@@ -48,13 +52,13 @@ def open_servers(job: TrainingJob, workers: Workers, progress: Progress) -> Iter
                 scheduling_strategy="SPREAD",
                 label_selector={"ray.io/node-id": f"!in({','.join(heads)})"} if heads else None,
             )
-            actors = [start.remote() for _ in doors]
+            actors = [start.remote() for _ in endpoints]
             opening = [a.open.remote(job.tables, job.seed, i, plan) for i, a in enumerate(actors)]
-            doors = ray.get(opening)
-        if doors:
-            dist.broadcast_object_list(doors)
+            endpoints = ray.get(opening)
+        if endpoints:
+            dist.broadcast_object_list(endpoints)
         # A machine that vanishes closes no connection, but Ray notices.
-        yield [Caller(door, partial(_cpu_seconds, actors)) for door in doors]
+        yield [RpcClient(endpoint, partial(_cpu_seconds, actors)) for endpoint in endpoints]
         workers.wait_for_all()
         progress.charge(_cpu_seconds(actors))
     finally:

@@ -1,1 +1,1 @@
-"""Embedding rows and their optimiser, behind pull and push."""
+"""Embedding tables and their optimiser, which training reads with pull and updates with push."""

@@ -22,11 +22,12 @@ _REMEDY = "Copy the folder again, or train again."
 
 
 def shard_shape(shape: TableShape, index: int, n_shards: int) -> TableShape:
-    """The part of a matrix that one shard holds."""
+    """Return the shape of the part of a matrix that shard `index` holds."""
     return TableShape(len(range(index, shape.n_rows, n_shards)), shape.d)
 
 
 def shard_path(folder: Location, name: str, index: int, n_shards: int) -> Location:
+    """Return the path of one shard's file of the matrix `name`."""
     return folder / f"{name}-{index:05}-of-{n_shards:05}.safetensors"
 
 
@@ -41,7 +42,7 @@ def write_shard(path: Location, shape: TableShape, chunks: Iterable[np.ndarray])
 
 
 class SavedMatrix:
-    """The mapped files of one matrix, however many shards wrote them."""
+    """A saved matrix, memory-mapped from the files of however many shards wrote it."""
 
     def __init__(self, folder: Location, name: str, shape: TableShape) -> None:
         n_shards = _count_shards(folder, name)
@@ -56,14 +57,14 @@ class SavedMatrix:
                 shard()
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """Global rows [...] -> a copy of their values [..., d]."""
+        """Copy out the values [..., d] of the global `rows` [...]."""
         if len(self._shards) == 1:
             return self._shards[0]().take(rows, axis=0)
-        places, owners = np.divmod(rows, len(self._shards))
+        local_rows, owners = np.divmod(rows, len(self._shards))
         values = np.empty((*rows.shape, self.d), np.float32)
         for index, shard in enumerate(self._shards):
             if (owned := owners == index).any():
-                values[owned] = shard().take(places[owned], axis=0)
+                values[owned] = shard().take(local_rows[owned], axis=0)
         return values
 
 

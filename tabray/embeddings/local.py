@@ -1,11 +1,11 @@
-"""The placement with every row in the one worker."""
+"""The `local` placement: every embedding row lives in the one worker."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from tabray.embeddings.shard import Shard
+from tabray.embeddings.shard import EmbeddingShard
 from tabray.embeddings.store import Ids, TableShape, Update
 from tabray.embeddings.transfer import to_device
 from tabray.storage import Location
@@ -16,7 +16,7 @@ class LocalStore:
 
     def __init__(self, shapes: Sequence[TableShape], seed: int, device: torch.device) -> None:
         self._device = device
-        self._shard = Shard(shapes, seed, device)
+        self._shard = EmbeddingShard(shapes, seed, device)
 
     def plan(self, batches: Sequence[Ids]) -> list[Ids]:
         return [[to_device(table, self._device) for table in ids] for ids in batches]

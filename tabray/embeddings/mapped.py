@@ -1,4 +1,4 @@
-"""Saved embeddings, for prediction."""
+"""Saved embedding tables, memory-mapped for prediction."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from tabray.storage import Location
 
 
 class MappedRows:
-    """`Store.pull` on the CPU, straight from the files: only the pages in use are read."""
+    """A model's embedding tables, read from their files: only the pages in use are loaded."""
 
     def __init__(self, folder: Location, shapes: Sequence[TableShape]) -> None:
         self._tables = [
@@ -19,9 +19,11 @@ class MappedRows:
         ]
 
     def of_width(self, d: int) -> SavedMatrix:
+        """Return the table whose rows have `d` values."""
         return next(table for table in self._tables if table.d == d)
 
     def pull(self, ids: Sequence[Tensor]) -> list[Tensor]:
+        """Look up each table's ids [n, slots], and return their values [n, slots, d]."""
         return [
             torch.from_numpy(table.take(rows.numpy()))
             for table, rows in zip(self._tables, ids, strict=True)

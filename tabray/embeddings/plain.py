@@ -1,4 +1,4 @@
-"""Lookup and update in plain torch: what a GPU runs, and the reference for the compiled kernels.
+"""An embedding table in plain torch: what a GPU runs, and the reference for `CompiledTable`.
 
 Shapes are static, nothing waits for the device, and no sum depends on the order of atomic adds.
 """
@@ -12,7 +12,7 @@ from tabray.embeddings.store import TableShape, Update
 
 
 class PlainTable:
-    """Rows whose values are `weights * scale`, and their row-wise Adam state.
+    """An embedding table whose values are `weights * scale`, with its row-wise Adam state.
 
     `moments` is [n_rows, 2]: the second moment, and its bias correction `1 - beta2 ** steps`.
     The correction stands for the row's step count, and spares raising to a power for each row.
@@ -23,7 +23,7 @@ class PlainTable:
         self.moments = self.weights.new_zeros(shape.n_rows, 2)
 
     def gather(self, ids: Tensor, scale: float) -> Tensor:
-        """[n] -> [n, d]."""
+        """Look up the values [n, d] of the rows `ids` [n]."""
         return self.weights.index_select(0, ids).mul_(scale)
 
     def step(self, ids: Tensor, gradients: Tensor, update: Update, scale: float) -> None:

@@ -1,7 +1,7 @@
-"""The placement with rows on parameter servers, in host memory.
+"""The `servers` placement: embedding rows live on parameter servers, in host memory.
 
-A step is one call to each server. It carries this step's gradients and asks for the next step's
-rows, which the server reads after its update, so they are never stale. While the call is under
+A step is one RPC to each server. It carries this step's gradients and asks for the next step's
+rows, which the server reads after its update, so they are never stale. While the RPC is under
 way the worker updates the dense weights.
 """
 
@@ -17,49 +17,53 @@ import torch
 from torch import Tensor
 
 from tabray.embeddings.routing import Route
-from tabray.embeddings.shard import Shard
+from tabray.embeddings.shard import EmbeddingShard
 from tabray.embeddings.store import Ids, TableShape, Update
 from tabray.embeddings.transfer import to_device
 from tabray.features.rows import Handle, Held
 from tabray.storage import Location
 
 Arrays = Sequence[np.ndarray]  # one for each table
-# Starts a call of a `RowServer`'s method, by its name, with these arguments.
+# Starts an RPC to a `RowServer`, given the method's name and its arguments.
 Server = Callable[..., Handle[Any]]
 
 
 class RowServer:
-    """One shard, for all workers. Each calls from a thread of its own, and writes wait for all."""
+    """One shard that all workers share, each from its own thread. A write waits for them all."""
 
     def __init__(
         self, shapes: Sequence[TableShape], seed: int, index: int, n_servers: int, n_workers: int
     ) -> None:
-        self._shard = Shard(shapes, seed, torch.device("cpu"), index, n_servers)
+        self._shard = EmbeddingShard(shapes, seed, torch.device("cpu"), index, n_servers)
         self._pushes: list[tuple[Arrays, Arrays]] = [((), ())] * n_workers
         self._write: Callable[[], None]
         self._everyone = threading.Barrier(n_workers, lambda: self._write())
         self._reading = threading.Lock()
 
-    def pull(self, places: Arrays) -> Arrays:
+    def pull(self, local_rows: Arrays) -> Arrays:
+        """Look up each table's `local_rows`."""
         with self._reading:
-            return [rows.numpy() for rows in self._shard.gather(_joined([places]))]
+            return [rows.numpy() for rows in self._shard.gather(_joined([local_rows]))]
 
     def push(
-        self, rank: int, places: Arrays, gradients: Arrays, update: Update, wanted: Arrays | None
+        self, rank: int, rows: Arrays, gradients: Arrays, update: Update, wanted: Arrays | None
     ) -> Arrays | None:
-        self._pushes[rank] = (places, gradients)
+        """Update the local `rows` once every worker has pushed, then pull the `wanted` ones."""
+        self._pushes[rank] = (rows, gradients)
         self._once(partial(self._update, update))
         return None if wanted is None else self.pull(wanted)
 
     def save(self, folder: Location) -> None:
+        """Write the shard's files, once every worker has asked."""
         self._once(partial(self._shard.save, folder))
 
     def load(self, folder: Location) -> None:
+        """Read the shard's rows, once every worker has asked."""
         self._once(partial(self._shard.load, folder))
 
     def _update(self, update: Update) -> None:
-        places, gradients = map(_joined, zip(*self._pushes, strict=True))
-        self._shard.update(places, gradients, update)
+        local_rows, gradients = map(_joined, zip(*self._pushes, strict=True))
+        self._shard.update(local_rows, gradients, update)
 
     def _once(self, write: Callable[[], None]) -> None:
         self._write = write
@@ -67,12 +71,15 @@ class RowServer:
 
 
 @dataclass
-class Request:
-    routes: list[Route]
-    following: "Request | None" = None
+class ServedRequest:
+    """One batch's routes to the servers, by table, and the next batch's request, to prefetch."""
 
-    def places(self, server: int) -> Arrays:
-        return [route.places[server] for route in self.routes]
+    routes: list[Route]
+    following: "ServedRequest | None" = None
+
+    def local_rows(self, server: int) -> Arrays:
+        """Return the rows of each table that are wanted from one server."""
+        return [route.local_rows[server] for route in self.routes]
 
 
 class ServedStore:
@@ -86,25 +93,25 @@ class ServedStore:
         device: torch.device,
     ) -> None:
         self._shapes, self._servers, self._rank, self._device = shapes, servers, rank, device
-        self._calls: list[Handle[Any]] = []
-        self._asked_for: Request | None = None  # whose rows those calls bring
+        self._pending: list[Handle[Any]] = []
+        self._asked_for: ServedRequest | None = None  # whose rows those RPCs bring
 
-    def plan(self, batches: Sequence[Ids]) -> list[Request]:
+    def plan(self, batches: Sequence[Ids]) -> list[ServedRequest]:
         route = partial(Route, n_shards=len(self._servers), device=self._device)
-        requests = [Request(list(map(route, ids, self._shapes))) for ids in batches]
+        requests = [ServedRequest(list(map(route, ids, self._shapes))) for ids in batches]
         for request, following in pairwise(requests):
             request.following = following
         return requests
 
-    def pull(self, request: Request) -> list[Tensor]:
+    def pull(self, request: ServedRequest) -> list[Tensor]:
         if self._asked_for is not request:
-            self._call("pull", lambda server: [request.places(server)], request)
+            self._send("pull", lambda server: [request.local_rows(server)], request)
         return [
             route.assemble(to_device(rows, self._device))
-            for route, rows in zip(request.routes, _joined(self._answers()), strict=True)
+            for route, rows in zip(request.routes, _joined(self._replies()), strict=True)
         ]
 
-    def push(self, request: Request, gradients: Sequence[Tensor], update: Update) -> None:
+    def push(self, request: ServedRequest, gradients: Sequence[Tensor], update: Update) -> None:
         following = request.following
         sums = [
             route.sum(table).cpu().split(route.counts)
@@ -112,37 +119,37 @@ class ServedStore:
         ]
 
         def arguments(server: int) -> list[Any]:
-            own = [parts[server].numpy() for parts in sums]
-            wanted = following.places(server) if following else None
-            return [self._rank, request.places(server), own, update, wanted]
+            summed = [parts[server].numpy() for parts in sums]
+            wanted = following.local_rows(server) if following else None
+            return [self._rank, request.local_rows(server), summed, update, wanted]
 
-        self._call("push", arguments, following)
+        self._send("push", arguments, following)
 
     def save(self, folder: Location) -> None:
-        self._call("save", lambda server: [folder])
-        self._answers()
+        self._send("save", lambda server: [folder])
+        self._replies()
 
     def load(self, folder: Location) -> None:
-        self._call("load", lambda server: [folder])
-        self._answers()
+        self._send("load", lambda server: [folder])
+        self._replies()
 
-    def _call(
-        self, method: str, arguments: Callable[[int], list[Any]], asks_for: Request | None = None
+    def _send(
+        self, method: str, arguments: Callable[[int], list[Any]], pulls: ServedRequest | None = None
     ) -> None:
-        self._answers()  # only one call is ever under way
-        self._calls = [call(method, *arguments(index)) for index, call in enumerate(self._servers)]
-        self._asked_for = asks_for
+        self._replies()  # only one RPC is ever under way
+        self._pending = [rpc(method, *arguments(index)) for index, rpc in enumerate(self._servers)]
+        self._asked_for = pulls
 
-    def _answers(self) -> list[Any]:
-        calls, self._calls, self._asked_for = self._calls, [], None
-        return [call.get() for call in calls]
+    def _replies(self) -> list[Any]:
+        pending, self._pending, self._asked_for = self._pending, [], None
+        return [reply.get() for reply in pending]
 
 
 def in_this_process(server: RowServer) -> Server:
-    """Keeps one GPU worker's rows in host memory, without a cluster."""
+    """Wrap a `RowServer` of this process, which keeps one GPU worker's rows in host memory."""
     return lambda method, *arguments: Held(getattr(server, method)(*arguments))
 
 
 def _joined(messages: Sequence[Arrays]) -> list[Tensor]:
-    """For each table, its part of every message. A copy, as messages may be read-only."""
+    """Concatenate each table's part of every message. It copies, as messages may be read-only."""
     return [torch.from_numpy(np.concatenate(parts)) for parts in zip(*messages, strict=True)]

@@ -1,4 +1,4 @@
-"""The rows that one process holds, with their optimiser. Every placement is made of these."""
+"""The embedding rows that one process holds. Every placement is made of such shards."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,16 +17,16 @@ from tabray.table.hashing import draw, mix
 if TYPE_CHECKING:
     from tabray.embeddings.compiled import CompiledTable
 
-FIRST_DEVIATION = 0.05
+INITIAL_STD = 0.05
 _CHUNK = 1 << 17  # floats made, saved or loaded at a time: few enough to stay in cache
 _MIN_SCALE = 1e-15  # Weights grow as 1 / scale, and float32 ends at 3e38.
 
 
-class Shard:
-    """Of every table, the rows r with `r % n_shards == index`.
+class EmbeddingShard:
+    """One shard of every table: the rows r with `r % n_shards == index`, and their optimiser.
 
-    `gather` and `update` take one flat tensor of places per table, on the shard's device.
-    Row r has place `r // n_shards`.
+    `gather` and `update` take one flat tensor of local rows per table, on the shard's device.
+    Row r is local row `r // n_shards`.
 
     Decay is the same for all rows, so it is kept as one number: a row's value is its weights times
     the product of `1 - decay` so far. That scale is folded into the weights on saving, and before
@@ -45,20 +45,22 @@ class Shard:
         self._scale = 1.0
         self._tables = [_new_table(shard_shape(shape, index, n_shards), device) for shape in shapes]
         for number, table in enumerate(self._tables):
-            for places in _chunks(table.weights):
-                keys = draw(self._global_rows(places), seed, f"embedding table {number}")
-                _assign(table.weights[places], _first_values(keys, shapes[number].d))
+            for chunk in _chunks(table.weights):
+                seeds = draw(self._global_rows(chunk), seed, f"embedding table {number}")
+                _assign(table.weights[chunk], _initial_values(seeds, shapes[number].d))
 
-    def gather(self, places: Sequence[Tensor]) -> list[Tensor]:
-        """[n] -> [n, d]."""
+    def gather(self, local_rows: Sequence[Tensor]) -> list[Tensor]:
+        """Look up each table's `local_rows` [n], and return their values [n, d]."""
         return [
             table.gather(wanted, self._scale)
-            for table, wanted in zip(self._tables, places, strict=True)
+            for table, wanted in zip(self._tables, local_rows, strict=True)
         ]
 
-    def update(self, places: Sequence[Tensor], gradients: Sequence[Tensor], update: Update) -> None:
-        """One step. Every shard must take every step, even with no rows, so that it decays."""
-        for shape, touched, gradient in zip(self._shapes, places, gradients, strict=True):
+    def update(
+        self, local_rows: Sequence[Tensor], gradients: Sequence[Tensor], update: Update
+    ) -> None:
+        """Take one optimiser step. A shard with no rows in it must too, so that it decays."""
+        for shape, touched, gradient in zip(self._shapes, local_rows, gradients, strict=True):
             if gradient.shape != (len(touched), shape.d):
                 raise ValueError(
                     f"{len(touched)} ids of width {shape.d} came with gradients of shape "
@@ -67,20 +69,22 @@ class Shard:
         self._scale *= 1 - update.decay
         if self._scale < _MIN_SCALE:
             self._settle_decay()
-        for table, touched, gradient in zip(self._tables, places, gradients, strict=True):
+        for table, touched, gradient in zip(self._tables, local_rows, gradients, strict=True):
             if len(touched):
                 table.step(touched, gradient, update, self._scale)
 
     def save(self, folder: Location) -> None:
+        """Write this shard's file of each table and of its optimiser state."""
         self._settle_decay()
         for name, matrix, _ in self._matrices(with_moments=True):
             write_shard(
                 shard_path(folder, name, self._index, self._n_shards),
                 TableShape(*matrix.shape),
-                (matrix[places].cpu().numpy() for places in _chunks(matrix)),
+                (matrix[chunk].cpu().numpy() for chunk in _chunks(matrix)),
             )
 
     def load(self, folder: Location) -> None:
+        """Read this shard's rows from the files of any number of shards."""
         with_moments = any(folder.glob("moments-*.safetensors"))
         # Open every file first, so that a bad one leaves the shard as it was.
         copies = [
@@ -91,8 +95,8 @@ class Shard:
         for table in self._tables:
             table.moments.zero_()
         for saved, matrix in copies:
-            for places in _chunks(matrix):
-                _assign(matrix[places], saved.take(self._global_rows(places)))
+            for chunk in _chunks(matrix):
+                _assign(matrix[chunk], saved.take(self._global_rows(chunk)))
 
     def _settle_decay(self) -> None:
         if self._scale != 1:
@@ -101,14 +105,14 @@ class Shard:
         self._scale = 1.0
 
     def _matrices(self, with_moments: bool) -> Iterator[tuple[str, Tensor, TableShape]]:
-        """Each one's name on disk, this shard's part of it, and its shape over all shards."""
+        """Yield each matrix's name on disk, this shard's part of it, and its whole shape."""
         for number, (table, shape) in enumerate(zip(self._tables, self._shapes, strict=True)):
             yield f"embeddings-{number}", table.weights, shape
             if with_moments:
                 yield f"moments-{number}", table.moments, TableShape(shape.n_rows, 2)
 
-    def _global_rows(self, places: slice) -> np.ndarray:
-        return np.arange(places.start, places.stop) * self._n_shards + self._index
+    def _global_rows(self, chunk: slice) -> np.ndarray:
+        return np.arange(chunk.start, chunk.stop) * self._n_shards + self._index
 
 
 def _new_table(shape: TableShape, device: torch.device) -> "PlainTable | CompiledTable":
@@ -133,7 +137,7 @@ def _assign(chunk: Tensor, values: np.ndarray) -> None:
         chunk.copy_(torch.from_numpy(values))
 
 
-def _first_values(keys: np.ndarray, d: int) -> np.ndarray:
-    """[n] -> [n, d], uniform. One hash gives four values."""
-    hashes = mix(keys[:, None] + np.arange(math.ceil(d / 4), dtype=np.uint64))
-    return hashes.view(np.int16)[:, :d] * np.float32(FIRST_DEVIATION * math.sqrt(3) / 2**15)
+def _initial_values(seeds: np.ndarray, d: int) -> np.ndarray:
+    """Draw uniform values [n, d] from one seed for each row. One hash gives four values."""
+    hashes = mix(seeds[:, None] + np.arange(math.ceil(d / 4), dtype=np.uint64))
+    return hashes.view(np.int16)[:, :d] * np.float32(INITIAL_STD * math.sqrt(3) / 2**15)

@@ -1,4 +1,4 @@
-"""The placement with rows split over the workers, and exchanged by all-to-all."""
+"""The `sharded` placement: embedding rows are split over the workers, and sent by all-to-all."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from tabray.embeddings.links import Links
 from tabray.embeddings.routing import Route
-from tabray.embeddings.shard import Shard
+from tabray.embeddings.shard import EmbeddingShard
 from tabray.embeddings.store import Ids, TableShape, Update
 from tabray.embeddings.transfer import to_device
 from tabray.storage import Location
@@ -18,15 +17,16 @@ Counts = Sequence[Sequence[int]]  # by table, then by rank
 
 
 @dataclass(frozen=True)
-class Request:
-    """Who wants which rows for one batch. Each list is by table."""
+class ShardedRequest:
+    """The rows that this rank asks for and serves in one batch. Each list is by table."""
 
     routes: list[Route]
     n_served: Counts  # rows that each rank wants from this one
-    served: list[Tensor]  # their places, rank after rank
+    served: list[Tensor]  # their local rows, rank after rank
 
     @property
     def n_asked(self) -> Counts:
+        """How many rows this rank wants from each rank."""
         return [route.counts for route in self.routes]
 
 
@@ -37,44 +37,39 @@ class ShardedStore:
     step takes two exchanges however many tables there are, and never waits for a GPU.
     """
 
-    def __init__(
-        self,
-        shapes: Sequence[TableShape],
-        seed: int,
-        device: torch.device,
-        links: Links | None = None,
-    ) -> None:
-        self._shapes, self._device, self._links = list(shapes), device, links
+    def __init__(self, shapes: Sequence[TableShape], seed: int, device: torch.device) -> None:
+        self._shapes, self._device = list(shapes), device
         self._world = dist.get_world_size()
         self._hosts = None if device.type == "cpu" else dist.new_group(backend="gloo")
-        self._shard = Shard(shapes, seed, device, dist.get_rank(), self._world)
+        self._shard = EmbeddingShard(shapes, seed, device, dist.get_rank(), self._world)
 
-    def plan(self, batches: Sequence[Ids]) -> list[Request]:
+    def plan(self, batches: Sequence[Ids]) -> list[ShardedRequest]:
         routes = [
             Route(table, shape, self._world, self._device)
             for ids in batches
             for table, shape in zip(ids, self._shapes, strict=True)
         ]
         if not routes:
-            return [Request([], [], []) for _ in batches]
+            return [ShardedRequest([], [], []) for _ in batches]
         n_asked = [route.counts for route in routes]
         ones = [1] * self._world
         n_served = self._all_to_all(torch.tensor(n_asked).T.contiguous(), ones, ones).T.tolist()
-        asked = [torch.cat(list(map(torch.from_numpy, route.places))) for route in routes]
+        asked = [torch.cat(list(map(torch.from_numpy, route.local_rows))) for route in routes]
         served = [
-            to_device(places, self._device) for places in self._exchange(asked, n_asked, n_served)
+            to_device(local_rows, self._device)
+            for local_rows in self._exchange(asked, n_asked, n_served)
         ]
         n_tables = len(self._shapes)
         steps = (slice(first, first + n_tables) for first in range(0, len(routes), n_tables))
-        return [Request(routes[step], n_served[step], served[step]) for step in steps]
+        return [ShardedRequest(routes[step], n_served[step], served[step]) for step in steps]
 
-    def pull(self, request: Request) -> list[Tensor]:
+    def pull(self, request: ShardedRequest) -> list[Tensor]:
         answers = self._exchange(
             self._shard.gather(request.served), request.n_served, request.n_asked
         )
         return list(map(Route.assemble, request.routes, answers))
 
-    def push(self, request: Request, gradients: Sequence[Tensor], update: Update) -> None:
+    def push(self, request: ShardedRequest, gradients: Sequence[Tensor], update: Update) -> None:
         sums = list(map(Route.sum, request.routes, gradients))
         received = self._exchange(sums, request.n_asked, request.n_served)
         self._shard.update(request.served, received, update)
@@ -112,9 +107,5 @@ class ShardedStore:
 
     def _all_to_all(self, rows: Tensor, n_sent: Sequence[int], n_got: Sequence[int]) -> Tensor:
         incoming = rows.new_empty(sum(n_got), *rows.shape[1:])
-        if self._links:
-            self._links.all_to_all(incoming.split(list(n_got)), rows.split(list(n_sent)))
-        else:
-            group = self._hosts if rows.is_cpu else None
-            dist.all_to_all_single(incoming, rows, n_got, n_sent, group)
+        dist.all_to_all_single(incoming, rows, n_got, n_sent, self._hosts if rows.is_cpu else None)
         return incoming

@@ -1,4 +1,4 @@
-"""Sorting ids, which is how duplicates are found."""
+"""Sorts ids, which is how duplicates are found."""
 
 import numpy as np
 import torch
@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def sort_ids(ids: Tensor, n_rows: int) -> tuple[Tensor, Tensor]:
-    """Flat ids in order, and the position each came from. Equal ids keep their order.
+    """Sort flat ids stably, and return them with the position each came from.
 
     Ids outside the table raise here on the CPU. On a GPU, looking would mean waiting for it.
     """

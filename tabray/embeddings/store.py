@@ -1,4 +1,4 @@
-"""What the training loop sees of the embedding tables, wherever their rows live."""
+"""The interface between the training loop and the embedding tables, wherever their rows live."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,25 +9,25 @@ from torch import Tensor
 from tabray.storage import Location
 
 Ids = Sequence[Tensor]  # for each table, int64 [n, slots]
-Request = TypeVar("Request")
+RequestT = TypeVar("RequestT")
 
 
 @dataclass(frozen=True)
 class TableShape:
-    """One fused table: every column of width `d`, each at its own offset."""
+    """The size of one fused table, which holds every column of width `d`, each at an offset."""
 
     n_rows: int
     d: int
 
     @property
     def n_bytes(self) -> int:
-        """In training, with the optimiser's two floats a row."""
+        """The table's memory in training, with the optimiser's two floats a row."""
         return 4 * self.n_rows * (self.d + 2)
 
 
 @dataclass(frozen=True)
 class Update:
-    """One step of row-wise Adam.
+    """The settings of one step of row-wise Adam.
 
     There is no first moment. A row keeps one second moment, the running mean of its squared
     gradient, and a bias correction for its own number of steps. Before the gradient step,
@@ -45,16 +45,16 @@ class Update:
                 raise ValueError(f"{name} must be at least 0 and below 1, not {value}.")
 
 
-class Store(Protocol[Request]):
+class Store(Protocol[RequestT]):
     """Embedding tables with their optimiser. Each list has one entry per table."""
 
-    def plan(self, batches: Sequence[Ids]) -> list[Request]:
+    def plan(self, batches: Sequence[Ids]) -> list[RequestT]:
         """Work out from the host's ids what each of the coming batches needs, and from whom."""
 
-    def pull(self, request: Request) -> list[Tensor]:
-        """Fresh float32 [n, slots, d] on the worker's device. Never writes."""
+    def pull(self, request: RequestT) -> list[Tensor]:
+        """Return a copy of the batch's rows, as float32 [n, slots, d] on the worker's device."""
 
-    def push(self, request: Request, gradients: Sequence[Tensor], update: Update) -> None:
+    def push(self, request: RequestT, gradients: Sequence[Tensor], update: Update) -> None:
         """Sum the [n, slots, d] gradients by id, over all workers, and update each row once."""
 
     def save(self, folder: Location) -> None:

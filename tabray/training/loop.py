@@ -91,5 +91,5 @@ def _open_store(job: TrainingJob, workers: Workers, servers: Sequence[Server]) -
         servers = servers or [in_this_process(RowServer(job.tables, job.seed, 0, 1, 1))]
         return ServedStore(job.tables, servers, workers.rank, workers.device)
     if workers.has_group and job.plan.placement == "sharded":
-        return ShardedStore(job.tables, job.seed, workers.device, workers.links)
+        return ShardedStore(job.tables, job.seed, workers.device)
     return LocalStore(job.tables, job.seed, workers.device)

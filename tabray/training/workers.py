@@ -8,28 +8,29 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from tabray.embeddings.links import Links
 from tabray.machine.hardware import current_device
 
 
 @dataclass(frozen=True)
 class Workers:
+    """This process's device and rank among the workers, and their collectives."""
+
     device: torch.device
     rank: int = 0
     count: int = 1
     has_group: bool = False  # they form torch's default process group
-    links: Links | None = None  # a quicker way between CPU workers on one machine
 
     @classmethod
     def alone(cls) -> "Workers":
+        """Describe a process that trains by itself, on the GPU if one is in use."""
         if current_device() == "cuda":
             return cls(torch.device("cuda", torch.cuda.current_device()))
         return cls(torch.device("cpu"))
 
     @classmethod
     def of_process_group(cls, device: torch.device) -> "Workers":
-        links = Links.connect() if device.type == "cpu" else None
-        return cls(device, dist.get_rank(), dist.get_world_size(), True, links)
+        """Describe this process as a rank of torch's default process group."""
+        return cls(device, dist.get_rank(), dist.get_world_size(), has_group=True)
 
     def sum(self, tensor: Tensor) -> Tensor:
         """Add `tensor` up over the workers, in place."""
@@ -38,20 +39,19 @@ class Workers:
 
     @contextmanager
     def summing(self, tensor: Tensor) -> Iterator[None]:
-        """`sum`, while something else is done."""
-        is_async = self.has_group and not self.links
-        work = dist.all_reduce(tensor, async_op=True) if is_async else None
+        """Add `tensor` up over the workers, in place, while the `with` block runs."""
+        work = dist.all_reduce(tensor, async_op=True) if self.has_group else None
         yield
         if work:
             work.wait()
-        elif self.links:
-            self.links.all_reduce(tensor)
 
     def wait_for_all(self) -> None:
+        """Block until every worker has come here."""
         self.sum(torch.zeros(1, device=self.device)).item()
 
     @property
     def has_fast_bfloat16(self) -> bool:
+        """Whether the device computes in bfloat16 natively."""
         if self.device.type == "cuda":
             return torch.cuda.is_bf16_supported(including_emulation=False)
         return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

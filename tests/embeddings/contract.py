@@ -13,13 +13,13 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from tabray.embeddings.calls import Caller, serve
-from tabray.embeddings.links import Links
 from tabray.embeddings.local import LocalStore
 from tabray.embeddings.mapped import MappedRows
+from tabray.embeddings.rpc import RpcClient, serve
 from tabray.embeddings.served import RowServer, ServedStore
 from tabray.embeddings.sharded import ShardedStore
 from tabray.embeddings.store import TableShape, Update
+from tabray.training.workers import Workers
 
 CPU = torch.device("cpu")
 SEED = 7
@@ -91,7 +91,7 @@ def train(store, reference, device=CPU, rank=0, world=1):
             assert all(t.dtype == torch.float32 and t.device.type == device.type for t in rows)
             assert_close(rows, [t[i[part]] for t, i in zip(reference.tables, ids, strict=True)])
             for table in rows:
-                table.fill_(torch.nan)  # They are the caller's own.
+                table.fill_(torch.nan)  # They are the client's own.
         if step == 5:  # Nor need it follow the last one.
             store.pull(requests[0])
         store.push(requests[step], [table[part].to(device) for table in gradients], UPDATE)
@@ -131,16 +131,17 @@ def check(placement, folder, device=CPU, rank=0, world=1):
 
 def check_served(folder, n_workers, n_servers, device=CPU):
     """`check`, with a thread for each worker, on servers that listen on loopback."""
-    lock, doors = threading.Lock(), {}
+    lock, endpoints = threading.Lock(), {}
 
     def placement(rank, shapes, seed, device):
         with lock:
-            if (len(shapes), seed) not in doors:
-                doors[len(shapes), seed] = [
+            if (len(shapes), seed) not in endpoints:
+                endpoints[len(shapes), seed] = [
                     serve(RowServer(shapes, seed, i, n_servers, n_workers), "127.0.0.1", n_workers)
                     for i in range(n_servers)
                 ]
-        return ServedStore(shapes, list(map(Caller, doors[len(shapes), seed])), rank, device)
+        clients = list(map(RpcClient, endpoints[len(shapes), seed]))
+        return ServedStore(shapes, clients, rank, device)
 
     with ThreadPool(n_workers) as pool:
         ranks = [
@@ -175,14 +176,9 @@ if __name__ == "__main__":
         dist.init_process_group(
             "gloo", store=meeting, rank=rank, world_size=world, timeout=timedelta(seconds=90)
         )
-        links = Links.connect()
-        assert links
-        linked = partial(ShardedStore, links=links)
         check(ShardedStore, root / str(world), CPU, rank, world)
-        check(linked, root / str(world), CPU, rank, world)
-        check_resumes(linked, root / str(world - 1), rank, world)
+        check_resumes(ShardedStore, root / str(world - 1), rank, world)
         for size in (1, 3_000_001):  # fewer than the ranks, and more than a socket holds
-            values = torch.arange(size) * (rank + 1)
-            links.all_reduce(values)
+            values = Workers.of_process_group(CPU).sum(torch.arange(size) * (rank + 1))
             assert values.equal(torch.arange(size) * world * (world + 1) // 2)
         dist.destroy_process_group()

@@ -8,7 +8,7 @@ import torch
 from tabray.embeddings import shard
 from tabray.embeddings.local import LocalStore
 from tabray.embeddings.mapped import MappedRows
-from tabray.embeddings.shard import Shard
+from tabray.embeddings.shard import EmbeddingShard
 from tabray.embeddings.store import TableShape
 from tabray.errors import InputError
 from tests.embeddings.contract import CPU, SHAPES, Reference, assert_same, batch, every_row, train
@@ -21,7 +21,7 @@ def saved(tmp_path, monkeypatch):
     """First values, as three shards save them a few rows at a time."""
     monkeypatch.setattr(shard, "_CHUNK", 50)
     for index in range(3):
-        Shard(SHAPES, 0, CPU, index, 3).save(tmp_path)
+        EmbeddingShard(SHAPES, 0, CPU, index, 3).save(tmp_path)
     return tmp_path
 
 

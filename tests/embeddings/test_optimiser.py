@@ -1,12 +1,11 @@
 import pytest
 import torch
 
-from tabray.embeddings import compiled, threads
 from tabray.embeddings.compiled import CompiledTable
 from tabray.embeddings.local import LocalStore
 from tabray.embeddings.plain import PlainTable
 from tabray.embeddings.routing import Route
-from tabray.embeddings.shard import FIRST_DEVIATION
+from tabray.embeddings.shard import INITIAL_STD
 from tabray.embeddings.store import TableShape, Update
 from tests.embeddings.contract import (
     CPU,
@@ -46,9 +45,7 @@ def test_decay_too_small_for_float32_still_adds_up():
 
 
 @pytest.mark.parametrize("d", [1, 16, 37, 64, 130])
-def test_compiled_equals_plain_on_any_number_of_threads(d, monkeypatch):
-    monkeypatch.setattr(threads, "_MIN_FLOATS", 1)
-    monkeypatch.setattr(compiled, "_CACHE", 0)
+def test_compiled_equals_plain_on_any_number_of_threads(d):
     shape = TableShape(500, d)
     results = []
     for n_threads, table in enumerate([PlainTable(shape, CPU), *map(CompiledTable, [shape] * 3)]):
@@ -56,19 +53,13 @@ def test_compiled_equals_plain_on_any_number_of_threads(d, monkeypatch):
         generator = torch.Generator().manual_seed(0)
         table.weights.normal_(generator=generator)
         for n in (1000, 1, 5, 1000):
-            # So skewed that the copies of one id span several threads' ranges.
+            # So skewed that some ids have hundreds of copies.
             ids = (torch.rand(n, generator=generator) ** 12 * shape.n_rows).long()
             table.step(ids, torch.randn(n, d, generator=generator), UPDATE, 0.5)
         results.append([table.gather(ids, 0.5), table.weights, table.moments])
     assert_close(results[1], results[0])
     assert_same(results[2], results[1])
     assert_same(results[3], results[1])
-
-
-def test_an_error_on_any_thread_is_raised():
-    torch.set_num_threads(2)
-    with pytest.raises(ZeroDivisionError):
-        threads.spread(lambda start, stop: 1 / 0, 10**6, 16)
 
 
 def test_ids_changed_in_place_are_sorted_again():
@@ -84,7 +75,7 @@ def test_first_values_are_independent_with_the_spread_asked_for():
     shapes = [TableShape(30_000, 6)] * 2
     tables = [every_row(LocalStore(shapes, seed, CPU), shapes) for seed in (0, 1)]
     values = torch.cat([*tables[0], *tables[1]], dim=1)
-    with_next_row = torch.cat([values[:-1], values[1:]], dim=1) / FIRST_DEVIATION
+    with_next_row = torch.cat([values[:-1], values[1:]], dim=1) / INITIAL_STD
     assert with_next_row.mean(0).abs().max() < 0.03
     assert (with_next_row.T.cov() - torch.eye(48)).abs().max() < 0.03
 
@@ -94,7 +85,7 @@ def test_first_values_are_independent_with_the_spread_asked_for():
 
 def test_a_route_asks_for_each_row_once():
     route = Route(torch.tensor([[7, 4], [4, 0], [7, 7]]), TableShape(9, 1), 3, CPU)
-    assert [places.tolist() for places in route.places] == [[0], [1, 2], []]
+    assert [rows.tolist() for rows in route.local_rows] == [[0], [1, 2], []]
     assert route.sum(torch.ones(3, 2, 1)).tolist() == [[1], [2], [3]]
 
 

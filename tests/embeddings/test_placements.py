@@ -8,30 +8,30 @@ from multiprocessing import AuthenticationError
 import pytest
 
 from tabray.embeddings import shard
-from tabray.embeddings.calls import Caller, Door, serve
 from tabray.embeddings.local import LocalStore
 from tabray.embeddings.plain import PlainTable
+from tabray.embeddings.rpc import Endpoint, RpcClient, serve
 from tests.embeddings import contract
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
-def test_a_server_admits_only_callers_who_know_its_secret():
-    door = serve({"a": 1}, "127.0.0.1", n_callers=1)
+def test_a_server_admits_only_clients_who_know_its_secret():
+    endpoint = serve({"a": 1}, "127.0.0.1", n_clients=1)
     with pytest.raises(AuthenticationError):
-        Caller(Door(door.address, b"a guess"))
-    caller = Caller(door)
+        RpcClient(Endpoint(endpoint.address, b"a guess"))
+    client = RpcClient(endpoint)
     with pytest.raises(KeyError):
-        caller("pop", "b").get()
-    assert caller("pop", "a").get() == 1
+        client("pop", "b").get()
+    assert client("pop", "a").get() == 1
 
 
 @pytest.mark.parametrize("sent", [b"", b"\0\0\0\x10half"])
-def test_a_silent_connection_keeps_no_caller_out(sent):
-    door = serve({"a": 1}, "127.0.0.1", n_callers=1)
-    with ThreadPoolExecutor(1) as pool, socket.create_connection(door.address) as silent:
+def test_a_silent_connection_keeps_no_client_out(sent):
+    endpoint = serve({"a": 1}, "127.0.0.1", n_clients=1)
+    with ThreadPoolExecutor(1) as pool, socket.create_connection(endpoint.address) as silent:
         silent.sendall(sent)
-        assert pool.submit(lambda: Caller(door)("pop", "a").get()).result(timeout=30) == 1
+        assert pool.submit(lambda: RpcClient(endpoint)("pop", "a").get()).result(timeout=30) == 1
 
 
 def test_local(tmp_path):
