@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup models demo test test-slow
+.PHONY: setup models demo reference test test-slow
 
 setup: .venv/installed
 
@@ -20,6 +20,9 @@ models: .venv/models
 
 demo: setup
 	$(BIN)/python jobs/demo.py
+
+reference: setup
+	$(BIN)/python jobs/reference/generate.py
 
 test: setup models
 	$(BIN)/ruff check .
