@@ -20,7 +20,7 @@ from tabray.commands import search as search_command
 from tabray.config.job import SEARCH_ONLY, Job, make_job
 from tabray.config.overrides import flatten
 from tabray.errors import InputError
-from tabray.logs import ProgressLines, handled_by, printable
+from tabray.logs import ProgressLines, handled_by, logger, printable
 from tabray.pipeline.run_folder import REPORT_FILE
 from tabray.report.summary import describe_result
 from tabray.storage import locate
@@ -79,7 +79,6 @@ def job_of(data: Any, options: Mapping[str, Any], searches: bool = False) -> Job
 def run_command(command: Callable[[Job], dict[str, Any]], job: Job, quiet: bool) -> Run:
     # A caller who has turned tabray's log on gets the progress there, and not twice. `quiet`
     # gives way only to a level set on tabray's logger itself, not to the root logger's.
-    logger = logging.getLogger("tabray")
     is_logged = bool(logger.level) if quiet else logger.isEnabledFor(logging.INFO)
     handler = logging.NullHandler() if quiet else ProgressLines()
     with _random_state_kept(), nullcontext() if is_logged else handled_by(handler):

@@ -17,11 +17,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "group": (str, "COL", "Keep rows that share this id together: predict for new groups."),
         "weight": (str, "COL", "Weigh each row by this column, in training and in the scores."),
         "loss": (str, "LOSS", f"For counts and amounts: {', '.join(LOSSES)}. rmse by default."),
-        "task": (
-            list[str],
-            "[COL=]TASK",
-            "binary, multiclass or regression, if the guess is wrong.",
-        ),
+        "task": (list[str], "[COL=]TASK", "binary, multiclass or regression. Guessed by default."),
         "categorical": (list[str], "COL", "Read this column as ids. Repeats."),
         "numeric": (list[str], "COL", "Read this column as numbers. Repeats."),
         "text": (list[str], "COL", "Read this column as text. Repeats."),
@@ -50,38 +46,21 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
     },
     "Training": {
         "out": (str, "RUN", "A new folder or cloud address for the run."),
-        "workers": (
-            int,
-            "N",
-            "Processes that train the network, each with a GPU if there are any.",
-        ),
+        "workers": (int, "N", "Processes that train the network, each on a GPU if there are any."),
         "placement": (str, "WHERE", "Where embeddings live: local, sharded or servers."),
         "servers": (int, "N", "How many parameter servers. By default, as many as needed."),
         "baseline": (bool, "", "Train CatBoost too. On by default."),
         "refit": (bool, "", "After the verdict, train again on all rows."),
     },
     "Baselines": {
-        "extra_baseline": (
-            list[str],
-            "NAME",
-            f"Train this too: {', '.join(EXTRA_BASELINES)}. Repeats.",
-        )
+        "extra_baseline": (list[str], "NAME", f"Train this too: {', '.join(EXTRA_BASELINES)}.")
     },
     "Search": {
         "space": (str, "SPACE", "quick, default, thorough, compact, or a search-space file."),
-        "trials": (
-            int,
-            "N",
-            "Network trials. By default the space's own number, or as many as fit --budget.",
-        ),
+        "trials": (int, "N", "Network trials. By default the space's, or as many as fit --budget."),
         "budget": (float, "SECONDS", "Wall time for the whole command."),
         "resume": (bool, "", "Continue the search in --out."),
-        "trials_at_once": (
-            int,
-            "N",
-            "Trials side by side. By default one for each GPU or CPU. More than there are GPUs "
-            "share them.",
-        ),
+        "trials_at_once": (int, "N", "Trials side by side. By default one for each GPU or CPU."),
         "trial_workers": (int, "N", "Workers for each trial. 1 by default."),
     },
     "Prediction": {
@@ -94,11 +73,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
     "Output": {
         "out": (str, "FILE", "A new .csv or .parquet file, which may be on S3, GCS or Azure."),
         "overwrite": (bool, "", "Replace --out."),
-        "escape_formulas": (
-            bool,
-            "",
-            "In CSV, put ' before text that a spreadsheet would run. On by default.",
-        ),
+        "escape_formulas": (bool, "", "In CSV, put ' before a spreadsheet formula. On by default."),
     },
     "CSV": {
         "delimiter": (str, "C", "The separator. Found by default."),

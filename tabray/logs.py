@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_LOGGER = logging.getLogger("tabray")
-_LOGGER.addHandler(logging.NullHandler())
+logger = logging.getLogger("tabray")
+logger.addHandler(logging.NullHandler())
 
 
 def printable(text: str) -> str:
@@ -18,16 +18,16 @@ def printable(text: str) -> str:
 @contextmanager
 def handled_by(handler: logging.Handler) -> Iterator[None]:
     """Sends tabray's progress and warnings to `handler`, and not to the root logger's."""
-    level, propagates = _LOGGER.level, _LOGGER.propagate
-    _LOGGER.addHandler(handler)
-    _LOGGER.setLevel(logging.INFO)
-    _LOGGER.propagate = False
+    level, propagates = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
     try:
         yield
     finally:
-        _LOGGER.removeHandler(handler)
-        _LOGGER.setLevel(level)
-        _LOGGER.propagate = propagates
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagates
 
 
 class ProgressLines(logging.StreamHandler):

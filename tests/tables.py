@@ -12,11 +12,10 @@ import tabray
 from tabray.config.job import make_job
 from tabray.engine.local import LocalEngine
 from tabray.logs import handled_by
-from tabray.preprocess.context import TableContext
 from tabray.preprocess.encode import encode_table
 from tabray.preprocess.profile import profile_table
 from tabray.preprocess.read import read_and_split
-from tabray.preprocess.sources import open_sources
+from tabray.preprocess.sources import TableContext, open_sources
 
 QUICK = ["training.epochs=2", "training.evaluations=2", "combinations.count=2"]
 

@@ -11,8 +11,8 @@ from catboost import CatBoost
 
 from tabray import __version__
 from tabray.cli import main
+from tabray.engine.resources import Resources
 from tabray.models.predictor import Predictor
-from tabray.pipeline import engines
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.learner import Learner
 from tests import tables
@@ -24,7 +24,9 @@ STORED = Path(__file__).parent / "stored" / "format-1"
 def tabray(tmp_path, monkeypatch, capfd):
     """Runs a command in a folder with shop.csv, and gives its status, stdout and stderr."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(engines, "ray_session", lambda *_: pytest.fail("Ray was started"))
+    monkeypatch.setattr(
+        "tabray.pipeline.run.ray_session", lambda *_: pytest.fail("Ray was started")
+    )
     tables.only(tables.shop(400), "bought").to_csv("shop.csv", index=False)
 
     def run(command):
@@ -189,8 +191,8 @@ def test_a_mistake_gets_status_2_before_ray_starts(tabray, tmp_path, arguments, 
 
 
 def test_more_workers_than_the_machine_has(tabray, monkeypatch):
-    machine = engines.Resources(cpus=(2,), gpus=(0,), memory=(2**30,))
-    monkeypatch.setattr(engines.Resources, "of_this_machine", lambda: machine)
+    machine = Resources(cpus=(2,), gpus=(0,), memory=(2**30,))
+    monkeypatch.setattr(Resources, "of_this_machine", lambda: machine)
     status, _, err = tabray("fit shop.csv --target bought --out run --workers 3")
     assert status == 2
     assert "there are 2" in err

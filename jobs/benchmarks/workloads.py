@@ -22,11 +22,10 @@ from tabray.engine.local import LocalEngine
 from tabray.engine.protocol import Engine
 from tabray.features.combinations import CombinationSettings
 from tabray.models.saved import SavedModel
-from tabray.preprocess.context import TableContext
 from tabray.preprocess.encode import encode_table
 from tabray.preprocess.profile import profile_table
 from tabray.preprocess.read import read_and_split
-from tabray.preprocess.sources import open_sources
+from tabray.preprocess.sources import TableContext, open_sources
 from tabray.scoring.truth import GroundTruth
 from tabray.scoring.verdict import Difference, paired_difference
 from tabray.table.source import open_table

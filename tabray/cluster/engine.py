@@ -14,9 +14,8 @@ from ray.data import ActorPoolStrategy
 from tabray.cluster import data
 from tabray.cluster.data import Stored
 from tabray.cluster.errors import plain_input_errors
-from tabray.cluster.nodes import cluster_resources, working_nodes
+from tabray.cluster.nodes import announce_waits, cluster_resources, working_nodes
 from tabray.cluster.progress import Progress, in_background, relaying_progress
-from tabray.cluster.waits import announce_waits
 from tabray.engine.protocol import Merge, Reader, Summarise, T, Transform
 from tabray.engine.resources import Resources, gpu_memory, hardware_of, threads_of
 from tabray.errors import InputError

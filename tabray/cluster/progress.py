@@ -10,11 +10,11 @@ from typing import Any
 
 import ray
 
-from tabray.logs import handled_by
+from tabray.logs import handled_by, logger
 
 _POLL_SECONDS = 1.0
 
-_Message = tuple[str, int, str]  # the logger's name, the level and the text
+_Message = tuple[int, str]  # its level and text
 
 
 @ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")
@@ -39,7 +39,7 @@ class _Forwarder(logging.Handler):
         self._actor = actor
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._actor.add.remote([(record.name, record.levelno, record.getMessage())], 0.0)
+        self._actor.add.remote([(record.levelno, record.getMessage())], 0.0)
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,8 @@ def relaying_progress() -> Iterator[Progress]:
         is_last = False
         while not is_last:
             is_last = closed.wait(_POLL_SECONDS)
-            for name, level, text in ray.get(actor.take_messages.remote()):
-                logging.getLogger(name).log(level, text)
+            for level, text in ray.get(actor.take_messages.remote()):
+                logger.log(level, text)
 
     try:
         with in_background(relay):

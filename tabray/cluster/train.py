@@ -1,6 +1,5 @@
 """Runs the training loop on Ray Train's workers: gloo on CPUs, NCCL on GPUs."""
 
-import logging
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +10,11 @@ from tabray.cluster.errors import is_worth_retrying
 from tabray.cluster.progress import Progress
 from tabray.cluster.session import storage_options
 from tabray.engine.resources import hardware_of
+from tabray.logs import logger
 from tabray.machine.hardware import using
 from tabray.storage import Location
 from tabray.training.history import log_latest
 from tabray.training.job import TrainingJob
-
-logger = logging.getLogger(__name__)
 
 _RESTARTS, _RESTARTS_WITH_NODES = 3, 20
 

@@ -12,7 +12,7 @@ from tabray.cluster.progress import relaying_progress
 from tabray.engine.protocol import T
 from tabray.engine.resources import hardware_of, threads_of
 from tabray.machine.hardware import using
-from tabray.models.trial import Report, TrialSpec
+from tabray.models.family import Report, TrialSpec
 from tabray.storage import Location
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import Evaluation, scheduled

@@ -14,7 +14,7 @@ from tabray.cluster.errors import is_worth_retrying, plain_input_errors
 from tabray.cluster.session import storage_options
 from tabray.cluster.trial_runners import TrialRunners
 from tabray.models import FAMILIES
-from tabray.models.trial import TrialSpec, is_due_to_settings
+from tabray.models.family import TrialSpec, is_due_to_settings
 from tabray.storage import Location
 from tabray.training.job import TrainingData
 from tabray.tuning.scheduler import TrialScheduler

@@ -1,6 +1,5 @@
 """`tabray embeddings`: one column's vectors, with the ids they belong to."""
 
-import logging
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -8,13 +7,12 @@ import pyarrow.compute as pc
 
 from tabray.cluster.session import refuse_if_temporary
 from tabray.errors import InputError, suggestion
+from tabray.logs import logger
 from tabray.models.saved import SavedModel
 from tabray.models.vocabulary import VOCABULARY_FILE, read_vocabulary
 from tabray.storage import locate
 from tabray.table.ids import id_hashes, typed_ids
 from tabray.table.output import check_output, is_csv, write_table
-
-logger = logging.getLogger(__name__)
 
 _BATCH_ROWS = 16_384
 

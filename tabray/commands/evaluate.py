@@ -1,6 +1,5 @@
 """`tabray evaluate`: a run's models on labelled rows, scored as its test rows were."""
 
-import logging
 from collections import Counter
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from tabray.errors import InputError, naming
 from tabray.features.block import Block
 from tabray.features.fields import Fields
 from tabray.features.pretrained import encode_columns
+from tabray.logs import logger
 from tabray.models.saved import SavedModel
 from tabray.models.unseen import UnseenValues
 from tabray.pipeline.score import TargetScores, score_block
@@ -19,8 +19,6 @@ from tabray.report.result import TargetResult
 from tabray.table.csv import CsvOptions
 from tabray.table.schema import Target
 from tabray.table.source import Table, open_table
-
-logger = logging.getLogger(__name__)
 
 
 def evaluate(run: str, data: str, csv: CsvOptions) -> dict[str, TargetResult]:

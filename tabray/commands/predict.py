@@ -1,6 +1,5 @@
 """`tabray predict`: streams a table through a saved model, on Ray Data if there is a cluster."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,14 +11,13 @@ import pyarrow as pa
 from tabray.cluster.errors import plain_input_errors
 from tabray.cluster.session import is_in_cluster, ray_session, refuse_if_temporary
 from tabray.config.prediction import Prediction
+from tabray.logs import logger
 from tabray.machine.hardware import Hardware, using
 from tabray.models.predictor import Predictor
 from tabray.models.saved import SavedModel
 from tabray.storage import locate
 from tabray.table.output import check_output, write_table
 from tabray.table.source import Table
-
-logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_REPORTS = 10
 

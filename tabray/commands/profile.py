@@ -4,12 +4,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tabray.config.job import Job
-from tabray.pipeline.engines import open_engine
+from tabray.pipeline.run import open_engine
 from tabray.pipeline.run_folder import RunFolder
-from tabray.preprocess.context import TableContext
 from tabray.preprocess.profile import profile_table
 from tabray.preprocess.read import read_and_split
-from tabray.preprocess.sources import open_sources
+from tabray.preprocess.sources import TableContext, open_sources
 from tabray.report.table_summary import TableSummary
 
 

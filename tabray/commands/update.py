@@ -13,6 +13,7 @@ from tabray.pipeline.score import score_held_out_rows, score_saved
 from tabray.pipeline.select import save_selection
 from tabray.pipeline.train import train_models
 from tabray.pipeline.update import (
+    UpdateGate,
     compare_with_earlier,
     fine_tuning_settings,
     keep_what_gains,
@@ -20,7 +21,6 @@ from tabray.pipeline.update import (
     select_updated_models,
     update_job,
 )
-from tabray.pipeline.update_gate import UpdateGate
 from tabray.pipeline.verdict import compare_on_test_rows
 from tabray.preprocess.encode import extend_table
 from tabray.preprocess.read import Layout, read_and_split

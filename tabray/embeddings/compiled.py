@@ -5,23 +5,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabray.embeddings.sorting import sort_ids
+from tabray.embeddings.devices import sort_ids
+from tabray.embeddings.plain import PlainTable
 from tabray.embeddings.store import TableShape, Update
 
 _compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
-class CompiledTable:
+class CompiledTable(PlainTable):
     """A `PlainTable` for the CPU, which updates its rows in one pass and in place."""
 
     def __init__(self, shape: TableShape) -> None:
         # Unlike torch, NumPy asks for huge pages, which speed up random access.
         self.weights = torch.from_numpy(np.empty((shape.n_rows, shape.d), np.float32))
         self.moments = torch.from_numpy(np.zeros((shape.n_rows, 2), np.float32))
-
-    def gather(self, ids: Tensor, scale: float) -> Tensor:
-        """Look up the values [n, d] of the rows `ids` [n]."""
-        return self.weights.index_select(0, ids).mul_(scale)
 
     def step(self, ids: Tensor, gradients: Tensor, update: Update, scale: float) -> None:
         """Update each row among `ids` [n] once, with the sum of its `gradients` [n, d]."""

@@ -6,11 +6,13 @@ the safetensors library wants each tensor whole and contiguous in host memory.
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from tabray.embeddings.store import TableShape
 from tabray.errors import InputError
@@ -112,3 +114,23 @@ def _map(path: Location, shape: TableShape) -> np.ndarray:
     # A plain array, since indexing a memmap goes through Python.
     data = np.asarray(np.memmap(local, mode="r"))[8 + length :]
     return data.view(_FLOAT).reshape(shape.n_rows, shape.d)
+
+
+class MappedRows:
+    """A model's embedding tables, read from their files: only the pages in use are loaded."""
+
+    def __init__(self, folder: Location, shapes: Sequence[TableShape]) -> None:
+        self._tables = [
+            SavedMatrix(folder, f"embeddings-{table}", shape) for table, shape in enumerate(shapes)
+        ]
+
+    def of_width(self, d: int) -> SavedMatrix:
+        """Return the table whose rows have `d` values."""
+        return next(table for table in self._tables if table.d == d)
+
+    def pull(self, ids: Sequence[Tensor]) -> list[Tensor]:
+        """Look up each table's ids [n, slots], and return their values [n, slots, d]."""
+        return [
+            torch.from_numpy(table.take(rows.numpy()))
+            for table, rows in zip(self._tables, ids, strict=True)
+        ]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tabray.embeddings.devices import to_device
 from tabray.embeddings.shard import EmbeddingShard
 from tabray.embeddings.store import Ids, TableShape, Update
-from tabray.embeddings.transfer import to_device
 from tabray.storage import Location
 
 

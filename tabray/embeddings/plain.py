@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from tabray.embeddings.sorting import sort_ids
+from tabray.embeddings.devices import sort_ids
 from tabray.embeddings.store import TableShape, Update
 
 

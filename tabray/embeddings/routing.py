@@ -5,9 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from tabray.embeddings.sorting import sort_ids
+from tabray.embeddings.devices import sort_ids, to_device
 from tabray.embeddings.store import TableShape
-from tabray.embeddings.transfer import to_device
 
 
 class Route:

@@ -16,10 +16,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tabray.embeddings.devices import to_device
 from tabray.embeddings.routing import Route
 from tabray.embeddings.shard import EmbeddingShard
 from tabray.embeddings.store import Ids, TableShape, Update
-from tabray.embeddings.transfer import to_device
 from tabray.features.rows import Handle, Held
 from tabray.storage import Location
 

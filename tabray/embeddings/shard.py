@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,9 +12,6 @@ from tabray.embeddings.plain import PlainTable
 from tabray.embeddings.store import TableShape, Update
 from tabray.storage import Location
 from tabray.table.hashing import draw, mix
-
-if TYPE_CHECKING:
-    from tabray.embeddings.compiled import CompiledTable
 
 INITIAL_STD = 0.05
 _CHUNK = 1 << 17  # floats made, saved or loaded at a time: few enough to stay in cache
@@ -115,7 +111,7 @@ class EmbeddingShard:
         return np.arange(chunk.start, chunk.stop) * self._n_shards + self._index
 
 
-def _new_table(shape: TableShape, device: torch.device) -> "PlainTable | CompiledTable":
+def _new_table(shape: TableShape, device: torch.device) -> PlainTable:
     if device.type != "cpu":
         return PlainTable(shape, device)
     from tabray.embeddings.compiled import CompiledTable  # A GPU never needs Numba.

@@ -7,10 +7,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from tabray.embeddings.devices import to_device
 from tabray.embeddings.routing import Route
 from tabray.embeddings.shard import EmbeddingShard
 from tabray.embeddings.store import Ids, TableShape, Update
-from tabray.embeddings.transfer import to_device
 from tabray.storage import Location
 
 Counts = Sequence[Sequence[int]]  # by table, then by rank

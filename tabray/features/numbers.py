@@ -13,14 +13,16 @@ from tabray.registry import Registry
 N_QUANTILES = 257
 # What a number's `encoder` setting takes, besides `none`.
 NUMBER_ENCODERS = Registry[Callable[["NumberEncoder", np.ndarray], np.ndarray]](
-    standard="tabray.features.number_transforms:standard",
-    log="tabray.features.number_transforms:log",
-    sigmoid="tabray.features.number_transforms:sigmoid",
-    cdf="tabray.features.number_transforms:cdf",
-    periodic="tabray.features.number_transforms:periodic",
-    bins="tabray.features.number_transforms:bin_position",
-    ple="tabray.features.number_transforms:bin_position",
+    standard="tabray.features.numbers:standard",
+    log="tabray.features.numbers:log",
+    sigmoid="tabray.features.numbers:sigmoid",
+    cdf="tabray.features.numbers:cdf",
+    periodic="tabray.features.numbers:periodic",
+    bins="tabray.features.numbers:bin_position",
+    ple="tabray.features.numbers:bin_position",
 )
+_MAX_DEVIATIONS = 10.0
+_HARMONICS = np.arange(1, 4, dtype=np.float32)
 
 
 @stored_as("NumberSettings")
@@ -102,3 +104,37 @@ class NumberEncoder:
         filled = values.astype(np.float64)
         filled[np.isnan(filled)] = self.distribution.median
         return NUMBER_ENCODERS[self.settings.encoder](self, filled)
+
+
+def standard(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
+    scaled = (values - encoder.distribution.mean) / encoder.distribution.deviation
+    return scaled.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+
+
+def log(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
+    logs, typical = (
+        np.sign(array) * np.log1p(np.abs(array))
+        for array in (values, np.array(encoder.distribution.quantiles))
+    )
+    return ((logs - typical.mean()) / (typical.std() or 1)).clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+
+
+def sigmoid(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
+    return 2 * np.tanh(standard(encoder, values) / 2)  # the logistic curve, centred, of slope 1
+
+
+def cdf(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
+    distinct, counts = np.unique(encoder.distribution.quantiles, return_counts=True)
+    return np.interp(values, distinct, (np.cumsum(counts) - counts / 2) / N_QUANTILES)
+
+
+def periodic(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
+    if encoder.period is None:
+        return standard(encoder, values)
+    angles = (2 * np.pi / encoder.period * values).astype(np.float32)[:, None] * _HARMONICS
+    return np.concatenate([np.sin(angles), np.cos(angles)], axis=1)
+
+
+def bin_position(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
+    """The bin's index, plus the share of the bin that lies below the value."""
+    return np.interp(values, encoder.borders, np.arange(len(encoder.borders)))

@@ -1,15 +1,23 @@
-"""Ties dataclasses to their schemas, so that a rename in the code changes nothing stored."""
+"""Records: dataclasses tied to their schemas, so that a rename changes nothing that is stored."""
 
 import hashlib
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import MISSING, Field, fields, is_dataclass
 from typing import Any, TypeVar
 
+from safetensors import SafetensorError
+
+from tabray.errors import InputError
 from tabray.formats.schemas import SCHEMAS
+from tabray.storage import Location
 
 T = TypeVar("T")
 
 _DECLARED: dict[type, tuple[str, dict[str, str]]] = {}  # each class's schema, and attributes by key
+FORMAT = 2  # it only adds to format 1
+_DAMAGE = (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError)
 
 
 def stored_as(schema: str, **renamed: str) -> Callable[[type[T]], type[T]]:
@@ -80,3 +88,31 @@ def _converted(value: Any, convert: Callable[[Any, dict[str, Any]], Any]) -> Any
     if isinstance(value, tuple | list):
         return type(value)(_converted(item, convert) for item in value)
     return value
+
+
+def write_document(path: Location, document: Any) -> None:
+    content = {"format": FORMAT, **as_stored(document)}
+    path.write_bytes(json.dumps(content, allow_nan=False).encode())
+
+
+def read_document(path: Location, kind: type[T]) -> T:
+    with reading(path):
+        content = json.loads(path.read_bytes())
+        if content["format"] not in range(1, FORMAT + 1):
+            raise InputError(
+                f"{path} has format {content['format']}, but tabray reads up to {FORMAT}. "
+                "Upgrade it."
+            )
+        return from_stored(kind, content)
+
+
+@contextmanager
+def reading(path: Location, *library_errors: type[Exception]) -> Iterator[None]:
+    """Names the file if it turns out to be missing, cut short or something else."""
+    damage: tuple[type[Exception], ...] = (*_DAMAGE, *library_errors)
+    try:
+        yield
+    except InputError:
+        raise
+    except damage as error:
+        raise InputError(f"{path} is missing or damaged. Copy the model again.") from error

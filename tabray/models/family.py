@@ -1,7 +1,7 @@
 """The interface of a model family: all that the pipeline knows of a kind of model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
@@ -9,18 +9,67 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from tabray.engine.protocol import Engine
+from tabray.errors import InputError
 from tabray.features.block import Block
 from tabray.features.profile import Profile
-from tabray.models.trial import Report, TrialResult, TrialRunner, TrialSpec
+from tabray.machine.shortages import is_out_of_disk, is_out_of_memory
+from tabray.models import FAMILIES
 from tabray.storage import Location
 from tabray.training.config import Overrides
-from tabray.training.job import Limit, TrainingData
+from tabray.training.history import Evaluation
+from tabray.training.job import Limit, TrainingData, TrainingJob
 from tabray.training.plan import WorkerOptions
 
+T = TypeVar("T")
+# Takes a step and the best validation loss up to it. A network's step is the percentage done, and
+# that of boosted trees the number that the default learning rate would have needed.
+Report = Callable[[int, float], None]
 if TYPE_CHECKING:
     from tabray.models.saved import SavedModel
 
 Settings = TypeVar("Settings")
+
+
+@dataclass(frozen=True)
+class TrialSpec:
+    """What one trial is to train."""
+
+    name: str
+    family: str
+    settings: Any
+    seed: int
+    folder: Location  # for its model
+    limit: Limit
+    wants_importances: bool = False
+    sized_columns: tuple[str, ...] = ()  # whose sizes are to be learned from this trial
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    """A trial's best validation loss, and whatever else it measured."""
+
+    loss: float
+    is_whole: bool  # rather than stopped by its limit
+    measured: dict[str, Any] = field(default_factory=dict)
+
+
+class TrialRunner(Protocol):
+    """Runs a trial's work on the CPUs and GPUs that the trial was given."""
+
+    threads: int
+
+    def train(self, job: TrainingJob, report: Callable[[Sequence[Evaluation]], None]) -> None: ...
+
+    def call(self, task: Callable[[Report], T], report: Report) -> T:
+        """Runs the task in one process. Its reports may be dropped."""
+
+
+def is_due_to_settings(spec: TrialSpec, error: Exception) -> bool:
+    """Whether trials with other settings may do without this error."""
+    # With a context, a library only passes on what went wrong in a callback.
+    is_from_library = isinstance(error, FAMILIES[spec.family].library_errors())
+    is_refused = (is_from_library and error.__context__ is None) or isinstance(error, InputError)
+    return (is_refused or is_out_of_memory(error)) and not is_out_of_disk(error)
 
 
 @dataclass(frozen=True)

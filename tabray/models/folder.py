@@ -8,7 +8,7 @@ from typing import cast
 
 from tabray.features.id_stats import Totals
 from tabray.features.profile import Profile
-from tabray.formats.documents import read_document, reading
+from tabray.formats.records import read_document, reading
 from tabray.models import DEFAULT_CATBOOST, FAMILIES
 from tabray.models.family import Scorer
 from tabray.models.network.model import TOTALS_FILE, NetworkModel, load_totals

@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from tabray.errors import InputError
 from tabray.features.block import Block
-from tabray.formats.documents import read_document
-from tabray.formats.records import stored_as
+from tabray.formats.records import read_document, stored_as
 from tabray.models import FAMILIES
 from tabray.models.folder import MANIFEST_FILE, ModelFolder
 from tabray.scoring.blend import Blend

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tabray.features.id_stats import Totals
-from tabray.formats.documents import reading
+from tabray.formats.records import reading
 from tabray.storage import Location
 from tabray.table.cells import plain
 from tabray.table.ids import NULL_HASH, hash_texts, id_texts

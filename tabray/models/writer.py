@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from tabray.features.profile import Profile
-from tabray.formats.documents import write_document
+from tabray.formats.records import write_document
 from tabray.models.folder import MANIFEST_FILE, PROFILE_FILE, checksum, model_files
 from tabray.models.saved import Manifest, SavedModel
 from tabray.models.vocabulary import VOCABULARY_FILE, write_vocabulary

@@ -1,10 +1,10 @@
 """Takes each family's best trial into the run's model."""
 
-import logging
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tabray.errors import InputError
+from tabray.logs import logger
 from tabray.models import DEFAULT_CATBOOST, FAMILIES
 from tabray.models.catboost.family import CATBOOST
 from tabray.models.family import FitTask, Trained
@@ -19,8 +19,6 @@ from tabray.training.job import Limit
 from tabray.tuning.family_search import FamilySearch
 from tabray.tuning.family_spaces import NetworkSpace
 from tabray.tuning.records import DEFAULTS, TrialRecord, was_searched
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

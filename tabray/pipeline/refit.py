@@ -1,6 +1,5 @@
 """`--refit`: once the verdict is in, the held-out rows become training rows too."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from tabray.features.labels import Label
 from tabray.features.numbers import Distribution
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
+from tabray.logs import logger
 from tabray.models import FAMILIES
 from tabray.models.saved import SavedModel, TargetSpec
 from tabray.models.writer import ModelWriter
@@ -24,8 +24,6 @@ from tabray.preprocess.encode import PreparedTable, extend_profile, index_rows
 from tabray.preprocess.id_stats import KeyStats, gather_id_stats
 from tabray.preprocess.read import sample_training_rows
 from tabray.table.split import Part, Split
-
-logger = logging.getLogger(__name__)
 
 
 def refit_on_all_rows(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
 
 from filelock import FileLock, Timeout
 
@@ -17,36 +16,14 @@ _WORK = ".tabray-unfinished"
 _RESULTS = ("model", SETTINGS_FILE, REPORT_FILE, RESULT_FILE)  # the last marks the run as finished
 
 
-@dataclass(frozen=True)
 class RunFolder:
     """The paths within `--out`."""
 
-    path: Location
-
-    @property
-    def work(self) -> Location:
-        return self.path / _WORK
-
-    @property
-    def model(self) -> Location:
-        return self.work / "model"
-
-    @property
-    def checkpoints(self) -> Location:
-        """The checkpoints of an unfinished fit, which the next one continues."""
-        return self.work / "checkpoints"
-
-    @property
-    def lock(self) -> Location:
-        return self.work / "lock"
-
-    @property
-    def trials(self) -> Location:
-        return self.path / "trials"
-
-    @property
-    def log(self) -> Location:
-        return self.path / "ray.log"
+    def __init__(self, path: Location) -> None:
+        self.path, self.trials, self.log = path, path / "trials", path / "ray.log"
+        self.work = work = path / _WORK
+        self.model, self.lock = work / "model", work / "lock"
+        self.checkpoints = work / "checkpoints"  # of an unfinished fit, which the next continues
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Saved models' raw scores on labelled rows, and the figures that they come to."""
 
-import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -16,6 +15,7 @@ from tabray.features.fields import pack
 from tabray.features.id_stats import frequencies
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
+from tabray.logs import logger
 from tabray.models.folder import ModelFolder
 from tabray.models.saved import SavedModel
 from tabray.pipeline.run import RunContext
@@ -28,8 +28,6 @@ from tabray.scoring.truth import GroundTruth
 from tabray.scoring.verdict import time_blocks
 from tabray.storage import Location
 from tabray.table.split import Part
-
-logger = logging.getLogger(__name__)
 
 _N_COUNTED_COLUMNS = 8
 T = TypeVar("T")

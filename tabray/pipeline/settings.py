@@ -1,6 +1,5 @@
 """The settings that each family trains with: its defaults for the table, and any overrides."""
 
-import logging
 import time
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,8 +8,8 @@ from tabray.config.job import Job
 from tabray.config.overrides import check_against_kind
 from tabray.engine.protocol import run_one
 from tabray.features.profile import Profile
-from tabray.formats.documents import read_document, write_document
-from tabray.formats.records import identity
+from tabray.formats.records import identity, read_document, write_document
+from tabray.logs import logger
 from tabray.models import FAMILIES
 from tabray.models.network.ablations import Ablations
 from tabray.models.network.family import NETWORK, plan_training, train_network
@@ -32,8 +31,6 @@ from tabray.training.config import NetworkConfig, Overrides
 from tabray.training.history import best_of
 from tabray.training.job import Limit
 from tabray.training.plan import size
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

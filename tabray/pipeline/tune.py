@@ -1,6 +1,5 @@
 """Sets a search up, from its journal if there is one, and runs its trials with Ray Tune."""
 
-import logging
 import math
 import signal
 import threading
@@ -14,6 +13,7 @@ from tabray.config.overrides import check_column_names
 from tabray.errors import InputError, naming
 from tabray.features.profile import Profile
 from tabray.formats.records import identity
+from tabray.logs import logger
 from tabray.models import EXTRA_BASELINES, FAMILIES
 from tabray.models.network.family import NETWORK
 from tabray.pipeline.run import RunContext
@@ -24,12 +24,10 @@ from tabray.training.job import TrainingData
 from tabray.training.plan import size
 from tabray.tuning.family_search import FamilySearch
 from tabray.tuning.family_spaces import BaselineSpace, NetworkSpace
-from tabray.tuning.journal import JOURNAL_FILE, drop_torn_line, open_journal
 from tabray.tuning.scheduler import Schedule, TrialScheduler
 from tabray.tuning.space import Space, read_space
+from tabray.tuning.study import JOURNAL_FILE, drop_torn_line, open_journal
 from tabray.tuning.suggestions import Suggestions, spelled_out
-
-logger = logging.getLogger(__name__)
 
 _CLOSING_SECONDS = 20.0  # scoring, the report, and stopping Ray
 _WORKER_START_SECONDS = 25.0

@@ -1,6 +1,5 @@
 """Encodes a table once for any number of models and trials, afresh or as an earlier run did."""
 
-import logging
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,17 +13,16 @@ from tabray.features.id_stats import IdStats, extend_id_stats
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
 from tabray.formats.records import identity
+from tabray.logs import logger
 from tabray.models.network.model import load_totals
 from tabray.models.saved import SavedModel
-from tabray.preprocess.context import TableContext
 from tabray.preprocess.id_stats import KeyStats, gather_id_stats
 from tabray.preprocess.profile import ProfiledTable, count_rows
 from tabray.preprocess.read import ParsedTable
+from tabray.preprocess.sources import TableContext
 from tabray.report.table_summary import TableSummary, describe_table
 from tabray.table.split import Part
 from tabray.training.job import TrainingData
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from tabray.features.keys import Key, each_key
 from tabray.features.labels import Label, row_sums
 from tabray.features.profile import KeyProfile
 from tabray.features.rows import Handle, Rows
-from tabray.preprocess.context import TableContext
+from tabray.preprocess.sources import TableContext
 from tabray.table.split import Part
 
 ROWS_PER_PARTITION = 1_000_000

@@ -1,6 +1,5 @@
 """Runs the pretrained models: each distinct text or picture of the table is encoded once."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,12 +11,11 @@ from tabray.engine.protocol import Engine, run_one
 from tabray.errors import InputError
 from tabray.features import pretrained
 from tabray.features.rows import Handle, Rows
+from tabray.logs import logger
 from tabray.table.ids import hash_texts
 from tabray.table.options import TableOptions
 from tabray.table.schema import Column, Schema
 from tabray.table.source import Piece
-
-logger = logging.getLogger(__name__)
 
 _NO_MODEL = "none"
 _LEAST_IN_A_TASK, _MOST_TASKS = 256, 1024

@@ -1,6 +1,5 @@
 """Learns what all models need to know of a table, and drops the columns that cannot help."""
 
-import logging
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,16 +17,14 @@ from tabray.features.numbers import Distribution
 from tabray.features.profile import KeyProfile, Profile
 from tabray.features.rows import Rows
 from tabray.features.vectors import VectorSpace
-from tabray.preprocess.context import TableContext
+from tabray.logs import logger
 from tabray.preprocess.id_stats import KeyStats, gather_id_stats
 from tabray.preprocess.read import ParsedTable
-from tabray.preprocess.sources import Sources
+from tabray.preprocess.sources import Sources, TableContext
 from tabray.report.table_summary import TableSummary
 from tabray.table.ids import NULL_HASH
 from tabray.table.schema import Target
 from tabray.table.split import Part
-
-logger = logging.getLogger(__name__)
 
 _CONSTANT = "the same in every training row"
 

@@ -1,6 +1,5 @@
 """From files to parsed blocks. A sample decides the split and the kinds; then all rows are read."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -16,13 +15,13 @@ from tabray.features.block import Block
 from tabray.features.fields import Fields
 from tabray.features.pretrained import contents
 from tabray.features.rows import Handle, Rows
+from tabray.logs import logger
 from tabray.models.saved import SavedModel
 from tabray.preprocess.classes import check_labels, count_all_labels, with_all_classes
-from tabray.preprocess.context import TableContext
 from tabray.preprocess.pretrained import Encoded, encode_distinct, with_models
 from tabray.preprocess.scan import Origin, Scan
-from tabray.preprocess.split import Splitter
-from tabray.preprocess.stratify import stratify
+from tabray.preprocess.sources import TableContext
+from tabray.preprocess.split import Splitter, stratify
 from tabray.table.cells import plain
 from tabray.table.hashing import uniform
 from tabray.table.kinds import find_weight, infer_schema, time_column
@@ -33,8 +32,6 @@ from tabray.table.split import Part
 from tabray.table.surprises import find_surprises
 from tabray.table.zones import LOCAL, zone_warning
 from tabray.training.batches import row_bytes
-
-logger = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 200_000
 _SAMPLE_CELLS, _SAMPLE_BYTES = 20_000_000, 1 << 29

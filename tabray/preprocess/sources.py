@@ -1,14 +1,20 @@
-"""The job's tables, opened and checked from their headers alone, before anything is started."""
+"""The job's tables, opened and checked from their headers, and the context that reads them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tabray.config.job import Job
 from tabray.config.overrides import check_column_names
+from tabray.engine.protocol import Engine
 from tabray.errors import InputError
+from tabray.features.block import Block
+from tabray.features.rows import Rows
 from tabray.table.files import find_files
 from tabray.table.source import Table, open_table
 from tabray.table.split import Part
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -65,3 +71,19 @@ def open_sources(job: Job, only: Sequence[str] = ()) -> Sources:
         raise InputError(f"{data.name} has no column to learn from besides the target.")
     check_column_names(job.overrides, [*features, *job.table.ignore])
     return Sources(data, held_out, features)
+
+
+@dataclass(frozen=True)
+class TableContext:
+    """A job, its opened tables, and the engine that reads them."""
+
+    job: Job
+    sources: Sources
+    engine: Engine
+
+    def map(self, rows: Rows, transform: Callable[[Block], Block]) -> Rows:
+        return self.engine.map(rows, lambda table: transform(Block.from_arrow(table)).to_arrow())
+
+    def reduce(self, rows: Rows, summarise: Callable[[Block], T], merge: Callable[..., T]) -> T:
+        """Merges each block's summary, and brings the result to this process."""
+        return self.engine.gather(rows, lambda block: [summarise(block)], merge)[0].get()

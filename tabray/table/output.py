@@ -1,6 +1,5 @@
 """Writing a stream of batches as one CSV or Parquet file, whole or not at all."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
@@ -11,10 +10,9 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from tabray.errors import InputError
+from tabray.logs import logger
 from tabray.storage import Location, move, partial_beside, reaching
 from tabray.table.cells import Cells, as_text, plain
-
-logger = logging.getLogger(__name__)
 
 _SPACES = r"[\s\p{Z}]*"  # which a spreadsheet may trim before it looks
 _FORMULA = rf"^([\t\r]|{_SPACES}[=+\-@])"

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabray.embeddings.transfer import to_device
+from tabray.embeddings.devices import to_device
 from tabray.features.encoder import Encoder, Inputs
 from tabray.features.id_stats import IdStats
 from tabray.features.rows import Rows

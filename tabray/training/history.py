@@ -1,12 +1,10 @@
 """A run's validation losses, and the rules for stopping early."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tabray.formats.records import stored_as
-
-logger = logging.getLogger(__name__)
+from tabray.logs import logger
 
 
 @stored_as("Evaluation")

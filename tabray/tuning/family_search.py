@@ -11,8 +11,7 @@ from optuna.samplers import RandomSampler, TPESampler
 from optuna.storages import BaseStorage
 
 from tabray.tuning.family_spaces import BaselineSpace, NetworkSpace
-from tabray.tuning.ranking import Ranking
-from tabray.tuning.records import DEFAULTS, WIDEST, TrialRecord, ended_trials
+from tabray.tuning.records import DEFAULTS, WIDEST, Ranking, TrialRecord, ended_trials
 from tabray.tuning.sampler import SearchState, StructuredSampler
 from tabray.tuning.space import Space
 from tabray.tuning.study import Study

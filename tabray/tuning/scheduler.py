@@ -1,21 +1,18 @@
 """The trial scheduler, which shares the time between the families and stops poor trials."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tabray.logs import logger
 from tabray.models import FAMILIES
-from tabray.models.trial import TrialResult, TrialSpec
+from tabray.models.family import TrialResult, TrialSpec
 from tabray.storage import Location, find, remove_tree
 from tabray.training.job import Limit
 from tabray.tuning.family_search import FamilySearch, TimeBudget
-from tabray.tuning.ranking import N_FINALISTS
-from tabray.tuning.records import DEFAULTS, WIDEST, State, TrialRecord
+from tabray.tuning.records import DEFAULTS, N_FINALISTS, WIDEST, State, TrialRecord
 from tabray.tuning.study import Study
-
-logger = logging.getLogger(__name__)
 
 _LONGEST_BASELINE = 0.5  # of its time, for one trial
 _MOST_OVERHEAD = 2.0  # seconds of one trial; any more was a wait for an actor or a machine

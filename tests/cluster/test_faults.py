@@ -14,7 +14,7 @@ from tabray.cluster.progress import relaying_progress
 from tabray.cluster.trial_runners import TrialRunners
 from tabray.cluster.tune import run_on_tune
 from tabray.machine.shortages import is_out_of_disk, is_out_of_memory
-from tabray.models.trial import TrialSpec
+from tabray.models.family import TrialSpec
 from tabray.training.job import Limit
 from tests import tables
 

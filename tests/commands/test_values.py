@@ -16,9 +16,8 @@ from tabray.engine.local import LocalEngine
 from tabray.features.fields import Fields
 from tabray.features.pretrained import contents
 from tabray.formats.records import as_stored, from_stored
-from tabray.preprocess.context import TableContext
 from tabray.preprocess.read import read_and_split
-from tabray.preprocess.sources import open_sources
+from tabray.preprocess.sources import TableContext, open_sources
 from tabray.table.csv import CsvOptions
 from tabray.table.frames import as_arrow
 from tabray.table.ids import hash_texts

@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from tabray.embeddings.files import MappedRows
 from tabray.embeddings.local import LocalStore
-from tabray.embeddings.mapped import MappedRows
 from tabray.embeddings.rpc import RpcClient, serve
 from tabray.embeddings.served import RowServer, ServedStore
 from tabray.embeddings.sharded import ShardedStore

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from tabray.embeddings import shard
+from tabray.embeddings.files import MappedRows
 from tabray.embeddings.local import LocalStore
-from tabray.embeddings.mapped import MappedRows
 from tabray.embeddings.shard import EmbeddingShard
 from tabray.embeddings.store import TableShape
 from tabray.errors import InputError
@@ -94,8 +94,8 @@ def test_importing_and_predicting_need_only_torch_and_numpy(saved, pytestconfig)
 import pathlib, sys
 sys.modules.update(dict.fromkeys(["numba", "llvmlite", "safetensors", "pyarrow", "ray"]))
 import torch
-from tabray.embeddings import local, mapped, sharded, store
-rows = mapped.MappedRows(pathlib.Path(sys.argv[1]), [store.TableShape(101, 16)])
+from tabray.embeddings import files, local, sharded, store
+rows = files.MappedRows(pathlib.Path(sys.argv[1]), [store.TableShape(101, 16)])
 rows.pull([torch.tensor([[5]])])
 """
     subprocess.run([sys.executable, "-c", script, saved], cwd=pytestconfig.rootpath, check=True)

@@ -13,7 +13,7 @@ from tabray.features.encoder import Encoder
 from tabray.features.ids import IdEncoding, IdSettings
 from tabray.features.numbers import NUMBER_ENCODERS
 from tabray.features.statistics import Statistic
-from tabray.formats.documents import read_document, write_document
+from tabray.formats.records import read_document, write_document
 from tabray.models.network.family import NETWORK
 from tabray.models.network.model import save_network
 from tabray.preprocess import id_stats

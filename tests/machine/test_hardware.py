@@ -14,7 +14,7 @@ from tabray.engine.local import LocalEngine
 from tabray.engine.resources import Resources
 from tabray.machine.capacity import available_cpus
 from tabray.machine.hardware import Hardware, current_threads, using
-from tabray.pipeline.engines import check_workers
+from tabray.pipeline.run import check_workers
 from tests import tables
 
 QUICK = {"target": "bought", "set": [*tables.QUICK, "catboost.max_trees=5"], "quiet": True}

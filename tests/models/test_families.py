@@ -10,13 +10,11 @@ from tabray.config.overrides import check_override
 from tabray.engine.local import LocalEngine
 from tabray.machine.hardware import current_threads
 from tabray.models import BASELINES, EXTRA_BASELINES, FAMILIES
-from tabray.models.family import FitTask
+from tabray.models.family import FitTask, TrialSpec
 from tabray.models.saved import SavedModel
-from tabray.models.trial import TrialSpec
-from tabray.preprocess.context import TableContext
 from tabray.preprocess.encode import extend_table
 from tabray.preprocess.read import Layout, read_and_split
-from tabray.preprocess.sources import open_sources
+from tabray.preprocess.sources import TableContext, open_sources
 from tabray.training.job import Limit
 from tabray.training.loop import train
 from tabray.training.workers import Workers

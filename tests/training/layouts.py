@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from safetensors.torch import load_file
 
-from tabray.embeddings.mapped import MappedRows
+from tabray.embeddings.files import MappedRows
 from tabray.storage import fetched
 from tabray.training.checkpoints import NETWORK_FILE, Checkpoints
 from tabray.training.loop import train

@@ -8,8 +8,8 @@ import pytest
 
 from tabray.models import EXTRA_BASELINES
 from tabray.models.catboost.family import CATBOOST, CatBoostSettings
+from tabray.models.family import TrialResult
 from tabray.models.network.sizes import SizeSettings
-from tabray.models.trial import TrialResult
 from tabray.training.config import NetworkConfig
 from tabray.training.defaults import default_config
 from tabray.tuning.family_search import FamilySearch

@@ -1,6 +1,5 @@
 """The embedding network as a model family: trained on an engine's workers, and resumable."""
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +12,16 @@ from tabray.features.combinations import CombinationSettings
 from tabray.features.encodings import KINDS
 from tabray.features.profile import Profile
 from tabray.formats.records import as_stored, identity
-from tabray.models.family import Family, FitTask, Trained
+from tabray.logs import logger
+from tabray.models.family import (
+    Family,
+    FitTask,
+    Report,
+    Trained,
+    TrialResult,
+    TrialRunner,
+    TrialSpec,
+)
 from tabray.models.network.ablations import Ablations
 from tabray.models.network.growth import updated_weights
 from tabray.models.network.model import (
@@ -24,7 +32,6 @@ from tabray.models.network.model import (
     save_network,
 )
 from tabray.models.network.sizes import SizeSettings, capped_defaults, size_front
-from tabray.models.trial import Report, TrialResult, TrialRunner, TrialSpec
 from tabray.network.network import NetworkSettings
 from tabray.storage import Location, find, remove_tree
 from tabray.training.checkpoints import Checkpoints
@@ -33,8 +40,6 @@ from tabray.training.defaults import default_config
 from tabray.training.history import Evaluation, best_of, has_reached, is_finished
 from tabray.training.job import TrainingData, TrainingJob
 from tabray.training.plan import Plan, WorkerOptions, choose_plan
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

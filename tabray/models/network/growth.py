@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tabray.embeddings.files import SavedMatrix, shard_path, write_shard
-from tabray.embeddings.mapped import MappedRows
+from tabray.embeddings.files import MappedRows, SavedMatrix, shard_path, write_shard
 from tabray.embeddings.store import TableShape
 from tabray.engine.protocol import run_one
 from tabray.features.block import Block

@@ -8,13 +8,12 @@ from safetensors.numpy import save_file
 from safetensors.torch import load_file
 from torch import Tensor
 
-from tabray.embeddings.mapped import MappedRows
+from tabray.embeddings.files import MappedRows
 from tabray.features.block import Block
 from tabray.features.encoder import Encoder, Inputs, index_new_rows
 from tabray.features.id_stats import Totals
 from tabray.features.profile import Profile
-from tabray.formats.documents import read_document, reading, write_document
-from tabray.formats.records import as_stored, stored_fields
+from tabray.formats.records import as_stored, read_document, reading, stored_fields, write_document
 from tabray.network.network import Network, mix
 from tabray.storage import Location, fetched, share_file, writing
 from tabray.training.batches import SCORING_ROWS, Batch

@@ -1,6 +1,5 @@
 """The family interface for boosted trees, whichever library grows them."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -9,19 +8,24 @@ from functools import partial
 from typing import TypeVar
 
 from tabray.features.profile import Profile
-from tabray.formats.documents import read_document, write_document
-from tabray.formats.records import stored_as
-from tabray.models.family import Family, FitTask, Trained
+from tabray.formats.records import read_document, stored_as, write_document
+from tabray.logs import logger
+from tabray.models.family import (
+    Family,
+    FitTask,
+    Report,
+    Trained,
+    TrialResult,
+    TrialRunner,
+    TrialSpec,
+)
 from tabray.models.trees.boosting import TreeFit, TreeLibrary, TreeSettings
 from tabray.models.trees.model import TreeModel, load_stages
 from tabray.models.trees.trainer import TreeTrainer
-from tabray.models.trial import Report, TrialResult, TrialRunner, TrialSpec
 from tabray.storage import Location, copy_file, find
 from tabray.training.batches import row_bytes
 from tabray.training.config import Overrides, section
 from tabray.training.job import Limit, TrainingData
-
-logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 

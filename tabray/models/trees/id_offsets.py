@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 from tabray.features.block import Block
 from tabray.features.id_stats import find_values, frequencies
-from tabray.formats.documents import reading
+from tabray.formats.records import reading
 from tabray.storage import Location, fetched, writing
 from tabray.training.job import TrainingData
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tabray.features.block import Block
 from tabray.features.profile import Profile
-from tabray.formats.documents import reading
+from tabray.formats.records import reading
 from tabray.models.trees.boosting import Stage, TreeLibrary
 from tabray.models.trees.id_offsets import IdOffsets
 from tabray.storage import Location, fetched

@@ -1,4 +1,4 @@
-"""Sorts ids, which is how duplicates are found."""
+"""The two operations on ids that differ by device: sorting them, and copying them there."""
 
 import numpy as np
 import torch
@@ -23,3 +23,11 @@ def sort_ids(ids: Tensor, n_rows: int) -> tuple[Tensor, Tensor]:
     order = packed & ((1 << bits) - 1)
     packed >>= bits
     return torch.from_numpy(packed), torch.from_numpy(order)
+
+
+def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """Return `values` as a tensor on `device`, without waiting for the copy."""
+    tensor = torch.as_tensor(values)
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor
