@@ -43,7 +43,7 @@ class Run:
 
 
 def fit(data: Any = None, *, quiet: bool = False, **options: Any) -> Run:
-    """Train one network and CatBoost, compare them, and save the better.
+    """Train one network and CatBoost, compare them, and pick the model to predict with.
 
     `data`, `valid` and `test` are paths, Ray Datasets, or frames: of pandas, polars, Arrow or any
     library with the Arrow stream interface. The options are the command's flags, such as
@@ -53,7 +53,7 @@ def fit(data: Any = None, *, quiet: bool = False, **options: Any) -> Run:
 
 
 def search(data: Any = None, *, quiet: bool = False, **options: Any) -> Run:
-    """`fit`, with the best settings that trials find for each model, as in `budget=300`."""
+    """`fit`, after tuning the network and CatBoost. It also takes `budget`, `trials`, `space`."""
     return run_command(search_command.search, job_of(data, options, searches=True), quiet)
 
 

@@ -78,7 +78,7 @@ def profile(**flags: Any) -> None:
 
 @main.command(params=[_OPTIONAL_DATA, *flags_of(*_TRAINING, *_GENERAL)], epilog=_ARGUMENTS)
 def fit(**flags: Any) -> None:
-    """Train one network and CatBoost, compare them, and save the better."""
+    """Train one network and CatBoost, compare them, and pick the model to predict with."""
     from tabray.commands.fit import fit
 
     _print_result(fit(job := _job(flags)), job.paths.out)

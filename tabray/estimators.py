@@ -36,7 +36,10 @@ class _Estimator(BaseEstimator):
         options: Mapping[str, Any] | None = None,
         random_state: int | None = None,
     ) -> None:
-        """`options` are any others of `tabray.fit`. The seed is 0 if `random_state` is None."""
+        """`baseline` and `refit` are the flags of those names, and `options` any others of `fit`.
+
+        The seed is 0 if `random_state` is None.
+        """
         self.baseline = baseline
         self.refit = refit
         self.options = options
@@ -89,7 +92,7 @@ class _Estimator(BaseEstimator):
 
 
 class TabrayClassifier(ClassifierMixin, _Estimator):
-    """The better of an embedding network, CatBoost and their blend. `result_` has the verdict."""
+    """An embedding network, CatBoost or their blend, by validation. `result_` has the verdict."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         labels = check_array(column_or_1d(y, warn=True), dtype=None, ensure_2d=False)
@@ -99,7 +102,7 @@ class TabrayClassifier(ClassifierMixin, _Estimator):
         return self._fit(X, codes, sample_weight, task)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """A class so rare that no training row had it gets zero."""
+        """Each class's probability [n, n_classes]. One that no training row had gets zero."""
         predicted = self._predict(X)
         names = [f"{_TARGET}_proba_{code}" for code in range(len(self.classes_))]
         return predicted.reindex(columns=names, fill_value=0.0).to_numpy(copy=True)
@@ -110,7 +113,7 @@ class TabrayClassifier(ClassifierMixin, _Estimator):
 
 
 class TabrayRegressor(RegressorMixin, _Estimator):
-    """The better of an embedding network, CatBoost and their blend. `result_` has the verdict."""
+    """An embedding network, CatBoost or their blend, by validation. `result_` has the verdict."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         values = check_array(column_or_1d(y, warn=True), dtype=np.float64, ensure_2d=False)

@@ -17,7 +17,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "group": (str, "COL", "Keep rows that share this id together: predict for new groups."),
         "weight": (str, "COL", "Weigh each row by this column, in training and in the scores."),
         "loss": (str, "LOSS", f"For counts and amounts: {', '.join(LOSSES)}. rmse by default."),
-        "task": (list[str], "[COL=]TASK", "binary, multiclass or regression. Guessed by default."),
+        "task": (list[str], "[COL=]TASK", "binary, multiclass or regression. Repeats."),
         "categorical": (list[str], "COL", "Read this column as ids. Repeats."),
         "numeric": (list[str], "COL", "Read this column as numbers. Repeats."),
         "text": (list[str], "COL", "Read this column as text. Repeats."),

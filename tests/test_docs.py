@@ -58,7 +58,7 @@ def test_the_job_file_and_the_search_space_are_read(tmp_path):
 
 
 def test_every_command_line_parses():
-    lines = command_lines(*PAGES)
+    lines = command_lines(*(page for page in PAGES if page.name != "extending.md"))  # it runs below
     assert len(lines) > 10
     for name, *arguments in lines:
         flags = main.commands[name].make_context(name, arguments).params

@@ -16,7 +16,7 @@ from tabray.training.checkpoints import Checkpoints
 from tabray.training.job import Limit
 from tabray.training.loop import train
 from tabray.training.workers import Workers
-from tabray.tuning.study import open_journal
+from tabray.tuning.journal import open_journal
 from tests import tables
 from tests.command_line import run_tabray
 from tests.s3 import BUCKET, s3_server, upload

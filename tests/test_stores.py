@@ -24,7 +24,7 @@ from tabray.storage.lease import Lease
 from tabray.table.files import find_files
 from tabray.table.pictures import looks_like_pictures
 from tabray.table.source import open_table
-from tabray.tuning.study import open_journal
+from tabray.tuning.journal import open_journal
 from tests import tables
 from tests.command_line import run_tabray
 from tests.s3 import BUCKET, s3_server

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import optuna
 from workloads import CLICK_IDS, print_header, print_row, run_command, write_clicks
 
-from tabray.tuning.study import JOURNAL_FILE, open_journal
+from tabray.tuning.journal import JOURNAL_FILE, open_journal
 
 
 def main() -> None:

@@ -51,7 +51,7 @@ def train_on_workers(
     storage: Location,
     fewest: int | None = None,
 ) -> None:
-    """When a worker or a server is lost, Ray Train starts all again, and the loop resumes.
+    """Runs the loop on Ray Train. When a worker or server is lost, all start again and resume.
 
     Where nodes come and go, it trains on as many workers as there is room for, down to `fewest`.
     """

@@ -12,7 +12,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from tabray.errors import InputError
 from tabray.pipeline.run_folder import REPORT_FILE, RunFolder
 from tabray.storage import Location, locate, reaching
-from tabray.tuning.study import JOURNAL_FILE, open_journal
+from tabray.tuning.journal import JOURNAL_FILE, open_journal
 
 _HOST = "127.0.0.1"
 _LOCAL_NAMES = (_HOST, "localhost")

@@ -1,4 +1,4 @@
-"""`tabray fit`: trains one network and CatBoost, compares them, and saves the better model."""
+"""`tabray fit`: trains a network and CatBoost, compares them, and picks the one to predict with."""
 
 from typing import Any
 
@@ -21,22 +21,22 @@ from tabray.preprocess.sources import open_sources
 def fit(job: Job) -> dict[str, Any]:
     """Runs the steps in order, and returns the contents of `result.json`."""
     with start_run(job, open_sources(job)) as run:
-        # Prepare the table.
-        parsed = read_and_split(run)
-        profiled = profile_table(run, parsed)
+        # Prepare the table. Combinations are pairs or triples of columns that are target-encoded.
+        split = read_and_split(run)
+        profiled = profile_table(run, split)
         settings = resolve_settings(run, profiled)
         table = encode_table(run, profiled, settings.n_combinations)
         save_encoders(run, table.data)
 
         # Train on the training rows.
-        settings = learn_embedding_sizes(run, table, settings)
+        settings = learn_embedding_sizes(run, table, settings)  # only if set to `learned`
         models = train_models(run, table, settings)
 
-        # Choose on the validation rows, and only then look at the test rows.
+        # For each target, calibrate, blend and pick a model on the validation rows. Then test.
         scores = score_held_out_rows(run, table, models)
         selections = select_models(run, table, models, scores)
         save_selection(run, selections)
         verdicts = compare_on_test_rows(run, scores, selections)
 
-        is_refitted = refit_on_all_rows(run, table, models) if job.run.refit else None
+        is_refitted = refit_on_all_rows(run, table, models) if job.options.refit else None
         return write_results(run, Results(table.summary, settings, models, verdicts, is_refitted))

@@ -43,7 +43,7 @@ def predict(wanted: Prediction) -> None:
         else:
             batches = predictor.stream(table)
         write_table(_counted(batches), out, wanted.overwrite, wanted.escape_formulas)
-    logger.info(f"Wrote {wanted.out}")
+        logger.info(f"Wrote {wanted.out}")
 
 
 def _predictor(wanted: Prediction) -> Predictor:

@@ -27,33 +27,33 @@ from tabray.preprocess.sources import open_sources
 
 
 def search(job: Job) -> dict[str, Any]:
-    """Returns the contents of `result.json`."""
+    """Runs the steps in order, and returns the contents of `result.json`."""
     deadline = search_deadline(job)
     sources = open_sources(job)
     space = read_search_space(job, sources)
     with start_run(job, sources, is_search=True) as run:
-        # Prepare the table once, with as many combinations of columns as any trial may ask for.
-        parsed = read_and_split(run)
-        profiled = profile_table(run, parsed)
+        # Prepare the table once, with as many target-encoded combinations as any trial needs.
+        split = read_and_split(run)
+        profiled = profile_table(run, split)
         settings = resolve_settings(run, profiled)
         n_combinations = max(settings.n_combinations, space.most_combinations(job.overrides))
         table = encode_table(run, profiled, n_combinations)
         save_encoders(run, table.data)
 
-        # Try settings on the training rows, and keep each model family's best.
-        settings = learn_embedding_sizes(run, table, settings, deadline)
-        trials = open_search(run, table, settings, space, deadline)
-        with keeping_the_best_on_ctrl_c(trials):
-            run_trials(run, table, trials)
-            models = keep_best_trials(run, table, trials)
+        # Try settings on the training rows, and keep the network's best and each baseline's.
+        settings = learn_embedding_sizes(run, table, settings, deadline)  # only if `learned`
+        tuning = open_search(run, table, settings, space, deadline)
+        with keeping_the_best_on_ctrl_c(tuning):
+            run_trials(run, table, tuning)
+            models = keep_best_trials(run, table, tuning)
 
-        # Choose on the validation rows, and only then look at the test rows.
+        # For each target, calibrate, blend and pick a model on the validation rows. Then test.
         scores = score_held_out_rows(run, table, models)
         selections = select_models(run, table, models, scores)
         save_selection(run, selections)
         verdicts = compare_on_test_rows(run, scores, selections)
 
-        refits = job.run.refit and not trials.scheduler.is_interrupted
-        is_refitted = refit_on_all_rows(run, table, models) if refits else None
+        should_refit = job.options.refit and not tuning.scheduler.is_interrupted
+        is_refitted = refit_on_all_rows(run, table, models) if should_refit else None
         results = Results(table.summary, settings, models, verdicts, is_refitted)
-        return write_results(run, replace(results, search=summarise_search(trials)))
+        return write_results(run, replace(results, search=summarise_search(tuning)))

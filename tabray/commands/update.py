@@ -58,6 +58,6 @@ def update(earlier_run: str, flags: Mapping[str, Any], sets: Sequence[str] = ())
         verdicts = compare_on_test_rows(run, scores, selections)
         verdicts = compare_with_earlier(run, scores, verdicts, gate)
         is_refitted = None
-        if job.run.refit and extent != "rejected":
+        if job.options.refit and extent != "rejected":
             is_refitted = refit_on_all_rows(run, table, models, earlier, kept.ids_only)
         return write_results(run, Results(summary, settings, models, verdicts, is_refitted, extent))

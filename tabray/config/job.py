@@ -110,7 +110,7 @@ class Job:
     paths: Paths
     table: TableOptions
     csv: CsvOptions = field(default_factory=CsvOptions)
-    run: RunOptions = field(default_factory=RunOptions)
+    options: RunOptions = field(default_factory=RunOptions)
     overrides: Overrides = field(default_factory=dict)
     in_memory: Mapping[str, Data] = field(default_factory=dict)  # instead of some `paths`
     has_report: bool = True
@@ -173,10 +173,14 @@ def write_job(path: Location, job: Job, settings: Overrides) -> None:
     for key, value in (vars(job.table) | vars(job.csv)).items():
         if value not in (None, ()) and key not in KINDS:
             document[key] = list(value) if isinstance(value, tuple) else value
-    document |= {"seed": job.run.seed, "max_ids": job.run.max_ids, "refit": job.run.refit}
+    document |= {
+        "seed": job.options.seed,
+        "max_ids": job.options.max_ids,
+        "refit": job.options.refit,
+    }
     kinds = {("columns", name, "kind"): kind for kind in KINDS for name in getattr(job.table, kind)}
-    if job.run.extra_baseline:
-        document["extra_baseline"] = list(job.run.extra_baseline)
+    if job.options.extra_baseline:
+        document["extra_baseline"] = list(job.options.extra_baseline)
     for (*sections, key), value in (*kinds.items(), *settings.items()):
         nested = document
         for name in sections:

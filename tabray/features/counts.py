@@ -1,4 +1,4 @@
-"""Exact counts over the whole table: rows, labels and gaps."""
+"""Exact counts over the whole table: rows, labels and missing values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

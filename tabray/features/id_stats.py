@@ -100,7 +100,7 @@ def partition_sums(fold_sums: FoldSums, n_partitions: int) -> list[FoldSums]:
 
 
 def cap_values(fold_sums: FoldSums, max_values: int, n_targets: int) -> FoldSums:
-    """Keep the most frequent values. Only for fully merged sums, or the cut would matter."""
+    """Keeps the most frequent values. On sums not fully merged, it would depend on the parts."""
     hashes, values, sums = _sum_runs(fold_sums.codes & ~_SUBFOLD_BITS, fold_sums.sums)
     if len(hashes) <= max_values:
         return fold_sums

@@ -15,9 +15,9 @@ from tabray.table.options import Task
 from tabray.table.schema import Target
 
 MAX_STATISTIC_CLASSES = 8
-_MAX_DEVIATIONS = 6.0  # one wild amount should not dominate a value's statistic
-# Under a robust loss, a value is wild if it is this many times as far out as 98% of the others.
-_WILD, _WILD_FOR_THE_SCALE = 100.0, 10.0
+_MAX_DEVIATIONS = 6.0  # one outlier should not dominate a value's statistic
+# Under a robust loss, an outlier is this many times as far out as 98% of the other values.
+_OUTLIER, _OUTLIER_FOR_THE_SCALE = 100.0, 10.0
 
 
 @stored_as("Label")
@@ -31,7 +31,7 @@ class Label:
     mean: float = 0.0  # under a robust loss, the median
     scale: float = 1.0
     loss: str = "rmse"
-    reach: float | None = None  # from `mean`, of values that are not wild
+    reach: float | None = None  # from `mean`, of values that are no outliers
 
     def __post_init__(self) -> None:
         LOSSES.check(self.loss, f'The loss of "{self.name}"')  # a saved model may name any
@@ -57,8 +57,8 @@ class Label:
         return np.argsort(np.negative(self.shares), kind="stable")[:MAX_STATISTIC_CLASSES].tolist()
 
     def clipped(self, values: np.ndarray) -> np.ndarray:
-        """The values to fit and choose by, the wild ones pulled in."""
-        # Under `mae` only a wild error's sign matters, and its size would round the others away.
+        """The values to fit and choose by, with outliers pulled in."""
+        # Under `mae` only an outlier's sign matters, and its size would round the others away.
         return values.clip(self.mean - self.reach, self.mean + self.reach) if self.reach else values
 
 
@@ -72,13 +72,13 @@ def typical_value(values: np.ndarray, weights: np.ndarray | None) -> float:
 
 
 def made_robust(label: Label, sample: np.ndarray) -> Label:
-    """The label, with a scale that a few wild values do not set if its loss is robust."""
+    """The label, with a scale that a few outliers do not set if its loss is robust."""
     distances = np.abs(sample[~np.isnan(sample)] - label.mean)
     if not label.objective.is_robust or not distances.any():
         return label
     far = float(np.quantile(distances[distances > 0], 0.98, method="lower"))
-    tamed = float(distances.clip(max=_WILD_FOR_THE_SCALE * far).mean())
-    return replace(label, scale=min(label.scale, 2 * tamed), reach=_WILD * far)
+    tamed = float(distances.clip(max=_OUTLIER_FOR_THE_SCALE * far).mean())
+    return replace(label, scale=min(label.scale, 2 * tamed), reach=_OUTLIER * far)
 
 
 def count_labels(

@@ -20,7 +20,7 @@ class StatisticEncoder:
     typical_log_count: float | np.ndarray  # or float32 [n_keys, 1], for several keys at once
 
     def draw(self, stats: IdStats, is_timed: bool, rng: np.random.Generator) -> np.ndarray | None:
-        """This epoch's inputs for each entry, then for unknown ones; None if they are by row."""
+        """This epoch's inputs: a row for each entry, and one for unknown ids. None if by row."""
         estimates = entry_estimates(stats, self.prior, self.settings, is_timed, rng)
         if estimates is None:
             return None

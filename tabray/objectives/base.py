@@ -28,7 +28,7 @@ class Objective(ABC):
     shares: tuple[float, ...] = ()  # of the classes
 
     catboost: ClassVar[str]  # CatBoost's name for the same loss
-    is_robust: ClassVar[bool] = False  # it centres on the median, and clips wild targets
+    is_robust: ClassVar[bool] = False  # it centres on the median, and clips outliers
     takes_negatives: ClassVar[bool] = True
 
     @abstractmethod

@@ -54,6 +54,7 @@ def keep_best_trials(run: RunContext, table: PreparedTable, search: Search) -> T
 
 
 def summarise_search(search: Search) -> SearchSummary:
+    """The trials, each family's winner, and a note if only the defaults ran."""
     families = {searched.name: searched for searched in search.scheduler.searches}
     trials = [t for s in families.values() for t in s.trials.records if t.state != "lost"]
     best = {name: s.ranking.winner.number for name, s in families.items() if s.ranking.winner}

@@ -28,16 +28,18 @@ def next_step(
         raised["max_classes"] = 1000
     overrides = dict(job.overrides)
     overrides.update((("catboost", key), value) for key, value in raised.items())
-    budget = job.run.budget and round(max(_LEAST_BUDGET, _GROWTH * job.run.budget))
+    budget = job.options.budget and round(max(_LEAST_BUDGET, _GROWTH * job.options.budget))
     # Trials are resumed only under the settings that they ran with.
     resumes = is_search and not raised
-    run = replace(job.run, budget=budget, resume=resumes)
+    options = replace(job.options, budget=budget, resume=resumes)
     if job.in_memory:  # which no command can name
         changes = [f"catboost.{key}={value}" for key, value in raised.items()]
         changes += [f"budget={budget}"] * bool(is_search and budget) + ["resume=True"] * resumes
         return f"For a verdict, run it again with {', '.join(changes) or 'higher caps'}."
     paths = job.paths if resumes else replace(job.paths, out=_beside(job.paths.out or ""))
-    command = _command_line(replace(job, paths=paths, run=run, overrides=overrides), is_search)
+    command = _command_line(
+        replace(job, paths=paths, options=options, overrides=overrides), is_search
+    )
     return f"For a verdict, run: {command}"
 
 
@@ -50,7 +52,7 @@ def _beside(out: str) -> str:
 def _command_line(job: Job, is_search: bool) -> str:
     paths = job.paths
     words = ["tabray", "search" if is_search else "fit", paths.data or ""]
-    for options in (job.table, job.csv, replace(paths, data=None), job.run):
+    for options in (job.table, job.csv, replace(paths, data=None), job.options):
         for field in fields(options):
             value = getattr(options, field.name)
             if value != field.default and (is_search or field.name not in SEARCH_ONLY):

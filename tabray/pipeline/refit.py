@@ -77,7 +77,7 @@ def _all_rows(run: RunContext, table: PreparedTable) -> tuple[Rows, Block]:
     if (position := profile.time_position) is None:
         return rows, sample
     times = sample.numbers[:, position].astype(np.float64)
-    split = Split.from_sample(sample.row_number, times, run.job.run.seed, len(rows), (), {})
+    split = Split.from_sample(sample.row_number, times, run.job.options.seed, len(rows), (), {})
 
     def spread(block: Block) -> Block:
         subfolds = split.subfolds(block.row_number, block.numbers[:, position].astype(np.float64))
@@ -99,7 +99,7 @@ def _profile_again(
 
 
 def _uncalibrated(spec: TargetSpec, label: Label) -> TargetSpec:
-    """Under --time, calibration made up for a drift that the models have now learned."""
+    """The spec without calibration, which under --time made up for a drift that is now learned."""
     return replace(spec, blends={name: b.uncalibrated(label) for name, b in spec.blends.items()})
 
 

@@ -45,12 +45,12 @@ class RunContext(TableContext):
         task = FitTask(
             data=table.data,
             identity=table.identity,
-            seed=self.job.run.seed,
+            seed=self.job.options.seed,
             engine=self.engine,
             folder=self.model.folder_for(family),
             checkpoints=self.folder.checkpoints / family,
             scratch=self.folder.work / "scratch",
-            workers=self.job.run.worker_options,
+            workers=self.job.options.worker_options,
             earlier=earlier,
         )
         return replace(task, **changes)
@@ -60,10 +60,12 @@ class RunContext(TableContext):
 def start_run(job: Job, sources: Sources, is_search: bool = False) -> Iterator[RunContext]:
     """Opens the folder and the engine. Results appear only if the block ends without an error."""
     check_workers(job)
-    for name in job.run.extra_baseline:
+    for name in job.options.extra_baseline:
         FAMILIES[name].library_errors()  # refuses now if it is not installed
     with ExitStack() as stack:
-        folder = stack.enter_context(open_run_folder(job.paths.out, is_search and job.run.resume))
+        folder = stack.enter_context(
+            open_run_folder(job.paths.out, is_search and job.options.resume)
+        )
         engine = stack.enter_context(open_engine(job, sources, folder, needs_ray=is_search))
         stored = (folder.trials, "*.journal") if is_search else (folder.checkpoints, "network/*")
         job = replace(job, resumes_format_1=_was_begun_in_format_1(*stored))
@@ -86,13 +88,13 @@ def _was_begun_in_format_1(progress: Location, pattern: str) -> bool:
 def check_workers(job: Job) -> None:
     """Refuses more workers than this machine can run. A cluster is asked once it is joined."""
     if not is_in_cluster():
-        with using(job.run.hardware):
+        with using(job.options.hardware):
             _check_workers(job, Resources.of_this_machine().allowed())
 
 
 def _check_workers(job: Job, resources: Resources) -> None:
-    resources.check_workers(job.run.workers)
-    resources.check_workers(job.run.n_trial_workers, "--trial-workers x --trials-at-once =")
+    resources.check_workers(job.options.workers)
+    resources.check_workers(job.options.n_trial_workers, "--trial-workers x --trials-at-once =")
 
 
 @contextmanager
@@ -101,9 +103,9 @@ def open_engine(
 ) -> Iterator[Engine]:
     """Starts the engine that `--engine` names, or by default Ray only if the job needs it."""
     fits = sources.n_bytes * _MEMORY_PER_TABLE_BYTE < total_memory()
-    is_small_job = fits and not (needs_ray or job.run.needs_processes or is_in_cluster())
-    if job.run.engine == "local" or (job.run.engine == "auto" and is_small_job):
-        with using(job.run.hardware), plain_interrupts():
+    is_small_job = fits and not (needs_ray or job.options.needs_processes or is_in_cluster())
+    if job.options.engine == "local" or (job.options.engine == "auto" and is_small_job):
+        with using(job.options.hardware), plain_interrupts():
             yield LocalEngine()
         return
     is_joining = is_in_cluster()
@@ -111,8 +113,8 @@ def open_engine(
     with writing(folder.log) as log, ExitStack() as stack:
         if log != folder.log and folder.log.exists():
             copy_file(folder.log, log)  # an object on S3 cannot be appended to
-        stack.enter_context(using(job.run.hardware, is_joining))
-        stack.enter_context(ray_session(max(job.run.workers, job.run.n_trial_workers), log))
+        stack.enter_context(using(job.options.hardware, is_joining))
+        stack.enter_context(ray_session(max(job.options.workers, job.options.n_trial_workers), log))
         from tabray.cluster.engine import connect
 
         with connect(folder.work / "train") as engine:

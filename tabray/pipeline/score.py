@@ -139,7 +139,7 @@ def for_each_target(task: Callable[[int], T], scores: HeldOutScores, engine: Eng
 
 
 def score_block(files: ModelFolder, models: Sequence[str], block: Block) -> Block:
-    """Scores a block: its vectors become raw scores, its indices id counts, its numbers times."""
+    """A block with raw scores as its `vectors`, id counts as `indices`, and times as `numbers`."""
     scores = np.hstack(
         [raw for name in models for raw in files.load(name).scores(block)], dtype="f4"
     )
@@ -155,7 +155,7 @@ def score_block(files: ModelFolder, models: Sequence[str], block: Block) -> Bloc
 
 
 def _unit(profile: Profile) -> caveats.Unit:
-    """What is resampled. A day's rows share its weather, so it is days if training spans two."""
+    """What the interval resamples: under --time, days if training spans two, or else times."""
     if (position := profile.time_position) is None:
         return "groups"
     first, *_, last = profile.distributions[position].quantiles

@@ -55,13 +55,13 @@ class ModelSettings:
 
 
 def resolve_settings(run: RunContext, table: ProfiledTable) -> ModelSettings:
-    """Settles the settings. Refuses any that do not suit the columns or the machines' memory."""
+    """Each family's defaults for this table, with the user's overrides. Refuses unsuitable ones."""
     job, profile = run.job, table.summary.profile
     logger.info(describe_table(table.summary))
     for path, value in job.overrides.items():
         check_against_kind(path, value, profile)
     network = NETWORK.settings(profile, job.overrides)
-    plan_training(at_widest(network, job.sizes), profile, job.run.worker_options, run.engine)
+    plan_training(at_widest(network, job.sizes), profile, job.options.worker_options, run.engine)
     return ModelSettings(network, baseline_settings(job, profile))
 
 
@@ -69,7 +69,7 @@ def baseline_settings(job: Job, profile: Profile) -> dict[str, Any]:
     overrides = job.overrides
     if job.resumes_format_1:
         overrides = {("catboost", "one_hot_max_size"): 2, **overrides}
-    names = dict.fromkeys(["catboost", *job.run.families[1:]])
+    names = dict.fromkeys(["catboost", *job.options.families[1:]])
     return {name: FAMILIES[name].settings(profile, overrides) for name in names}
 
 

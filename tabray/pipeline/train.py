@@ -59,7 +59,7 @@ def train_models(
 ) -> TrainedModels:
     """Trains and saves each family's model. In an update it goes on from the `earlier` one."""
     models = {}
-    for name in run.job.run.families:
+    for name in run.job.options.families:
         models[name] = FAMILIES[name].fit(run.task(table, name, earlier), settings.of(name))
         run.cpu.charge(name)  # the network comes first, and so bears all of the preprocessing
     return TrainedModels(models)

@@ -24,9 +24,9 @@ from tabray.training.job import TrainingData
 from tabray.training.plan import size
 from tabray.tuning.family_search import FamilySearch
 from tabray.tuning.family_spaces import BaselineSpace, NetworkSpace
+from tabray.tuning.journal import JOURNAL_FILE, drop_torn_line, open_journal
 from tabray.tuning.scheduler import Schedule, TrialScheduler
 from tabray.tuning.space import Space, read_space
-from tabray.tuning.study import JOURNAL_FILE, drop_torn_line, open_journal
 from tabray.tuning.suggestions import Suggestions, spelled_out
 
 _CLOSING_SECONDS = 20.0  # scoring, the report, and stopping Ray
@@ -55,15 +55,15 @@ class Search:
 
 def search_deadline(job: Job) -> float:
     """When training must end for the whole command to keep to `--budget`, as `time.time`."""
-    share = _BEFORE_REFIT if job.run.refit else 1
-    return time.time() + (job.run.budget or math.inf) * share - _CLOSING_SECONDS
+    share = _BEFORE_REFIT if job.options.refit else 1
+    return time.time() + (job.options.budget or math.inf) * share - _CLOSING_SECONDS
 
 
 def read_search_space(job: Job, sources: Sources) -> Space:
     """Reads `--space`. Refuses a search that cannot run, or that names an unknown column."""
-    if job.run.engine == "local":
+    if job.options.engine == "local":
         raise InputError("A search runs on Ray. Drop --engine local, or use `tabray fit`.")
-    space = read_space(job.run.space)
+    space = read_space(job.options.space)
     named = [*space.named, *(path for start in space.starts for path in start)]
     check_column_names(named, [*sources.features, *job.table.ignore])
     return space
@@ -73,7 +73,7 @@ def open_search(
     run: RunContext, table: PreparedTable, settings: ModelSettings, space: Space, deadline: float
 ) -> Search:
     """Opens each family's study, and shares the machines and the time out between them."""
-    options, folder, resources = run.job.run, run.folder, run.engine.resources
+    options, folder, resources = run.job.options, run.folder, run.engine.resources
     for pattern in space.unmatched(table.data.profile):
         logger.warning(f'the rule with match "{pattern}" in {options.space} selects no column')
     n_at_once, room = _trials_that_fit(run, table.data, settings)
@@ -101,10 +101,11 @@ def open_search(
 
 
 def run_trials(run: RunContext, table: PreparedTable, search: Search) -> None:
+    """Runs trials on Ray Tune until the scheduler has no more."""
     from tabray.cluster.trial_runners import TrialRunners
     from tabray.cluster.tune import run_on_tune
 
-    count, workers = search.scheduler.schedule.n_at_once, run.job.run.trial_workers
+    count, workers = search.scheduler.schedule.n_at_once, run.job.options.trial_workers
     runners = TrialRunners(count, workers, search.share, run.folder.work / "train")
     run_on_tune(search.scheduler, table.data, runners, run.folder.trials)
 
@@ -133,7 +134,7 @@ def _trials_that_fit(
     run: RunContext, data: TrainingData, settings: ModelSettings
 ) -> tuple[int, int]:
     """How many trials run at once, and the bytes that each has for its embeddings."""
-    options, workers = run.job.run, run.job.run.trial_workers
+    options, workers = run.job.options, run.job.options.trial_workers
     n_bytes, *others = (FAMILIES[name].memory(data, settings.of(name)) for name in options.families)
     most = options.trials_at_once or run.engine.resources.trials_at_once(workers)
     for count in range(most, 0, -1):
@@ -178,7 +179,7 @@ def _open_studies(
     networks: NetworkSpace,
     baselines: Mapping[str, BaselineSpace],
 ) -> list[FamilySearch]:
-    options, journal = run.job.run, run.folder.trials / JOURNAL_FILE
+    options, journal = run.job.options, run.folder.trials / JOURNAL_FILE
     drop_torn_line(journal)
     shared = (space, open_journal(journal), options.seed, 1 / math.sqrt(len(table.data.valid)))
     n_trials = options.trials or (None if options.budget else space.strategy.trials)

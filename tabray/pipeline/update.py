@@ -45,8 +45,8 @@ class UpdateGate:
         plain, fine = (scores.scored(index).fit(["network"])[1] for scores in (ids_only, tuned))
         return gate.passes(fine, plain) - gate.passes(plain, fine)
 
-    def trees_pass(self, index: int, family: str, new: HeldOutScores) -> bool:
-        """Whether the trees that a baseline grew in this update are a gain."""
+    def baseline_passes(self, index: int, family: str, new: HeldOutScores) -> bool:
+        """Whether what a baseline learned in this update is a gain."""
         after, before = (scores.scored(index).scores[family] for scores in (new, self.old))
         return self._gate(index, known=True).passes(after, before)
 
@@ -111,7 +111,7 @@ class UpdateGate:
         return replace(valid.gate, rows=rows, strictness=_STRICTNESS)
 
     def _has_known_ids(self, old: TargetScores) -> np.ndarray:
-        """Dates, and ids such as a session's, are always new, and so make no row a new one."""
+        """Whether training saw all of each row's ids, apart from dates and session-like ones."""
         ids = {field.name for field in self.saved.profile.fields.ids if not field.aspect}
         if (fleeting := self.saved.manifest.mostly_new) is None:
             # Rows that come later in time show what to expect. Others may be of new users alone.
@@ -135,13 +135,13 @@ class KeptUpdate:
 def update_job(earlier: SavedModel, flags: Mapping[str, Any], sets: Sequence[str]) -> Job:
     """The update's job: the earlier run's columns, families and baseline settings, on new files."""
     before = make_job({}, str(earlier.folder.parent / SETTINGS_FILE))
-    kept: dict[str, Any] = {"seed": before.run.seed, "max_ids": before.run.max_ids}
+    kept: dict[str, Any] = {"seed": before.options.seed, "max_ids": before.options.max_ids}
     kept |= {"target": before.table.target, "time": before.table.time}
     job = make_job({**kept, **flags}, None, sets)
     borders: dict[str, Any] = {"valid_from": job.table.valid_from, "test_from": job.table.test_from}
     allowed = {**vars(TableOptions()), **kept, **borders}
     named = [(key,) for key, value in vars(job.table).items() if value != allowed[key]]
-    named += [("extra_baseline",)] if job.run.extra_baseline else []
+    named += [("extra_baseline",)] if job.options.extra_baseline else []
     for path in (*job.overrides, *named):
         if path[0] not in _SETTABLE:
             raise InputError(
@@ -149,11 +149,11 @@ def update_job(earlier: SavedModel, flags: Mapping[str, Any], sets: Sequence[str
                 "a baseline's settings. Use `tabray fit` for another network."
             )
     trees = {path: value for path, value in before.overrides.items() if path[0] in BASELINES}
-    baselines = earlier.families if job.run.baseline else []
+    baselines = earlier.families if job.options.baseline else []
     extras = tuple(name for name in baselines if name in EXTRA_BASELINES)
-    run = replace(job.run, baseline="catboost" in baselines, extra_baseline=extras)
+    options = replace(job.options, baseline="catboost" in baselines, extra_baseline=extras)
     table = replace(before.table, **borders)
-    return replace(job, table=table, run=run, overrides={**trees, **job.overrides})
+    return replace(job, table=table, options=options, overrides={**trees, **job.overrides})
 
 
 def fine_tuning_settings(
@@ -184,10 +184,12 @@ def keep_what_gains(
         network = replace(network, importances=importances, limits=())
         ids_only["network"] = every_target
 
-    for name, trees in models.trees.items():
-        passes = for_each_target(partial(gate.trees_pass, family=name, new=tuned), tuned, engine)
+    for name, settings in models.baselines.items():
+        passes = for_each_target(
+            partial(gate.baseline_passes, family=name, new=tuned), tuned, engine
+        )
         if failed := [target for target in every_target if not passes[target]]:
-            FAMILIES[name].update_ids(run.task(table, name, gate.saved), trees.settings, failed)
+            FAMILIES[name].update_ids(run.task(table, name, gate.saved), settings, failed)
             ids_only[name] = failed
     return KeptUpdate(TrainedModels(models.by_name | {"network": network}), ids_only)
 

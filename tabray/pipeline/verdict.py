@@ -34,6 +34,8 @@ class TargetVerdict:
 def compare_on_test_rows(
     run: RunContext, scores: HeldOutScores, selections: Sequence[Selection]
 ) -> list[TargetVerdict]:
+    """Each target's test losses, metrics and verdict."""
+
     def compare(index: int) -> TargetVerdict:
         test, selection, diagnosis = scores.scored(index, Part.TEST), selections[index], None
         if index < MAX_DETAILED_TARGETS:

@@ -71,7 +71,11 @@ def extend_profile(
     run: TableContext, rows: Rows, n_rows: int, earlier: SavedModel
 ) -> tuple[Profile, KeyStats]:
     """The earlier run's profile and id statistics, with the new training rows added."""
-    old, weights, max_ids = earlier.profile, earlier.files.verified("network"), run.job.run.max_ids
+    old, weights, max_ids = (
+        earlier.profile,
+        earlier.files.verified("network"),
+        run.job.options.max_ids,
+    )
 
     def extend(index: int, new: IdStats) -> IdStats:
         key, (totals,) = old.keys[index], load_totals(weights, [index])
@@ -106,4 +110,4 @@ def _table_identity(job: Job, profile: Profile, checksum: int) -> str:
     """What must be the same for a run to resume. Released runs hold such digests."""
     layout = (profile.fields, profile.time, [key.key for key in profile.keys])
     tasks = [(label.task, label.loss) for label in profile.labels]
-    return identity(checksum, layout, tasks, job.run.seed, job.run.max_ids)
+    return identity(checksum, layout, tasks, job.options.seed, job.options.max_ids)

@@ -37,7 +37,7 @@ def gather_id_stats(
     """Each key's profile and statistics. `extend` adds an earlier run's, by the key's index."""
     if not keys:
         return (), ()
-    engine, max_values, n_targets = run.engine, run.job.run.max_ids, len(labels)
+    engine, max_values, n_targets = run.engine, run.job.options.max_ids, len(labels)
     # It depends on the row count alone, so the cap keeps the same values on any engine.
     n_partitions = min(-(-len(rows) // ROWS_PER_PARTITION), _MAX_PARTITIONS, max_values)
 

@@ -41,7 +41,7 @@ class ProfiledTable:
 
 
 def profile_table(run: TableContext, table: ParsedTable) -> ProfiledTable:
-    """Counts the training rows' ids, labels and gaps, and looks for leaks."""
+    """Counts the training rows' ids, labels and missing values, and looks for leaks."""
     job, sources, engine = run.job, run.sources, run.engine
     targets, fields = table.layout.targets, table.layout.fields
     counts, origins = count_rows(run, table)

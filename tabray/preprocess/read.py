@@ -71,7 +71,7 @@ def read_and_split(run: TableContext, earlier: Layout | None = None) -> ParsedTa
     n_rows = scan.n_rows
     share = min(SAMPLE_ROWS, _SAMPLE_CELLS / len(sources.data.schema)) / n_rows
     share = min(share, 2 * _SAMPLE_BYTES / max(1, sources.data.n_bytes))
-    sample = scan.of_data.read(partial(_sample, job.run.seed, share)).collect()
+    sample = scan.of_data.read(partial(_sample, job.options.seed, share)).collect()
     row_numbers, sample = sample[_ROW_NUMBER].to_numpy(), sample.drop_columns(_ROW_NUMBER)
     sample = sample.cast(sources.data.schema)  # gives back the fields' metadata
 
@@ -116,7 +116,7 @@ def sample_training_rows(
     run: TableContext, rows: Rows, share: float, also: np.ndarray = _NO_ROWS
 ) -> Block:
     """Draws that share, and `also` the rows without which a column would look empty or constant."""
-    seed = run.job.run.seed
+    seed = run.job.options.seed
 
     def sampled(block: Block) -> Block:
         is_chosen = _is_sampled(block.row_number, seed, share) | np.isin(block.row_number, also)

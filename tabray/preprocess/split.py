@@ -47,7 +47,7 @@ class Splitter:
         if given.get(Part.VALID, -np.inf) >= given.get(Part.TEST, np.inf):
             raise InputError("--valid-from must come before --test-from.")
         units, times = self._units(sample, row_numbers)
-        split = Split.from_sample(units, times, job.run.seed, n_rows, held_out, given)
+        split = Split.from_sample(units, times, job.options.seed, n_rows, held_out, given)
         for part in {Part.TRAIN, *held_out} - set(np.unique(split.parts(units, times))):
             if given:
                 flags = " and ".join(f"{_FLAGS[named]} {written[named]}" for named in given)
@@ -131,7 +131,7 @@ def stratify(
 
     row_numbers, strata = run.reduce(rows, rare_rows, np.concatenate).T
     row_numbers, n_rows = row_numbers.astype(np.uint64), len(rows)
-    parts = stratified_parts(row_numbers, strata, job.run.seed, n_rows, held_out)
+    parts = stratified_parts(row_numbers, strata, job.options.seed, n_rows, held_out)
 
     def moved(block: Block) -> Block:
         indices = row_numbers.searchsorted(block.row_number).clip(max=len(row_numbers) - 1)

@@ -1,1 +1,1 @@
-"""What a person reads: progress and summaries."""
+"""What a run reports: `result.json`, the terminal's summary and the HTML page."""

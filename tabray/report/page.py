@@ -73,7 +73,7 @@ def render_page(result: Mapping[str, Any], shown: ReportData) -> str:
 
 
 def _by_importance(columns: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """The columns that have an encoder, the most important first. A timestamp's fields do."""
+    """The columns that have an encoder, the most important first."""
     rows = [{**column, "name": name} for name, column in columns.items() if "encoder" in column]
     return sorted(rows, key=lambda row: (row["importance"] is None, -(row["importance"] or 0)))
 

@@ -1,1 +1,1 @@
-"""Losses, metrics, calibration, blending and the paired verdict."""
+"""Metrics, calibration, blending, the gate and the verdict."""

@@ -37,7 +37,7 @@ def paired_difference(truth: GroundTruth, network: np.ndarray, catboost: np.ndar
 def mean_difference(
     truth: GroundTruth, one: np.ndarray, other: np.ndarray
 ) -> tuple[float, float, int]:
-    """One's loss minus the other's, its standard error by the jackknife, and the draws."""
+    """The loss of `one` minus `other`, its jackknife standard error, and the units resampled."""
     objective, shares = truth.label.objective, truth.row_weights / truth.row_weights.sum()
     ones, others = (objective.row_losses(scores, truth.targets) for scores in (one, other))
     one_loss, other_loss = (objective.reported(shares @ losses) for losses in (ones, others))

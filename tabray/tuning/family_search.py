@@ -47,7 +47,7 @@ class FamilySearch:
         n_trials: int | None,
         is_exact: bool = False,
     ) -> None:
-        """Unless `n_trials` is exact, the search ends once the space has nothing new."""
+        """`n_trials` caps the trials. Unless it is exact, they end once none would be new."""
         self.name, self.space = space.family, space
         self.networks = space if isinstance(space, NetworkSpace) else None  # None for a baseline
         self._n_trials, self._is_exact = n_trials, is_exact

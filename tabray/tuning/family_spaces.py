@@ -91,6 +91,6 @@ class BaselineSpace:
 
 
 def front_of(records: Sequence[TrialRecord]) -> list[Sizing]:
-    """The sizes that the trial at the widest estimated to be best for their bytes, if it ran."""
+    """The front of loss against bytes that the trial with the widest embeddings estimated."""
     found: list[Any] = next((r.measured["front"] for r in records if "front" in r.measured), [])
     return from_stored(list[Sizing], found)

@@ -169,7 +169,7 @@ def _position(dimension: Dimension, value: Any) -> float | None:
 
 
 def _knots(dimension: Dimension, value: Any) -> list[tuple[Any, float]]:
-    """A value's features: one if it is listed, and a number shares three with its neighbours."""
+    """A value's features: an indicator if it is listed, and for a number three spline weights."""
     listed = [] if isinstance(dimension, Range) else [(str(value), 1.0)]
     if (position := _position(dimension, value)) is None:
         return listed

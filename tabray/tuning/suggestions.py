@@ -86,7 +86,7 @@ class Suggestions:
         return chosen
 
     def effective(self, parameters: Parameters) -> Parameters:
-        """The parameters, without those to which the others leave no meaning."""
+        """The parameters, without those that others make irrelevant."""
         return {k: v for k, v in parameters.items() if self._matters(self.paths[k], parameters)}
 
     def overrides(self, parameters: Parameters) -> dict[SettingPath, Any]:

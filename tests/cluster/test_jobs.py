@@ -17,7 +17,8 @@ from tests import jobs, tables
 from tests.browser import dashboard
 from tests.s3 import BUCKET, s3_server, upload
 
-NODE = {"object_store_memory": 200 << 20, "memory": 4 << 30}
+# Any free port for the agent: another test's Ray may hold the usual one.
+NODE = {"object_store_memory": 200 << 20, "memory": 4 << 30, "dashboard_agent_listen_port": 0}
 # A lost node is noticed in seconds, and processes that have imported torch are kept.
 QUICK = {"health_check_period_ms": 500, "idle_worker_killing_time_threshold_ms": 600_000}
 

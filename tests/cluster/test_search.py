@@ -10,7 +10,7 @@ import pytest
 
 import tabray
 from tabray import InputError
-from tabray.tuning.study import open_journal
+from tabray.tuning.journal import open_journal
 from tests import tables
 from tests.browser import browser, dashboard
 

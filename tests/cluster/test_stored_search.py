@@ -5,7 +5,7 @@ import shutil
 import optuna
 
 import tabray
-from tabray.tuning.study import open_journal
+from tabray.tuning.journal import open_journal
 from tests import tables
 from tests.test_formats import AS_BEGUN, STORED
 

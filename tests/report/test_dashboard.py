@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tabray import InputError
-from tabray.tuning.study import JOURNAL_FILE, open_journal
+from tabray.tuning.journal import JOURNAL_FILE, open_journal
 from tests.browser import browser, dashboard
 from tests.command_line import run_tabray
 

@@ -19,7 +19,7 @@ def job_from(text, tmp_path, flags=None, sets=()):
 def test_flags_win_over_the_file_and_set_over_both(tmp_path):
     text = "data: a.csv\ntarget: no\nseed: 1\nworkers: 2\nnetwork: {width: 8, depth: 1}\n"
     job = job_from(text, tmp_path, {"seed": 2, "data": "b.csv"}, ["seed=3", "network.width=16"])
-    assert (job.paths.data, job.table.target, job.run.seed, job.run.workers) == (
+    assert (job.paths.data, job.table.target, job.options.seed, job.options.workers) == (
         "b.csv",
         ("no",),
         3,

@@ -23,7 +23,7 @@ SizeCosts = dict[str, dict[int, float]]
 
 
 class Ablations:
-    """Spoils one column at a time, and scores a sample of the validation rows again."""
+    """Shuffles or shrinks one column at a time, and scores some validation rows again."""
 
     def __init__(self, data: TrainingData, config: NetworkConfig, weights: Location) -> None:
         totals = config.encodings.totals(data.profile, [stats.get() for stats in data.id_stats])
@@ -47,8 +47,8 @@ class Ablations:
         def rise(array: str, span: int | slice) -> float:
             shuffled = getattr(block, array).copy()
             shuffled[:, span] = shuffled[shuffle, span]
-            spoiled = replace(block, **{array: shuffled})
-            return self._log_loss(self.model.scores(spoiled), block) - whole
+            changed = replace(block, **{array: shuffled})
+            return self._log_loss(self.model.scores(changed), block) - whole
 
         whole = self._log_loss(self.model.scores(block), block)
         return {name: rise(*spans[name]) for name in chosen}

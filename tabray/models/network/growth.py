@@ -34,7 +34,7 @@ def fine_tuning_config(config: NetworkConfig, old: Profile, new: Profile) -> Net
     pace = new.n_rows / old.n_rows
 
     def rescaled(settings: StatisticSettings) -> Any:
-        """Both count in shares of the training rows, and must go on meaning as many rows."""
+        """Rescales `recency` and `lag`, which are shares of the training rows, to the new rows."""
         recency, lag = min(64.0, settings.recency * pace), min(0.5, settings.lag / pace)
         return replace(settings, recency=recency, lag=lag)
 

@@ -82,7 +82,7 @@ def size_front(costs: SizeCosts, config: NetworkConfig, profile: Profile) -> lis
 
 
 def choose_sizing(front: list[Sizing], settings: SizeSettings) -> Sizing:
-    """Picks the best sizing under the cap, when all the bytes together are worth the tolerance.
+    """The sizing under the cap with the least rise in loss + tolerance * share of bytes kept.
 
     So the tolerance is not spent on small columns, whose bytes hardly count.
     """
