@@ -12,11 +12,11 @@ rules:
     statistic: [default, ordered]
     permutations: [1, 2, 4, 8]
     recency: [0, 6]
-    lag: [0, 0.03]
+    lag: [0, 0.03, default]
 
 combinations:
   recency: [0, 6]
-  lag: [0, 0.03]
+  lag: [0, 0.03, default]
 
 training:
   epochs: {times: [0.5, 1, 2]}
@@ -25,7 +25,4 @@ training:
   embedding_decay: {low: 0.5, high: 16, log: true}
 
 starts:
-  # Under --time: statistics that forget, and that are as stale in training as they will be in use.
-  - categorical: {recency: 6, lag: 0.03}
-    combinations: {recency: 6, lag: 0.03}
   - {categorical.encoder: none}

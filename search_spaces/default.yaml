@@ -16,6 +16,11 @@ rules:
     dim: [4, 8, default, 32, 64, learned]
     statistic: [default, ordered]
     prior_weight: [0.5, 2, 8]
+    shares: [none, auto]
+    timeline: [none, auto]
+    means: [none, auto]
+    cooccurrence: [none, auto]
+    distinct: [none, auto]
   - kind: numeric
     encoder: [default, periodic, cdf]
   - kind: text
@@ -50,9 +55,8 @@ training:
 
 # Tried first, each on the best so far.
 starts:
-  # Under --time: statistics that forget, and that are as stale in training as they will be in use.
-  - categorical: {recency: 6, lag: 0.03}
-    combinations: {recency: 6, lag: 0.03}
+  # Aggregates for all large columns, and not only where a linear fit gained from them.
+  - categorical: {timeline: auto, cooccurrence: auto}
   # Gentler training, for tables that drift or soon overfit.
   - {training.learning_rate: 0.001, training.embedding_learning_rate: 0.004}
   - {network.width: 256, network.dropout: 0.15}

@@ -9,11 +9,13 @@ rules:
     statistic: [default, ordered]
     permutations: [1, 4]
     recency: [0, 6]
-    lag: [0, 0.03]
+    lag: [0, 0.03, default]
+    timeline: [none, auto]
+    cooccurrence: [none, auto]
 
 combinations:
   recency: [0, 6]
-  lag: [0, 0.03]
+  lag: [0, 0.03, default]
 
 training:
   epochs: {times: [0.5, 1]}
@@ -21,7 +23,6 @@ training:
   embedding_learning_rate: [0.004, 0.015]
 
 starts:
-  # Under --time: statistics that forget, and that are as stale in training as they will be in use.
-  - categorical: {recency: 6, lag: 0.03}
-    combinations: {recency: 6, lag: 0.03}
+  # Aggregates for all large columns, and not only where a linear fit gained from them.
+  - categorical: {timeline: auto, cooccurrence: auto}
   - {training.learning_rate: 0.001, training.embedding_learning_rate: 0.004}

@@ -17,6 +17,11 @@ rules:
     dropout: [0.02, 0.1, 0.3]
     folds: [4, 8, 32]
     prior_weight: [0.5, 2, 8, 32]
+    shares: [none, auto]
+    timeline: [none, auto]
+    means: [none, auto]
+    cooccurrence: [none, auto]
+    distinct: [none, auto]
   - kind: numeric
     encoder: [default, ple, bins, periodic, cdf, log, standard]
     bins: {times: [0.25, 1, 4]}
@@ -32,6 +37,7 @@ rules:
 combinations:
   recency: [0, 3, 6, 12]
   lag: [0, 0.03, 0.06, 0.12]
+  timeline: [none, auto]
   count: [0, 8, 24, 64]
   statistic: [ordered, kfold, beta]
   permutations: [1, 2, 4, 8, 16]
@@ -57,9 +63,8 @@ training:
   averaging: [0.03, 0.1, 0.3]
 
 starts:
-  # Under --time: statistics that forget, and that are as stale in training as they will be in use.
-  - categorical: {recency: 6, lag: 0.03}
-    combinations: {recency: 6, lag: 0.03}
+  # Aggregates for all large columns, and not only where a linear fit gained from them.
+  - categorical: {timeline: auto, cooccurrence: auto}
   - {training.learning_rate: 0.001, training.embedding_learning_rate: 0.004}
   - {network.width: 256, network.dropout: 0.15}
   - {combinations.count: 64}

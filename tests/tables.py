@@ -12,10 +12,12 @@ import tabray
 from tabray.config.job import make_job
 from tabray.engine.local import LocalEngine
 from tabray.logs import handled_by
+from tabray.preprocess.choose import choose_encoders
 from tabray.preprocess.encode import encode_table
 from tabray.preprocess.profile import profile_table
 from tabray.preprocess.read import read_and_split
 from tabray.preprocess.sources import TableContext, open_sources
+from tabray.training.defaults import default_config
 
 QUICK = ["training.epochs=2", "training.evaluations=2", "combinations.count=2"]
 
@@ -131,9 +133,11 @@ def write_shards(frame, folder, n_shards=1):
 
 def prepare(data, *targets, engine=None, **flags):
     """The encoded training and validation rows."""
-    job, engine = make_job({"data": data, "target": targets, **flags}), engine or LocalEngine()
-    run = TableContext(job, open_sources(job), engine)
-    return encode_table(run, profile_table(run, read_and_split(run)), 4).data
+    job = make_job({"data": data, "target": targets, "combinations.count": 4, **flags})
+    run = TableContext(job, open_sources(job), engine or LocalEngine())
+    table = choose_encoders(run, profile_table(run, read_and_split(run)))
+    config = default_config(table.summary.profile).with_overrides(job.overrides)
+    return encode_table(run, table, config.encodings.requests()).data
 
 
 def fit_frame(frame, folder, *targets, sets=(), **flags):

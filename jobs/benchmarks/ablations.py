@@ -14,6 +14,7 @@ from workloads import prepare, print_header, print_row, quiet, table_flags
 
 from tabray.config.job import make_job
 from tabray.engine.local import LocalEngine
+from tabray.features.aggregates import AGGREGATES
 from tabray.training.config import Overrides
 from tabray.training.defaults import default_config
 from tabray.training.history import best_of
@@ -21,10 +22,12 @@ from tabray.training.job import TrainingData, TrainingJob
 from tabray.training.loop import train
 from tabray.training.workers import Workers
 
+NO_AGGREGATES = [*(f"categorical.{kind}=none" for kind in AGGREGATES), "combinations.timeline=none"]
 ABLATIONS = {
+    "No aggregates": NO_AGGREGATES,
     "No combinations": ["combinations.count=0"],
-    "No statistics at all": ["combinations.count=0", "categorical.statistic=none"],
     "No embeddings": ["categorical.encoder=none"],
+    "Embeddings alone": [*NO_AGGREGATES, "combinations.count=0", "categorical.statistic=none"],
     "No dot products": ["network.interactions=false"],
     "No decay of embeddings": ["training.embedding_decay=0"],
     "Every member sees everything": ["network.views=false"],
@@ -46,23 +49,25 @@ def main() -> None:
     parser.add_argument("tables", nargs="+")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="the ablations to run")
+    parser.add_argument("--set", action="append", default=[], help="a setting for every run")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    engine = LocalEngine()
-    tables = [prepare(table_flags(options.folder / name), engine) for name in options.tables]
     flags = {"data": "unused", "target": ["unused"]}
-    changes = {name: make_job(flags, sets=sets).overrides for name, sets in ABLATIONS.items()}
+    changes = {
+        name: make_job(flags, sets=[*options.set, *sets]).overrides
+        for name, sets in ABLATIONS.items()
+    }
     textbook = Path(__file__).parents[1] / "textbook.yaml"
     changes["The textbook network"] = make_job(flags, str(textbook)).overrides
+    rows, seeds = options.only or list(changes), range(options.seeds)
 
-    print_header(["", *options.tables])
-    seeds = range(options.seeds)
-    defaults = [loss(data, {}, seeds) for data in tables]
-    print_row(["The defaults", *(f"{value:.4f}" for value in defaults)])
-    for name, overrides in changes.items():
-        losses = (loss(data, overrides, seeds) for data in tables)
-        ratios = (value / base for value, base in zip(losses, defaults, strict=True))
-        print_row([name, *(f"{ratio - 1:+.1%}" for ratio in ratios)])
+    print_header(["Table", "The defaults", *rows])
+    for table in options.tables:
+        data = prepare(table_flags(options.folder / table), LocalEngine())
+        base = loss(data, make_job(flags, sets=options.set).overrides, seeds)
+        ratios = [loss(data, changes[name], seeds) / base for name in rows]
+        print_row([f"`{table}`", f"{base:.4f}", *(f"{ratio - 1:+.1%}" for ratio in ratios)])
 
 
 if __name__ == "__main__":

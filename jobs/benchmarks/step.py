@@ -36,7 +36,9 @@ def main() -> None:
     ms_a_step = 1000 / (last.step - warm.step)
 
     id_stats = [handle.get() for handle in data.id_stats]
-    encoder = Encoder(data.profile, config.encodings, [stats.totals for stats in id_stats])
+    encoder = Encoder(
+        data.profile, config.encodings, config.encodings.totals(data.profile, id_stats)
+    )
     shuffle = Shuffle.of(data.train, row_bytes(data.train), BATCH, seed=0)
     chunk = next(training_batches(data.train, shuffle, encoder, id_stats, worker, first_step=0))
     (table,), started = job.tables, time.monotonic()

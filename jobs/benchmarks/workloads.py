@@ -20,8 +20,8 @@ import yaml
 from tabray.config.job import make_job
 from tabray.engine.local import LocalEngine
 from tabray.engine.protocol import Engine
-from tabray.features.combinations import CombinationSettings
 from tabray.models.saved import SavedModel
+from tabray.preprocess.choose import choose_encoders
 from tabray.preprocess.encode import encode_table
 from tabray.preprocess.profile import profile_table
 from tabray.preprocess.read import read_and_split
@@ -29,6 +29,7 @@ from tabray.preprocess.sources import TableContext, open_sources
 from tabray.scoring.truth import GroundTruth
 from tabray.scoring.verdict import Difference, paired_difference
 from tabray.table.source import open_table
+from tabray.training.defaults import default_config
 from tabray.training.job import TrainingData
 
 CLICK_IDS = {"user": 100_000, "item": 50_000, "query": 20_000, "site": 2000, "city": 500}
@@ -46,6 +47,7 @@ def table_flags(folder: Path) -> dict[str, Any]:
         "valid": str(folder / "valid.parquet"),
         "test": str(folder / "test.parquet"),
         "target": [target],
+        "task": [about["targets"][target]],
         "categorical": about["categorical"],
         "numeric": about["numeric"],
         "text": about["text"],
@@ -90,9 +92,11 @@ def as_change(difference: Difference, base: float) -> str:
 
 
 def prepare(flags: dict[str, Any], engine: Engine) -> TrainingData:
-    job, n_combinations = make_job(flags), CombinationSettings().count
+    job = make_job(flags)
     run = TableContext(job, open_sources(job), engine)
-    return encode_table(run, profile_table(run, read_and_split(run)), n_combinations).data
+    table = choose_encoders(run, profile_table(run, read_and_split(run)))
+    config = default_config(table.summary.profile).with_overrides(job.overrides)
+    return encode_table(run, table, config.encodings.requests()).data
 
 
 def write_clicks(folder: Path, n_rows: int) -> None:

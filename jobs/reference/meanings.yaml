@@ -51,7 +51,18 @@ defaults:
   history.buckets: *by_size
   history.item: the id column most like it
   combinations.statistic: *by_time
-  network.members: "{}; 3 from 3M rows"
+  network.members: "{}; 3 from 3M rows; 10 on a [small table of ids](../encoders.md#the-network)"
+  network.noise: "{}; 0.9 on a small table of ids"
+  categorical.recency: &fading "{}; 6 under `--time`"
+  categorical.lag: &lagging "{}; 0.06 under `--time`"
+  combinations.recency: *fading
+  combinations.lag: *lagging
+  categorical.shares: &chosen "`auto` where [the training rows choose it](../aggregates.md#what-is-on-by-default), else {}"
+  categorical.timeline: *chosen
+  categorical.means: *chosen
+  categorical.cooccurrence: *chosen
+  categorical.distinct: *chosen
+  combinations.timeline: *chosen
   network.number_dim: "{} †"
   training.epochs: 3000 / √rows, from 1 to 100
   training.batch_size: about 2√rows, from 64 to 4,096 †
@@ -69,6 +80,12 @@ meanings:
   categorical.dim: The embedding's size, a [rule](../encoders.md#ids) for it, or [`learned`](../search.md#smaller-embeddings)
   categorical.buckets: "The rows for hashed ids: all ids under `hash`, else those beyond `max_ids`. Under `qr` it is the divisor, by default the square root of the number of values"
   categorical.content: The column that a [semantic id](../content.md#semantic-ids) is made from
+  categorical.horizon: &horizon "For [aggregates](../aggregates.md) under `--time`: how long the model will be in use, as a share of the training rows' time"
+  categorical.shares: "[The column that holds the same ids](../aggregates.md#shared-ids): its name, `auto` or `none`"
+  categorical.timeline: "The time column for [the id's targets in time](../aggregates.md#an-id-in-time): its name, `auto` or `none`"
+  categorical.means: "The number of which [the id's mean](../aggregates.md#numbers-per-id) is taken: its name, `auto` or `none`"
+  categorical.cooccurrence: "The column whose ids [describe this one's](../aggregates.md#co-occurrence): its name, `auto` or `none`"
+  categorical.distinct: "The column whose [distinct values are counted](../aggregates.md#co-occurrence) for each id: its name, `auto` or `none`"
   numeric.encoder: "[What a number becomes](../encoders.md#numbers)"
   numeric.bins: The most quantile bins for `ple` and `bins`
   text.dim: The size of a word's embedding
@@ -86,6 +103,8 @@ meanings:
   combinations.prior_weight: *prior
   combinations.recency: *recency
   combinations.lag: *lag
+  combinations.horizon: *horizon
+  combinations.timeline: "`auto` gives a timeline to the combinations that the training rows chose for one"
   combinations.count: The most combinations that get a statistic
   network.width: The width of the first hidden layer
   network.depth: The number of hidden layers
@@ -94,6 +113,7 @@ meanings:
   network.norm: With `batch` normalisation, results depend on the number of workers
   network.activation: The hidden layers' activation
   network.members: The number of MLPs in the ensemble
+  network.noise: The deviation of the noise on some members' inputs. At 0, no member has any
   network.interactions: Whether the network gets the dot products between embeddings
   network.number_dim: The size that `ple`, `bins` and `periodic` widen a number to
   training.epochs: Passes over the training rows. It may be a fraction

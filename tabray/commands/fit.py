@@ -12,6 +12,7 @@ from tabray.pipeline.select import save_selection, select_models
 from tabray.pipeline.settings import learn_embedding_sizes, resolve_settings
 from tabray.pipeline.train import train_models
 from tabray.pipeline.verdict import compare_on_test_rows
+from tabray.preprocess.choose import choose_encoders
 from tabray.preprocess.encode import encode_table
 from tabray.preprocess.profile import profile_table
 from tabray.preprocess.read import read_and_split
@@ -21,11 +22,12 @@ from tabray.preprocess.sources import open_sources
 def fit(job: Job) -> dict[str, Any]:
     """Runs the steps in order, and returns the contents of `result.json`."""
     with start_run(job, open_sources(job)) as run:
-        # Prepare the table. Combinations are pairs or triples of columns that are target-encoded.
+        # Prepare the table. Aggregates describe an id by its other rows, such as its last ones.
         split = read_and_split(run)
         profiled = profile_table(run, split)
+        profiled = choose_encoders(run, profiled)
         settings = resolve_settings(run, profiled)
-        table = encode_table(run, profiled, settings.n_combinations)
+        table = encode_table(run, profiled, settings.aggregates)
         save_encoders(run, table.data)
 
         # Train on the training rows.

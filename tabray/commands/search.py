@@ -20,6 +20,7 @@ from tabray.pipeline.tune import (
     search_deadline,
 )
 from tabray.pipeline.verdict import compare_on_test_rows
+from tabray.preprocess.choose import choose_encoders
 from tabray.preprocess.encode import encode_table
 from tabray.preprocess.profile import profile_table
 from tabray.preprocess.read import read_and_split
@@ -32,12 +33,13 @@ def search(job: Job) -> dict[str, Any]:
     sources = open_sources(job)
     space = read_search_space(job, sources)
     with start_run(job, sources, is_search=True) as run:
-        # Prepare the table once, with as many target-encoded combinations as any trial needs.
+        # Prepare the table once, with every encoder of the ids that any trial may ask for.
         split = read_and_split(run)
         profiled = profile_table(run, split)
+        profiled = choose_encoders(run, profiled, space.most_combinations(job.overrides))
         settings = resolve_settings(run, profiled)
-        n_combinations = max(settings.n_combinations, space.most_combinations(job.overrides))
-        table = encode_table(run, profiled, n_combinations)
+        searched = space.aggregates(profiled.summary.profile, job.overrides)
+        table = encode_table(run, profiled, settings.aggregates, searched)
         save_encoders(run, table.data)
 
         # Try settings on the training rows, and keep the network's best and each baseline's.

@@ -51,6 +51,7 @@ class Bag:
     dropout: float
     of_pairs: bool = False
     attends: bool = False  # to the owner's own embedding
+    of_id: bool = False  # the field is a column of ids that shares the owner's table
 
 
 def word_pairs(words: np.ndarray) -> np.ndarray:
@@ -64,13 +65,14 @@ def find_items(fields: Fields, sample: Block) -> dict[str, str]:
     for field in fields.bags:
         if field.column.kind == "history":
             listed = rows.bags[:, fields.bag_spans[field.name]].ravel()
-            overlaps = [_overlap(listed, hashes) for hashes in rows.hashes.T]
+            overlaps = [overlap(listed, hashes) for hashes in rows.hashes.T]
             if max(overlaps, default=0) >= _MIN_OVERLAP:
                 items[field.name] = fields.ids[int(np.argmax(overlaps))].name
     return items
 
 
-def _overlap(one: np.ndarray, other: np.ndarray) -> float:
+def overlap(one: np.ndarray, other: np.ndarray) -> float:
+    """The share that two columns' distributions of ids have in common."""
     (ids, counts), (other_ids, other_counts) = (
         np.unique(hashes[hashes != NULL_HASH], return_counts=True) for hashes in (one, other)
     )

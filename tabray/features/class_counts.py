@@ -13,12 +13,10 @@ from tabray.features.id_stats import IdStats, Totals
 from tabray.features.keys import Factor, Key, class_range, classes_of
 from tabray.features.labels import MAX_STATISTIC_CLASSES, Label
 from tabray.features.profile import Profile
-from tabray.features.statistics import Prior
-from tabray.table.split import N_SUBFOLDS
+from tabray.features.statistics import Prior, fixed_folds, seen_by_fold
 
 _MOST_COUNTS = 2048  # for a row, over all of a target's ids
 _MOST_IDS = 8
-_N_FOLDS = 8
 
 
 def class_keys(profile: Profile) -> list[Key]:
@@ -46,15 +44,13 @@ class ClassCounts:
 
     def by_fold(self, stats: IdStats, is_timed: bool) -> np.ndarray:
         """The counts [n_pairs, n_folds] that each fold may see, of the other or earlier folds."""
-        in_fold = np.zeros((len(self.totals.sums), _N_FOLDS), np.float32)
-        counts = self._counts(stats.fold_sums.sums)
-        np.add.at(in_fold, (stats.values[:-1], _fold(stats.subfolds)), counts)
-        seen = in_fold.cumsum(axis=1) if is_timed else in_fold.sum(axis=1, keepdims=True)
-        return self._counts(stats.sums_at_start())[:, None] + (seen - in_fold).clip(0)
+        return seen_by_fold(stats, self._counts, is_timed)
 
     def for_training_rows(self, block: Block, by_fold: np.ndarray) -> np.ndarray:
         rows, pairs = self._pairs(block)
-        return self._dense(len(block), rows, pairs, by_fold[pairs, _fold(block.subfold)[rows]])
+        return self._dense(
+            len(block), rows, pairs, by_fold[pairs, fixed_folds(block.subfold)[rows]]
+        )
 
     def _counts(self, sums: np.ndarray) -> np.ndarray:
         return self.prior.masses(sums)[:, self.target]
@@ -73,7 +69,3 @@ class ClassCounts:
         dense = np.zeros((n_rows, self.n_classes), np.float32)
         dense[rows, classes_of(self.totals.hashes[pairs])] = counts
         return dense
-
-
-def _fold(subfolds: np.ndarray) -> np.ndarray:
-    return subfolds // (N_SUBFOLDS // _N_FOLDS)

@@ -43,6 +43,8 @@ class InputShape:
     d_dense: int
     d_combinations: int  # the last of the dense inputs
     counted: list[int]  # the target of each id's class counts, which are the first of them
+    d_statistics: int  # the last of the dense inputs too: those of the ids, then the combinations'
+    d_cooccurrence: int  # just before those
 
 
 class Encoder:
@@ -67,6 +69,10 @@ class Encoder:
                 prior = Prior.of(profile.labels, statistic.prior_weight)
                 log_count = profile.keys[position].typical_log_count
                 self._statistics[position] = StatisticEncoder(statistic, prior, log_count)
+        aggregates = encodings.aggregates(profile).items()
+        self._aggregates = dict(
+            sorted(aggregates, key=lambda a: a[1].aggregate.kind == "cooccurrence")
+        )
         self._for_new_rows = NewRowStatistics(self._statistics, totals)
         self._class_counts = {
             position: ClassCounts(key, profile.labels, totals[position])
@@ -81,7 +87,7 @@ class Encoder:
         no_rows = Block.empty(
             numbers=len(fields.numbers),
             hashes=n_ids,
-            indices=len(self._totals),
+            indices=len(self._profile.keys),
             bags=sum(field.column.width for field in fields.bags),
             vectors=sum(field.column.d for field in fields.vectors),
         )
@@ -90,7 +96,14 @@ class Encoder:
         d_combinations = sum(part.shape[1] for part in columns)
         d_dense = self.transform(no_rows).dense.shape[1]
         counted = [encoder.target for encoder in self._class_counts.values()]
-        return InputShape(self._lookups, self._bags, widened, d_dense, d_combinations, counted)
+        d_statistics = sum(part.shape[1] for part in self._for_new_rows(no_rows.indices.T))
+        d_cooccurrence = sum(
+            encoder.for_new_rows(self._totals[at], no_rows).shape[1]
+            for at, encoder in self._aggregates.items()
+            if encoder.aggregate.kind == "cooccurrence"
+        )
+        widths = (d_dense, d_combinations, counted, d_statistics, d_cooccurrence)
+        return InputShape(self._lookups, self._bags, widened, *widths)
 
     @property
     def n_class_counts(self) -> int:
@@ -101,7 +114,9 @@ class Encoder:
         """Encodes rows that are not trained on, once `index_new_rows` has indexed them."""
         values = block.indices.T
         counts = [encoder.for_new_rows(block) for encoder in self._class_counts.values()]
-        return self._assemble(block, list(values), counts, self._for_new_rows(values), None)
+        statistics = [e.for_new_rows(self._totals[at], block) for at, e in self._aggregates.items()]
+        statistics += self._for_new_rows(values)
+        return self._assemble(block, list(values), counts, statistics, None)
 
     def unseen_row(self, name: str) -> int:
         """The row of the fused table that this column's rare and unseen ids share."""
@@ -122,11 +137,12 @@ class Encoder:
             for position, encoder in self._statistics.items()
         }
         by_fold = [(e, e.by_fold(id_stats[at], is_timed)) for at, e in self._class_counts.items()]
+        aggregates = [e.for_training(id_stats[at], seed) for at, e in self._aggregates.items()]
         sets_aside = any(e.settings.statistic == "holdout" for e in self._statistics.values())
 
         def transform(block: Block) -> Inputs:
             entries = np.ascontiguousarray(block.indices.T)
-            statistics = []
+            statistics = [aggregate(block) for aggregate in aggregates]
             evidence = row_sums(self._profile.labels, block.targets, block.weight)
             for position, encoder in self._statistics.items():
                 stats, entry = id_stats[position], entries[position]
@@ -200,7 +216,10 @@ class Encoder:
 
     def _slots(self, bag: Bag, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """A bag's rows [n, n_slots] of the fused table, and which of them count."""
-        hashes = block.bags[:, self._profile.fields.bag_spans[bag.field]]
+        if bag.of_id:
+            hashes = block.hashes[:, [self._profile.ids[bag.field].key[0].position]]
+        else:
+            hashes = block.bags[:, self._profile.fields.bag_spans[bag.field]]
         hashes = word_pairs(hashes) if bag.of_pairs else hashes
         if bag.owner in self._ids:
             return self.id_rows(bag.owner, hashes)[0], hashes != NULL_HASH
@@ -213,11 +232,11 @@ class Encoder:
 
 def index_training_rows(block: Block, profile: Profile, id_stats: Sequence[IdStats]) -> Block:
     """Finds each row's entry in every key's fold sums: once, however many trials follow."""
-    hashed = zip(id_stats, profile.key_hashes(block), strict=True)
+    hashed = zip(id_stats, profile.key_hashes(block), strict=False)
     indices = [stats.find(hashes, block.subfold) for stats, hashes in hashed]
     return replace(block, indices=pack(indices, len(block), "i4"))
 
 
 def index_new_rows(block: Block, profile: Profile, totals: Sequence[Totals]) -> Block:
-    indices = find_each(totals, profile.key_hashes(block))
+    indices = find_each(totals[: len(profile.keys)], profile.key_hashes(block))
     return replace(block, indices=np.ascontiguousarray(indices.T))

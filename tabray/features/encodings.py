@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from tabray.errors import InputError, suggestion
+from tabray.features.aggregates import AGGREGATES
+from tabray.features.aggregates.base import AggregateEncoder
+from tabray.features.aggregates.spec import COMBINATIONS, NONE, Request
 from tabray.features.bags import NO_ITEM, Bag, HistorySettings, TextSettings
 from tabray.features.combinations import CombinationSettings
 from tabray.features.fields import TEXT_VECTOR
-from tabray.features.id_stats import IdStats, Totals
+from tabray.features.id_stats import IdStats, Totals, subset
 from tabray.features.ids import IdSettings
 from tabray.features.numbers import NumberSettings
 from tabray.features.profile import Profile
@@ -77,7 +82,32 @@ class Encodings:
             bags.append(bag)
             if settings.encoder == "pairs":
                 bags.append(replace(bag, n_slots=width - 1, of_pairs=True))
+        for aggregate in (encoder.aggregate for encoder in self.aggregates(profile).values()):
+            name, owner = aggregate.column, aggregate.sources[0].name
+            if aggregate.kind == "shares" and not aggregate.key[1:] and self._can_share(owner):
+                d = self.ids[owner].width(profile.ids[owner].n_values)
+                bags.append(Bag(name, owner, d, 1, self.ids[name].dropout, of_id=True))
         return bags
+
+    def requests(self) -> list[Request]:
+        """The aggregates that the settings ask for."""
+        asked = [
+            Request(name, kind, getattr(self.ids[name], kind))
+            for name in self.ids
+            for kind in AGGREGATES
+        ]
+        asked.append(Request(COMBINATIONS, "timeline", self.combinations.timeline))
+        return [request for request in asked if request.value != NONE]
+
+    def aggregates(self, profile: Profile) -> dict[int, AggregateEncoder]:
+        """The encoders of those, by their positions among the id statistics."""
+        requests, encoders = set(self.requests() if profile.aggregates else ()), {}
+        for position, aggregate in enumerate(profile.aggregates, len(profile.keys)):
+            if aggregate.request in requests:
+                settings = self.ids.get(aggregate.column, self.combinations)
+                encoder = AGGREGATES[aggregate.kind](aggregate, profile, settings)
+                encoders[aggregate.name] = position, encoder  # both columns of a pair may ask
+        return dict(encoders.values())
 
     def content(self, name: str) -> str:
         """The vector field that a semantic id's code is made from."""
@@ -111,10 +141,14 @@ class Encodings:
         for index, settings in enumerate(self.statistics(profile)):
             if profile.time and settings.statistic == "ordered" and settings.recency:
                 totals[index] = replace(totals[index], recent=by_time(id_stats[index], settings)[1])
+        encoders = self.aggregates(profile)
+        for index, stats in enumerate(id_stats[len(profile.keys) :], len(profile.keys)):
+            unused = subset(stats.totals, np.zeros(0, int), stats.totals.sums)
+            totals[index] = encoders[index].totals(stats) if index in encoders else unused
         return totals
 
     def _item(self, history: str) -> str | None:
-        """The id whose embeddings a history shares. Only one with a single row can lend it."""
+        """The id whose embeddings a history shares."""
         if (item := self.histories[history].item) == NO_ITEM:
             return None
         if item not in self.ids:
@@ -122,4 +156,8 @@ class Encodings:
                 f'columns.{history}.item is "{item}", which is no column of ids in use.'
                 + suggestion(item, self.ids)
             )
-        return item if self.ids[item].encoder in ("embedding", "hash", "semantic") else None
+        return item if self._can_share(item) else None
+
+    def _can_share(self, name: str) -> bool:
+        """Whether another column can use this one's embeddings: an id must have a single row."""
+        return self.ids[name].encoder in ("embedding", "hash", "semantic")

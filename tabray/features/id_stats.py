@@ -28,6 +28,12 @@ class FoldSums:
     sums: np.ndarray  # float32 [n_entries, n_targets + n_channels]: see `labels.row_sums`
     capped: bool = False
 
+    def expected_entries(self, n_targets: int, growth: float) -> float:
+        """How many entries `growth` times the rows would have."""
+        # The share of entries with a single row tells how fast entries still grow with rows.
+        n_alone = np.sum(frequencies(self.sums, n_targets) == 1)
+        return float(len(self.codes) * growth ** (n_alone / max(1, len(self.codes))))
+
 
 @stored_as("Totals")
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class Totals:
     sums: np.ndarray  # float32 [n_values + 1, n_targets + n_channels]
     rows: np.ndarray  # int32 [n_values + 1]: each value's embedding row
     common: np.ndarray  # int32: the most frequent values, which `onehot` tells apart
-    # Like `sums`, with later rows weighing more; empty unless a statistic's `recency` asks for it.
+    # Sums in which far rows fade: like `sums` for a statistic's `recency`, or those of a timeline.
     recent: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
 
     def find(self, hashes: np.ndarray) -> np.ndarray:
@@ -65,9 +71,20 @@ class IdStats:
         return _find(self.fold_sums.codes, _codes(hashes, subfolds))
 
 
+def value_hashes(hashes: np.ndarray) -> np.ndarray:
+    """Hashes as `Totals` keeps them."""
+    return hashes & ~_SUBFOLD_BITS
+
+
+def subset(totals: Totals, values: np.ndarray, sums: np.ndarray) -> Totals:
+    """Only these values, ascending, with `sums` in place of the totals'."""
+    kept = np.append(values, -1)
+    return Totals(totals.hashes[values], sums.take(kept, 0), totals.rows[kept], totals.common[:0])
+
+
 def find_values(known: np.ndarray, hashes: np.ndarray) -> np.ndarray:
     """Each hash's index among some of a `Totals.hashes`, or -1."""
-    return _find(known, hashes & ~_SUBFOLD_BITS)
+    return _find(known, value_hashes(hashes))
 
 
 def find_each(totals: Sequence[Totals], hashes: np.ndarray) -> np.ndarray:
@@ -75,13 +92,23 @@ def find_each(totals: Sequence[Totals], hashes: np.ndarray) -> np.ndarray:
     wanted, indices = hashes & ~_SUBFOLD_BITS, np.empty(hashes.shape, np.int32)
     found = np.empty_like(wanted)
     for row, known in enumerate(totals):
-        indices[row] = nearest = _search(known.hashes, wanted[row])
+        indices[row] = nearest = search(known.hashes, wanted[row])
         found[row] = known.hashes.take(nearest, mode="clip")
     return np.where(found == wanted, indices, np.int32(-1))
 
 
 def sum_by_subfold(hashes: np.ndarray, subfolds: np.ndarray, row_sums: np.ndarray) -> FoldSums:
     return merge_sums([FoldSums(_codes(hashes, subfolds), row_sums)])
+
+
+def sums_and_entries(
+    hashes: np.ndarray, subfolds: np.ndarray, row_sums: np.ndarray
+) -> tuple[FoldSums, np.ndarray]:
+    """`sum_by_subfold`, and each row's entry, which comes cheaper now than by a search."""
+    codes = _codes(hashes, subfolds)
+    order, entries = np.argsort(codes), np.empty(len(codes), np.int32)
+    distinct, entries[order], summed = _sum_runs(codes[order], row_sums.take(order, axis=0))
+    return FoldSums(distinct, summed), entries
 
 
 def merge_sums(parts: Sequence[FoldSums]) -> FoldSums:
@@ -139,7 +166,7 @@ def extend_id_stats(old: Totals, new: IdStats, n_added: int, n_targets: int) -> 
     values = totals.find(new.fold_sums.codes)
     kept = values >= 0
     fold_sums = FoldSums(new.fold_sums.codes[kept], new.fold_sums.sums[kept], new.fold_sums.capped)
-    earlier = (old.recent if len(old.recent) else old.sums)[in_old]
+    earlier = (old.recent if old.recent.ndim == 2 else old.sums)[in_old]
     return IdStats(fold_sums, np.append(values[kept], np.int32(-1)), totals, earlier)
 
 
@@ -173,11 +200,12 @@ def _sum_runs(codes: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def _find(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     if not len(known):
         return np.full(len(wanted), -1, np.int32)
-    indices = _search(known, wanted).astype(np.int32, copy=False)
+    indices = search(known, wanted).astype(np.int32, copy=False)
     return np.where(known.take(indices, mode="clip") == wanted, indices, np.int32(-1))
 
 
-def _search(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def search(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """`known.searchsorted(wanted)`."""
     if len(wanted) < _WORTH_SORTING:
         return known.searchsorted(wanted)
     order = np.argsort(wanted)  # searching in order stays in the cache

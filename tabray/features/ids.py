@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from tabray.errors import require_range
+from tabray.features.aggregates.spec import NONE
 from tabray.features.id_stats import UNSEEN_ROW, Totals
 from tabray.features.profile import KeyProfile
 from tabray.features.statistics import StatisticSettings
@@ -34,6 +35,12 @@ class IdSettings(StatisticSettings):
     buckets: int | None = None
     dropout: float = 0.1  # the share of training rows whose id is replaced with "unseen"
     content: str | None = None  # for `semantic`: a column with vectors, if there are several
+    # Aggregates. Each is `none`, `auto`, or the name of the other column that it is made with.
+    shares: str = NONE
+    timeline: str = NONE
+    means: str = NONE
+    cooccurrence: str = NONE
+    distinct: str = NONE
 
     def __post_init__(self) -> None:
         super().__post_init__()

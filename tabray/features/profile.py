@@ -5,13 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
+from tabray.features.aggregates.spec import Aggregate
 from tabray.features.fields import Fields
 from tabray.features.id_stats import IdStats, frequencies
-from tabray.features.keys import Key, KeyHasher, has_class
+from tabray.features.keys import Factor, Key, KeyHasher, has_class
 from tabray.features.labels import Label
 from tabray.features.numbers import Distribution
 from tabray.features.vectors import VectorSpace
 from tabray.formats.records import stored_as
+
+_MOST_COMPARED = 16
+_FEW_ROWS, _MANY_VALUES = 100_000, 100
 
 
 @stored_as("KeyProfile")
@@ -52,10 +56,26 @@ class Profile:
     spaces: dict[str, VectorSpace] = field(default_factory=dict)  # by vector field
     items: dict[str, str] = field(default_factory=dict)  # the id column that a history lists
     n_updates: int = 0  # `n_rows` are those of the latest
+    aggregates: tuple[Aggregate, ...] = ()  # whose id statistics follow those of the keys
 
     @cached_property
     def ids(self) -> dict[str, KeyProfile]:
         return {field.name: key for field, key in zip(self.fields.ids, self.keys, strict=False)}
+
+    @cached_property
+    def largest_ids(self) -> list[Factor]:
+        """The table's own id columns with most values, in that order."""
+        own = [
+            key for name, key in self.ids.items() if not self.fields.ids[key.key[0].position].aspect
+        ]
+        return [key.key[0] for key in sorted(own, key=lambda key: -key.n_values)[:_MOST_COMPARED]]
+
+    @property
+    def is_small_table_of_ids(self) -> bool:
+        """Whether it has few rows, and at least two large id columns that no others outnumber."""
+        n_large = sum(key.n_values >= _MANY_VALUES for key in self.ids.values())
+        n_others = len(self.fields.all) - len(self.ids)
+        return self.n_rows < _FEW_ROWS and n_large >= max(2, n_others)
 
     @cached_property
     def key_hashes(self) -> KeyHasher:

@@ -4,21 +4,24 @@ An estimate is a matrix shaped like the fold sums: each target's count, then eac
 smoothed mean. Rows that are not trained on get the estimate over all training rows.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from tabray.errors import require_range
-from tabray.features.id_stats import IdStats
+from tabray.features.block import Block
+from tabray.features.id_stats import IdStats, search, sum_by_subfold, value_hashes
 from tabray.features.labels import Label
+from tabray.table.hashing import uniform
 from tabray.table.split import N_SUBFOLDS
 
 Statistic = Literal[
     "ordered", "analytic", "kfold", "holdout", "loo", "noisy_loo", "greedy", "beta", "count", "none"
 ]
 N_HOLDOUT_SUBFOLDS = N_SUBFOLDS // 4
+_N_FIXED_FOLDS = 8
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,12 @@ class StatisticSettings:
     # and the share of the rows just before a training row that it may not see, as a new row cannot.
     recency: float = 0.0
     lag: float = 0.0
+    # Under --time, how long the model will be in use, as a share of the training rows' time.
+    horizon: float = 0.25
 
     def __post_init__(self) -> None:
         require_range(self, permutations=(1, 64), folds=(2, N_SUBFOLDS), prior_weight=(0.001, 1e6))
-        require_range(self, recency=(0, 64), lag=(0, 0.5))
+        require_range(self, recency=(0, 64), lag=(0, 0.5), horizon=(0, 1))
 
 
 @dataclass(frozen=True)
@@ -152,6 +157,58 @@ def entry_estimates(
         case "holdout":
             return holdout(stats, prior)
     return None
+
+
+def draw_folds(seed: int, n_folds: int) -> np.ndarray:
+    """Each subfold's fold, as `kfold` draws them from that seed."""
+    return (np.random.default_rng(seed).permutation(N_SUBFOLDS) % n_folds).astype(np.uint8)
+
+
+class VisibleSums:
+    """The sums that a training row may see of any value: those of other folds, or earlier times."""
+
+    def __init__(
+        self, stats: IdStats, settings: StatisticSettings, is_timed: bool, seed: int
+    ) -> None:
+        self._stats, self._horizon, self._seed = stats, settings.horizon, seed
+        codes, sums = stats.fold_sums.codes, stats.fold_sums.sums
+        self._folds = None if is_timed else draw_folds(seed, settings.folds)
+        if self._folds is None:
+            self._sums, self._start = (
+                np.pad(sums, ((1, 0), (0, 0))).cumsum(0, "f8"),
+                stats.sums_at_start(),
+            )
+        else:
+            in_fold = sum_by_subfold(codes, self._folds[stats.subfolds], sums)
+            self._stats = replace(stats, fold_sums=in_fold)
+            self._sums = np.pad(in_fold.sums, ((0, 1), (0, 0)))
+
+    def __call__(self, hashes: np.ndarray, block: Block) -> np.ndarray:
+        stats, values = self._stats, self._stats.totals.find(hashes)
+        if self._folds is not None:
+            entries = stats.find(hashes, self._folds[block.subfold])
+            return stats.totals.sums.take(values, axis=0) - self._sums.take(entries, axis=0)
+        staleness = self._horizon * N_SUBFOLDS * uniform(block.row_number, self._seed, "staleness")
+        n_seen = (block.subfold - np.floor(staleness)).clip(0).astype(np.uint64)
+        first, end = (search(stats.fold_sums.codes, value_hashes(hashes) + n) for n in (0, n_seen))
+        earlier = self._sums.take(end, axis=0) - self._sums.take(first, axis=0)
+        return self._start.take(values, axis=0) + earlier.astype(np.float32)
+
+
+def fixed_folds(subfolds: np.ndarray) -> np.ndarray:
+    return subfolds // (N_SUBFOLDS // _N_FIXED_FOLDS)
+
+
+def seen_by_fold(
+    stats: IdStats, count: Callable[[np.ndarray], np.ndarray], is_timed: bool
+) -> np.ndarray:
+    """[n_values + 1, n_folds]: the `count` of the sums that each of the `fixed_folds` may see."""
+    in_fold = np.zeros((len(stats.totals.sums), _N_FIXED_FOLDS), np.float32)
+    np.add.at(
+        in_fold, (stats.values[:-1], fixed_folds(stats.subfolds)), count(stats.fold_sums.sums)
+    )
+    seen = in_fold.cumsum(axis=1) if is_timed else in_fold.sum(axis=1, keepdims=True)
+    return count(stats.sums_at_start())[:, None] + (seen - in_fold).clip(0)
 
 
 def row_estimates(

@@ -4,7 +4,7 @@ Released runs depend on these names and on their order: never change or remove o
 format 1 lacked is marked with `+`, and its field's default must mean the earlier behaviour.
 """
 
-_STATISTIC = "statistic permutations folds prior_weight recency lag"
+_STATISTIC = "statistic permutations folds prior_weight recency lag +horizon"
 SCHEMAS = {
     # model/model.json
     "Manifest": "answers is_refitted +mostly_new +checksums",
@@ -12,7 +12,7 @@ SCHEMAS = {
     "Mixture": "weights shift",
     "Target": "name task reason classes declared decimal text_labels spellings loss +nulls",
     # model/profile.json
-    "Profile": "n_rows time fields labels distributions keys spaces items n_updates",
+    "Profile": "n_rows time fields labels distributions keys spaces items n_updates +aggregates",
     "Fields": "ids numbers bags vectors group weight",
     "Field": "column aspect",
     "Column": "name kind reason decimal date_format separator width d model typed_as_text "
@@ -22,18 +22,20 @@ SCHEMAS = {
     "Distribution": "quantiles borders mean deviation n_distinct n_missing",
     "KeyProfile": "key n_values n_rows most_frequent typical_log_count capped",
     "Factor": "name source position borders",
+    "Aggregate": "column kind key sources value is_chosen constants packed",
     "VectorSpace": "means deviations axes codebooks",
     # model/network/recipe.json and totals.safetensors
     "Recipe": "encodings network training",
     "Encodings": "ids numbers combinations texts histories vectors",
-    "IdSettings": f"{_STATISTIC} encoder dim buckets dropout content",
+    "IdSettings": f"{_STATISTIC} encoder dim buckets dropout content +shares +timeline "
+    "+means +cooccurrence +distinct",
     "NumberSettings": "encoder bins",
-    "CombinationSettings": f"{_STATISTIC} count",
+    "CombinationSettings": f"{_STATISTIC} count +timeline",
     "TextSettings": "dim buckets dropout encoder",
     "HistorySettings": "dim buckets dropout encoder item",
     "VectorSettings": "encoder dim",
     "NetworkSettings": "width depth taper dropout norm activation members views interactions "
-    "number_dim",
+    "number_dim +noise",
     "TrainingSettings": "epochs batch_size learning_rate weight_decay embedding_learning_rate "
     "embedding_decay clip_norm averaging evaluations patience precision",
     "Totals": "hashes sums rows common recent",

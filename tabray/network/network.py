@@ -16,7 +16,7 @@ from tabray.network.class_scores import ClassScores
 from tabray.network.interactions import Interactions
 from tabray.network.number_layers import NumberLayers
 from tabray.network.pooling import Pooling
-from tabray.network.trunk import Trunk, TrunkSettings
+from tabray.network.trunk import InputNoise, Trunk, TrunkSettings
 from tabray.network.views import member_masks, weightings
 
 
@@ -27,10 +27,11 @@ class NetworkSettings(TrunkSettings):
     views: bool = True  # some members see no embeddings, and some no combinations
     interactions: bool = True
     number_dim: int = 8
+    noise: float = 0.0  # if any, one more view has no embeddings, and this much noise on its inputs
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_range(self, members=(1, 64), number_dim=(1, 256))
+        require_range(self, members=(1, 64), number_dim=(1, 256), noise=(0, 10))
 
 
 class Network(nn.Module):
@@ -63,14 +64,20 @@ class Network(nn.Module):
         self._dense_widths.append(shape.d_dense - sum(self._dense_widths))
         d_in = d_embedded + len(shape.widened) * settings.number_dim + self._dense_widths[-1]
         optional = [slice(0, d_embedded), slice(d_in - shape.d_combinations, d_in)]
-        masks = member_masks(settings.members, max(1, d_in), optional if settings.views else [])
-        self.register_buffer("weightings", weightings(masks), persistent=False)
+        optional = optional if settings.views else []
+        end = d_in - shape.d_statistics
+        cooccurrence = slice(end - shape.d_cooccurrence, end) if settings.noise else None
+        masks, noisy = member_masks(settings.members, max(1, d_in), optional, cooccurrence)
+        self.register_buffer("weightings", weightings(masks, noisy), persistent=False)
         self.register_buffer("member_weights", self.weightings[0].repeat(len(labels), 1))
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             self.number_layers = NumberLayers(shape.widened, settings.number_dim)
             self.trunk = Trunk(masks, len(constant), settings)
+            if len(noisy):
+                span = slice(d_in - self._dense_widths[-1], d_in)
+                self.trunk.noise = InputNoise(noisy, span, settings.noise)
 
     def forward(
         self,

@@ -18,7 +18,7 @@ class Pooling(nn.Module):
         self._bags = shape.bags
         self._owners: list[list[str]] = []  # for each fused table, of its single lookups
         self.table_sizes: dict[int, list[int]] = {}  # by width, behind each output
-        pooled = {bag.field for bag in shape.bags}
+        pooled = {bag.field for bag in shape.bags if not bag.of_id}
         for d, fused in shape.lookups.items():
             self._owners.append([name for name, _ in fused if name not in pooled])
             self.table_sizes[d] = [size for name, size in fused if name not in pooled]

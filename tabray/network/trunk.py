@@ -98,6 +98,32 @@ class RowDropout(nn.Module):
         return x * nn.functional.embedding((draws + self.offsets) % _N_MASKS, self.masks)
 
 
+class InputNoise(nn.Module):
+    """What Gaussian noise on a span of the inputs adds to some members' first layer.
+
+    Like dropout's masks, the noise is looked up in a fixed pool, and so follows the row.
+    """
+
+    members: Tensor
+    pool: Tensor
+    offsets: Tensor
+
+    def __init__(self, members: Tensor, span: slice, deviation: float) -> None:
+        super().__init__()
+        self._span, pool = span, deviation * torch.randn(_N_MASKS, span.stop - span.start)
+        self.register_buffer("members", members, persistent=False)
+        self.register_buffer("pool", pool - pool.mean(dim=0), persistent=False)
+        self.register_buffer(
+            "offsets", torch.randperm(_N_MASKS)[: len(members), None], persistent=False
+        )
+
+    def forward(self, x: Tensor, weight: Tensor, draws: Tensor) -> Tensor:
+        """`x` [n_members, n, d_out] is what `weight` [d_in, n_members, d_out] gave."""
+        noise = nn.functional.embedding((draws + self.offsets) % _N_MASKS, self.pool)
+        weight = weight[self._span].index_select(1, self.members).transpose(0, 1)
+        return x.index_add(0, self.members, torch.bmm(noise, weight).to(x.dtype))
+
+
 class MemberBatchNorm(nn.BatchNorm1d):
     """Batch norm for each member. Workers share no statistics, so their number affects results."""
 
@@ -136,10 +162,13 @@ class Trunk(nn.Module):
         self.dropouts = nn.ModuleList(
             RowDropout(n_members, d, settings.dropout) for d in widths if settings.dropout
         )
+        self.noise: InputNoise | None = None
         self.activation = getattr(nn.functional, settings.activation)
 
     def forward(self, parts: Sequence[Tensor], draws: Tensor | None) -> Tensor:
         x = self.first(parts)
+        if draws is not None and self.noise:
+            x = self.noise(x, self.first.weight, draws)
         for depth, (norm, layer) in enumerate(zip(self.norms, self.layers, strict=True)):
             x = self.activation(norm(x), inplace=True)
             if draws is not None and self.dropouts:

@@ -3,6 +3,9 @@
 Embeddings hurt on small tables, on ids that say nothing and under drift. Statistics of
 combinations hurt where the target is a smooth function of numbers. Nothing tells this reliably
 before training, so some members go without each, and the validation rows choose the weights.
+
+On a small table an id's statistics are as good as its name, and members memorise the rows by them.
+Noise on those inputs prevents that, but blurs them where they are precise. So it is a view too.
 """
 
 from itertools import product
@@ -11,19 +14,33 @@ import torch
 from torch import Tensor
 
 _N_STEPS = 4  # a view's weight is a multiple of one over this
+_NOISY_TURNS = 2  # noisy members differ more from each other, so there are more to average
 
 
-def member_masks(n_members: int, d_in: int, optional: list[slice]) -> Tensor:
-    """Masks [d_in, n_members] that in turn show everything, or all but one `optional` part."""
-    hidden = [slice(0), *(part for part in optional if 0 < part.stop - part.start < d_in)]
-    masks = torch.ones(d_in, n_members)
-    for member in range(n_members):
-        masks[hidden[member % len(hidden)], member] = 0
-    return masks
+def member_masks(
+    n_members: int, d_in: int, optional: list[slice], fragile: slice | None = None
+) -> tuple[Tensor, Tensor]:
+    """Masks [d_in, n_members] that in turn show all, or all but one `optional` part; and the noisy.
+
+    There are noisy members if a `fragile` part is given. They go without the first optional part,
+    and so do others, which go without the fragile part as well.
+    """
+    hidden = [[], *([part] for part in optional if 0 < part.stop - part.start < d_in)]
+    n_clean = len(hidden)
+    if fragile is not None and optional:
+        first = [part for part in optional[:1] if [part] in hidden]
+        hidden = [[*parts, fragile] if first and parts == first else parts for parts in hidden]
+        hidden += [first] * _NOISY_TURNS
+    masks, views = torch.ones(d_in, n_members), torch.arange(n_members) % len(hidden)
+    for member, view in enumerate(views.tolist()):
+        for part in hidden[view]:
+            masks[part, member] = 0
+    return masks, (views >= n_clean).nonzero()[:, 0]
 
 
-def weightings(masks: Tensor) -> Tensor:
+def weightings(masks: Tensor, noisy: Tensor) -> Tensor:
     """The weights [n_weightings, n_members] to try, equal ones first. They differ by view."""
+    masks = torch.cat([masks, torch.zeros_like(masks[:1]).index_fill(1, noisy, 1)])
     _, views, sizes = masks.unique(dim=1, return_inverse=True, return_counts=True)
     steps = [s for s in product(range(_N_STEPS + 1), repeat=len(sizes)) if sum(s) == _N_STEPS]
     by_view = torch.tensor(steps) / _N_STEPS / sizes

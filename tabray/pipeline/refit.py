@@ -21,7 +21,7 @@ from tabray.pipeline.run import RunContext
 from tabray.pipeline.score import for_each_target, score_saved
 from tabray.pipeline.train import TrainedModels
 from tabray.preprocess.encode import PreparedTable, extend_profile, index_rows
-from tabray.preprocess.id_stats import KeyStats, gather_id_stats
+from tabray.preprocess.id_stats import KeyStats, gather_aggregates, gather_id_stats
 from tabray.preprocess.read import sample_training_rows
 from tabray.table.split import Part, Split
 
@@ -95,7 +95,8 @@ def _profile_again(
         Distribution.of(values, max(old.n_missing, np.isnan(values).sum()))
         for old, values in zip(profile.distributions, sample.numbers.T, strict=True)
     )
-    return replace(profile, n_rows=len(rows), distributions=distributions, keys=keys), id_stats
+    profile = replace(profile, n_rows=len(rows), distributions=distributions, keys=keys)
+    return profile, id_stats + gather_aggregates(run, rows, profile)
 
 
 def _uncalibrated(spec: TargetSpec, label: Label) -> TargetSpec:

@@ -7,6 +7,7 @@ from typing import Any
 from tabray.config.job import Job
 from tabray.config.overrides import check_against_kind
 from tabray.engine.protocol import run_one
+from tabray.features.aggregates.spec import Request
 from tabray.features.profile import Profile
 from tabray.formats.records import identity, read_document, write_document
 from tabray.logs import logger
@@ -25,9 +26,9 @@ from tabray.models.network.sizes import (
 from tabray.pipeline.run import RunContext
 from tabray.preprocess.encode import PreparedTable
 from tabray.preprocess.profile import ProfiledTable
-from tabray.report.table_summary import describe_table
 from tabray.storage import move
 from tabray.training.config import NetworkConfig, Overrides
+from tabray.training.defaults import format_1_defaults
 from tabray.training.history import best_of
 from tabray.training.job import Limit
 from tabray.training.plan import size
@@ -45,8 +46,8 @@ class ModelSettings:
         return self.network if family == "network" else self.baselines[family]
 
     @property
-    def n_combinations(self) -> int:
-        return self.network.encodings.combinations.count
+    def aggregates(self) -> list[Request]:
+        return self.network.encodings.requests()
 
     @property
     def baseline_overrides(self) -> Overrides:
@@ -57,10 +58,10 @@ class ModelSettings:
 def resolve_settings(run: RunContext, table: ProfiledTable) -> ModelSettings:
     """Each family's defaults for this table, with the user's overrides. Refuses unsuitable ones."""
     job, profile = run.job, table.summary.profile
-    logger.info(describe_table(table.summary))
     for path, value in job.overrides.items():
         check_against_kind(path, value, profile)
-    network = NETWORK.settings(profile, job.overrides)
+    earlier = format_1_defaults(profile) if job.resumes_format_1 else {}
+    network = NETWORK.settings(profile, {**earlier, **job.overrides})
     plan_training(at_widest(network, job.sizes), profile, job.options.worker_options, run.engine)
     return ModelSettings(network, baseline_settings(job, profile))
 

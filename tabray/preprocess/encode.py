@@ -1,13 +1,16 @@
 """Encodes a table once for any number of models and trials, afresh or as an earlier run did."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
 from tabray.config.job import Job
 from tabray.engine.protocol import run_one
+from tabray.features.aggregates.base import Sample
+from tabray.features.aggregates.choice import aggregates_for
+from tabray.features.aggregates.spec import Request
 from tabray.features.block import Block
 from tabray.features.class_counts import class_keys
-from tabray.features.combinations import choose_combinations
 from tabray.features.encoder import index_new_rows, index_training_rows
 from tabray.features.id_stats import IdStats, extend_id_stats
 from tabray.features.profile import Profile
@@ -16,7 +19,7 @@ from tabray.formats.records import identity
 from tabray.logs import logger
 from tabray.models.network.model import load_totals
 from tabray.models.saved import SavedModel
-from tabray.preprocess.id_stats import KeyStats, gather_id_stats
+from tabray.preprocess.id_stats import KeyStats, gather_aggregates, gather_id_stats
 from tabray.preprocess.profile import ProfiledTable, count_rows
 from tabray.preprocess.read import ParsedTable
 from tabray.preprocess.sources import TableContext
@@ -36,15 +39,25 @@ class PreparedTable:
     identity: str  # of all that decides the encoded rows
 
 
-def encode_table(run: TableContext, table: ProfiledTable, n_combinations: int) -> PreparedTable:
-    """Chooses combinations of columns, and looks every row up in the id statistics."""
-    job, engine, profile = run.job, run.engine, table.summary.profile
-    logger.info("Choosing combinations of columns")
-    keys = run_one(engine, partial(choose_combinations, table.sample, profile, n_combinations))
+def encode_table(
+    run: TableContext,
+    table: ProfiledTable,
+    requests: Collection[Request],
+    optional: Collection[Request] = (),
+) -> PreparedTable:
+    """Sums up the combinations and aggregates, a search's `optional` too, and indexes each row."""
+    job, profile, keys = run.job, table.summary.profile, list(table.combinations)
+    sample = Sample(table.sample, profile, job.options.max_ids)
+    optional = () if job.resumes_format_1 else optional
+    aggregates = run_one(run.engine, partial(aggregates_for, requests, optional, sample))
+    names = dict.fromkeys(each.name for each in aggregates if each.request in requests)
+    logger.info(f"Encoding, with {len(keys)} combinations and {len(names)} aggregates")
+    for name in names:
+        logger.info(f"  {name}")
     of_classes = [] if job.resumes_format_1 else class_keys(profile)
     added, added_stats = gather_id_stats(run, table.rows, keys + of_classes, profile.labels)
-    profile = replace(profile, keys=profile.keys + added)
-    logger.info(f"Encoding, with {len(keys)} combinations")
+    profile = replace(profile, keys=profile.keys + added, aggregates=tuple(aggregates))
+    added_stats += gather_aggregates(run, table.rows, profile)
     data = index_rows(run, profile, table.id_stats + added_stats, table.rows, table.rows)
     summary = replace(table.summary, profile=profile)
     digest = _table_identity(job, profile, table.checksum)
@@ -87,6 +100,9 @@ def extend_profile(
         replace(new, typical_log_count=key.typical_log_count, capped=key.capped)
         for key, new in zip(old.keys, keys, strict=True)
     )
+    id_stats += gather_aggregates(
+        run, rows, old, lambda index: load_totals(weights, [len(keys) + index])[0]
+    )
     return replace(old, n_rows=n_rows, keys=grown, n_updates=old.n_updates + 1), id_stats
 
 
@@ -96,11 +112,11 @@ def index_rows(
     """Looks up the training rows of `train`, and the validation rows of `valid`, in `id_stats`."""
 
     def index_train(block: Block) -> Block:
-        known = [stats.get() for stats in id_stats]
+        known = [stats.get() for stats in id_stats[: len(profile.keys)]]
         return index_training_rows(block.labelled(Part.TRAIN), profile, known)
 
     def index_valid(block: Block) -> Block:
-        totals = [stats.get().totals for stats in id_stats]
+        totals = [stats.get().totals for stats in id_stats[: len(profile.keys)]]
         return index_new_rows(block.labelled(Part.VALID), profile, totals)
 
     return TrainingData(profile, id_stats, run.map(train, index_train), run.map(valid, index_valid))
@@ -109,5 +125,6 @@ def index_rows(
 def _table_identity(job: Job, profile: Profile, checksum: int) -> str:
     """What must be the same for a run to resume. Released runs hold such digests."""
     layout = (profile.fields, profile.time, [key.key for key in profile.keys])
+    aggregates = [aggregate.name for aggregate in profile.aggregates]
     tasks = [(label.task, label.loss) for label in profile.labels]
-    return identity(checksum, layout, tasks, job.options.seed, job.options.max_ids)
+    return identity(checksum, layout, tasks, job.options.seed, job.options.max_ids, *aggregates)

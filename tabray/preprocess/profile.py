@@ -10,7 +10,7 @@ from tabray.errors import InputError
 from tabray.features.bags import find_items
 from tabray.features.block import Block
 from tabray.features.counts import TableCounts
-from tabray.features.keys import Factor
+from tabray.features.keys import Factor, Key
 from tabray.features.labels import label_from_counts, made_robust, typical_value
 from tabray.features.leaks import find_leaks
 from tabray.features.numbers import Distribution
@@ -38,6 +38,7 @@ class ProfiledTable:
     rows: Rows
     sample: Block
     checksum: int
+    combinations: tuple[Key, ...] = ()  # once they are chosen
 
 
 def profile_table(run: TableContext, table: ParsedTable) -> ProfiledTable:

@@ -71,6 +71,7 @@ def result_document(
         "columns": _columns(profile, config, importances),
         "dropped": summary.dropped,
         "combinations": [key_name(combination.key) for combination in combinations],
+        "aggregates": [e.aggregate.name for e in config.encodings.aggregates(profile).values()],
         "targets": as_stored(targets),
         "trials": 0,
         "embedding_bytes": config.embedding_bytes(profile),
@@ -112,7 +113,8 @@ def _columns(
     for name, bagged in (config.encodings.texts | config.encodings.histories).items():
         columns[name] |= {"encoder": bagged.encoder, "dim": 0}
     for bag in config.encodings.bags(profile):
-        columns[bag.field]["dim"] = bag.d
+        if not bag.of_id:
+            columns[bag.field]["dim"] = bag.d
     for field in profile.fields.vectors:
         vector = config.encodings.vectors[field.name]
         dim = min(vector.dim, len(profile.spaces[field.name].axes)) * (vector.encoder != "none")

@@ -15,6 +15,8 @@ from tabray.config.overrides import (
 )
 from tabray.config.yaml_file import read_yaml
 from tabray.errors import InputError, naming, require_range, suggestion
+from tabray.features.aggregates import AGGREGATES
+from tabray.features.aggregates.spec import COMBINATIONS, NONE, Request
 from tabray.features.combinations import CombinationSettings
 from tabray.features.encodings import KINDS
 from tabray.features.profile import Profile
@@ -89,11 +91,47 @@ class Space:
         """The patterns of rules that select nothing, which may be misspelt."""
         return [s.match for s, _ in self.rules if s.match != "*" and not s.fields(profile)]
 
+    def aggregates(self, profile: Profile, pinned: Overrides) -> list[Request]:
+        """The aggregates that a trial may ask for."""
+        return [
+            request
+            for path, dimension in self._written(profile, pinned).items()
+            if path[-1] in AGGREGATES
+            for value in literal_values(dimension)
+            for request in _requests(path, value, profile)
+        ]
+
     def dimensions(
         self, profile: Profile, pinned: Overrides, defaults: Overrides, widest: int
     ) -> dict[SettingPath, Dimension]:
         """What is left to search once the user's own settings are `pinned`."""
-        kinds = profile.fields.kinds
+        kinds, written = profile.fields.kinds, self._written(profile, pinned)
+        # Settings of something that the table lacks would spend trials on no change.
+        moot = set(KINDS) - set(kinds.values())
+        moot |= (
+            {"permutations"} if profile.time else {"recency", "lag", "horizon"}
+        )  # time sorts the rows
+        moot |= set() if profile.combinations else {"combinations"}
+        moot |= set() if profile.ids or profile.fields.bags else _ABOUT_IDS
+        dimensions = {
+            path: resolve(path, dimension, defaults.get(path))
+            for path, dimension in written.items()
+            if not moot & {path[0], path[-1]}
+        }
+        built = {aggregate.request for aggregate in profile.aggregates}
+        for path in [path for path in dimensions if path[-1] in AGGREGATES]:
+            values = literal_values(dimensions[path])
+            useful = {value for value in values if built & {*_requests(path, value, profile)}}
+            dimensions[path] = tuple(v for v in values if useful and v in (NONE, *useful))
+        return {
+            # Sizes are learned from a trial at the widest.
+            path: (*d, widest) if isinstance(d, tuple) and "learned" in d and widest not in d else d
+            for path, d in dimensions.items()
+            if d
+        }
+
+    def _written(self, profile: Profile, pinned: Overrides) -> dict[SettingPath, Written]:
+        """Each setting's values as the file has them, with the rules applied to the columns."""
         written: dict[SettingPath, Written] = {
             ("columns", name, key): dimension
             for selector, settings in self.rules
@@ -104,24 +142,17 @@ class Space:
         for path, dimension in self.named.items():
             for value in literal_values(dimension):
                 check_against_kind(path, value, profile)
-            if path[0] != "columns" or path[1] in kinds:
+            if path[0] != "columns" or path[1] in profile.fields.kinds:
                 written[path] = dimension
-        # Settings of something that the table lacks would spend trials on no change.
-        moot = set(KINDS) - set(kinds.values())
-        moot |= {"permutations"} if profile.time else {"recency", "lag"}  # time sorts the rows
-        moot |= set() if profile.combinations else {"combinations"}
-        moot |= set() if profile.ids or profile.fields.bags else _ABOUT_IDS
-        dimensions = {
-            path: resolve(path, dimension, defaults.get(path))
-            for path, dimension in written.items()
-            if path not in pinned and not moot & {path[0], path[-1]}
-        }
-        return {
-            # Sizes are learned from a trial at the widest.
-            path: (*d, widest) if isinstance(d, tuple) and "learned" in d and widest not in d else d
-            for path, d in dimensions.items()
-            if d
-        }
+        return {path: dimension for path, dimension in written.items() if path not in pinned}
+
+
+def _requests(path: SettingPath, value: str, profile: Profile) -> list[Request]:
+    """What one value of an aggregate's setting asks for."""
+    columns = {"categorical": [*profile.ids], "combinations": [COMBINATIONS]}.get(
+        path[0], path[1:2]
+    )
+    return [Request(column, path[-1], value) for column in columns if value != NONE]
 
 
 _ABOUT_IDS = {"embedding_learning_rate", "embedding_decay", "interactions"}

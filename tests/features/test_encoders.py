@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from tabray.features import rows
+from tabray.features.aggregates import AGGREGATES
 from tabray.features.encoder import Encoder
 from tabray.features.ids import IdEncoding, IdSettings
 from tabray.features.numbers import NUMBER_ENCODERS
@@ -31,11 +32,13 @@ CHOICES = [
         (["categorical"], "encoder", get_args(IdEncoding)),
         (["categorical"], "statistic", get_args(Statistic)),
         (["combinations"], "statistic", get_args(Statistic)),
+        *((["categorical"], kind, ["auto"]) for kind in AGGREGATES),
         (["numeric"], "encoder", [*NUMBER_ENCODERS, "none"]),
     )
     for value in values
     if value != "semantic"  # it needs a column of content: see test_content.py
 ]
+EVERY_AGGREGATE = {f"categorical.{kind}": "auto" for kind in AGGREGATES}
 every_encoder = pytest.mark.parametrize("choice", CHOICES, ids=str)
 
 
@@ -43,7 +46,7 @@ def encoded(data, choice):
     """The inputs of the training rows, and of the validation rows."""
     known = [handle.get() for handle in data.id_stats]
     encodings = default_config(data.profile).with_overrides(choice).encodings
-    encoder = Encoder(data.profile, encodings, [stats.totals for stats in known])
+    encoder = Encoder(data.profile, encodings, encodings.totals(data.profile, known))
     return encoder.for_training(known, 5)(data.train.block()), encoder.transform(data.valid.block())
 
 
@@ -55,19 +58,41 @@ def prepared(frame, folder, *targets, n_shards=1, **flags):
     return tables.prepare(tables.write_shards(frame, folder / "data", n_shards), *targets, **flags)
 
 
+def shop():
+    """With a second column of users, and a number that differs by user."""
+    frame = tables.shop()
+    seller = frame["user"].sample(frac=1, random_state=0).to_numpy()
+    return frame.assign(seller=seller, price=frame["price"] + frame["user"].str.len() * 3)
+
+
+@pytest.fixture(scope="module")
+def shop_data(tmp_path_factory):
+    data = prepared(
+        shop(), tmp_path_factory.mktemp("shop"), *TARGETS, n_shards=3, **EVERY_AGGREGATE
+    )
+    assert {aggregate.kind for aggregate in data.profile.aggregates} == set(AGGREGATES)
+    return data
+
+
 @pytest.fixture(scope="module")
 def finely_cut(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rows, "_RUN_BYTES", 10_000)
         patch.setattr(id_stats, "ROWS_PER_PARTITION", 700)
-        return prepared(tables.shop(), tmp_path_factory.mktemp("cut"), *TARGETS, n_shards=11)
+        return prepared(
+            shop(), tmp_path_factory.mktemp("cut"), *TARGETS, n_shards=11, **EVERY_AGGREGATE
+        )
 
 
 @pytest.fixture(scope="module")
 def relabelled(tmp_path_factory):
-    frame = tables.shop()
-    frame = frame.assign(user=frame["user"].str[::-1], item="other " + frame["item"])
-    return prepared(frame, tmp_path_factory.mktemp("relabelled"), *TARGETS)
+    frame = shop()
+    frame = frame.assign(
+        user=frame["user"].str[::-1],
+        seller=frame["seller"].str[::-1],
+        item="other " + frame["item"],
+    )
+    return prepared(frame, tmp_path_factory.mktemp("relabelled"), *TARGETS, **EVERY_AGGREGATE)
 
 
 @every_encoder

@@ -127,7 +127,7 @@ class NetworkFamily(Family[NetworkConfig]):
         return TrainedNetwork(settings, task.folder, history, importances, tuple(limits))
 
     def load(self, folder: Location, profile: Profile) -> NetworkModel:
-        totals = load_totals(folder, range(len(profile.keys)))
+        totals = load_totals(folder, range(len(profile.keys) + len(profile.aggregates)))
         return NetworkModel(folder, profile, load_config(folder), totals)
 
 

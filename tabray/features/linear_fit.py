@@ -1,0 +1,110 @@
+"""A linear fit of the targets on a sample, by which combinations and aggregates are chosen."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from tabray.features.block import Block
+from tabray.features.id_stats import build_id_stats, sums_and_entries
+from tabray.features.keys import Key, each_key
+from tabray.features.labels import row_sums
+from tabray.features.profile import Profile
+from tabray.features.statistics import Prior, StatisticSettings, entry_estimates
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A key whose statistic may join the fit."""
+
+    key: Key
+    statistic: np.ndarray  # [n_channels, n], with what is already explained taken out
+    n_entries: float  # expected over the whole table
+
+
+class LinearFit:
+    """The linear fit so far, kept by Gram-Schmidt for each channel of the targets."""
+
+    def __init__(self, sample: Block, profile: Profile) -> None:
+        self.sample, self.profile = sample, profile
+        self._evidence = row_sums(profile.labels, sample.targets, sample.weight)
+        self._settings = StatisticSettings("ordered" if profile.time else "kfold")
+        self._prior = Prior.of(profile.labels, self._settings.prior_weight)
+        # Rows scaled by the root of their weight make plain least squares a weighted one.
+        self._scales = np.sqrt(self._prior.masses(self._evidence)[:, self._prior.targets].T)
+        self._residual = self._centred(row_sums(profile.labels, sample.targets))
+        self._basis = np.zeros((len(self._residual), 0, len(sample)), np.float32)
+        self._variance = self._residual_variance()
+
+    def copy(self) -> "LinearFit":
+        """A fit that can go on without changing this one."""
+        other = copy(self)
+        other._residual = self._residual.copy()
+        return other
+
+    def candidate(self, key: Key) -> Candidate:
+        (hashes,) = each_key([key], self.sample)
+        fold_sums, entries = sums_and_entries(hashes, self.sample.subfold, self._evidence)
+        stats = build_id_stats([fold_sums], self._prior.n_targets)
+        is_timed, rng = self.profile.time is not None, np.random.default_rng(0)
+        estimates = entry_estimates(stats, self._prior, self._settings, is_timed, rng)
+        assert estimates is not None
+        statistic = self._centred(estimates.take(entries, axis=0))
+        for values, basis in zip(statistic, self._basis, strict=True):
+            values -= basis @ values @ basis
+        growth = self.profile.n_rows / len(hashes)
+        return Candidate(key, statistic, fold_sums.expected_entries(self._prior.n_targets, growth))
+
+    def gain(self, candidate: Candidate) -> float:
+        # A negative weight on a statistic is an artefact of the folds, not a signal.
+        agreement = np.maximum(np.vecdot(candidate.statistic, self._residual), 0)
+        size = np.vecdot(candidate.statistic, candidate.statistic) + 1e-3
+        return float(np.mean(agreement**2 / size / self._variance))
+
+    def explain(self, statistic: np.ndarray, others: Sequence[Candidate]) -> None:
+        direction = statistic / np.sqrt(np.vecdot(statistic, statistic) + 1e-6)[:, None]
+        self._basis = np.concatenate([self._basis, direction[:, None]], axis=1)
+        for values in (self._residual, *(candidate.statistic for candidate in others)):
+            values -= np.vecdot(values, direction)[:, None] * direction
+        self._variance = self._residual_variance()
+
+    def held_out_gain(self, inputs: np.ndarray) -> float:
+        """The error that inputs [n, d] remove from each half of the rows, fitted on the other."""
+        halves, gains = [self.sample.subfold % 2 == half for half in (0, 1)], []
+        for rows, residual in zip(self._unexplained(inputs), self._residual, strict=True):
+            one, other = (_moments(rows[half], residual[half]) for half in halves)
+            gains.append(_gain(_solve(*one), *other) + _gain(_solve(*other), *one))
+        return float(np.mean(gains / self._variance))
+
+    def explain_all(self, inputs: np.ndarray) -> None:
+        by_channel = zip(self._unexplained(inputs), self._residual, strict=True)
+        fitted = [rows @ _solve(*_moments(rows, residual)) for rows, residual in by_channel]
+        self.explain(np.array(fitted, np.float32), [])
+
+    def _unexplained(self, inputs: np.ndarray) -> Iterator[np.ndarray]:
+        """For each channel, what the fit so far leaves of the inputs."""
+        for basis, scales in zip(self._basis, self._scales, strict=True):
+            rows = (inputs - inputs.mean(axis=0)) * scales[:, None]
+            yield rows - basis.T @ (basis @ rows)
+
+    def _centred(self, estimates: np.ndarray) -> np.ndarray:
+        channels = estimates[:, self._prior.channels] - self._prior.means
+        return np.ascontiguousarray(channels.T * self._scales)
+
+    def _residual_variance(self) -> np.ndarray:
+        n_labelled = np.maximum(np.square(self._scales).sum(axis=1), 1)
+        return np.vecdot(self._residual, self._residual) / n_labelled + 1e-9
+
+
+def _moments(rows: np.ndarray, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return (rows.T @ rows).astype(np.float64), (residual @ rows).astype(np.float64)
+
+
+def _solve(gram: np.ndarray, agreement: np.ndarray) -> np.ndarray:
+    """Least squares, with a little ridge since inputs may repeat each other."""
+    return np.linalg.solve(gram + np.diag(1 + 1e-3 * gram.diagonal()), agreement)
+
+
+def _gain(weights: np.ndarray, gram: np.ndarray, agreement: np.ndarray) -> float:
+    return float(2 * weights @ agreement - weights @ gram @ weights)
