@@ -44,7 +44,7 @@ class InputShape:
     d_combinations: int  # the last of the dense inputs
     counted: list[int]  # the target of each id's class counts, which are the first of them
     d_statistics: int  # the last of the dense inputs too: those of the ids, then the combinations'
-    d_cooccurrence: int  # just before those
+    d_for_noisy: int  # just before those: the aggregates that need noise
 
 
 class Encoder:
@@ -70,9 +70,7 @@ class Encoder:
                 log_count = profile.keys[position].typical_log_count
                 self._statistics[position] = StatisticEncoder(statistic, prior, log_count)
         aggregates = encodings.aggregates(profile).items()
-        self._aggregates = dict(
-            sorted(aggregates, key=lambda a: a[1].aggregate.kind == "cooccurrence")
-        )
+        self._aggregates = dict(sorted(aggregates, key=lambda a: a[1].aggregate.needs_noise))
         self._for_new_rows = NewRowStatistics(self._statistics, totals)
         self._class_counts = {
             position: ClassCounts(key, profile.labels, totals[position])
@@ -97,12 +95,12 @@ class Encoder:
         d_dense = self.transform(no_rows).dense.shape[1]
         counted = [encoder.target for encoder in self._class_counts.values()]
         d_statistics = sum(part.shape[1] for part in self._for_new_rows(no_rows.indices.T))
-        d_cooccurrence = sum(
+        d_for_noisy = sum(
             encoder.for_new_rows(self._totals[at], no_rows).shape[1]
             for at, encoder in self._aggregates.items()
-            if encoder.aggregate.kind == "cooccurrence"
+            if encoder.aggregate.needs_noise
         )
-        widths = (d_dense, d_combinations, counted, d_statistics, d_cooccurrence)
+        widths = (d_dense, d_combinations, counted, d_statistics, d_for_noisy)
         return InputShape(self._lookups, self._bags, widened, *widths)
 
     @property

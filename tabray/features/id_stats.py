@@ -126,13 +126,23 @@ def partition_sums(fold_sums: FoldSums, n_partitions: int) -> list[FoldSums]:
     return [FoldSums(fold_sums.codes[a:b], fold_sums.sums[a:b]) for a, b in pairwise(cuts)]
 
 
-def cap_values(fold_sums: FoldSums, max_values: int, n_targets: int) -> FoldSums:
-    """Keeps the most frequent values. On sums not fully merged, it would depend on the parts."""
+def cap_values(
+    fold_sums: FoldSums, max_values: int, n_targets: int, inner_bits: np.uint64 | None = None
+) -> FoldSums:
+    """Keeps the most frequent values. Those that differ only in `inner_bits` stay or go together.
+
+    On sums that are not fully merged, the result would depend on the parts.
+    """
     hashes, values, sums = _sum_runs(fold_sums.codes & ~_SUBFOLD_BITS, fold_sums.sums)
     if len(hashes) <= max_values:
         return fold_sums
-    kept = np.zeros(len(hashes), bool)
-    kept[np.argsort(-frequencies(sums, n_targets), kind="stable")[:max_values]] = True
+    _, owners, sums = _sum_runs(hashes & ~(inner_bits or _SUBFOLD_BITS), sums)
+    order, fits = (
+        np.argsort(-frequencies(sums, n_targets), kind="stable"),
+        np.empty(len(sums), bool),
+    )
+    fits[order] = np.bincount(owners)[order].cumsum() <= max_values
+    kept = fits[owners]
     return FoldSums(fold_sums.codes[kept[values]], fold_sums.sums[kept[values]], capped=True)
 
 

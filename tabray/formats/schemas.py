@@ -22,7 +22,7 @@ SCHEMAS = {
     "Distribution": "quantiles borders mean deviation n_distinct n_missing",
     "KeyProfile": "key n_values n_rows most_frequent typical_log_count capped",
     "Factor": "name source position borders",
-    "Aggregate": "column kind key sources value is_chosen constants packed",
+    "Aggregate": "column kind key sources value is_chosen needs_noise constants packed",
     "VectorSpace": "means deviations axes codebooks",
     # model/network/recipe.json and totals.safetensors
     "Recipe": "encodings network training",

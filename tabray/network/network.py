@@ -66,8 +66,8 @@ class Network(nn.Module):
         optional = [slice(0, d_embedded), slice(d_in - shape.d_combinations, d_in)]
         optional = optional if settings.views else []
         end = d_in - shape.d_statistics
-        cooccurrence = slice(end - shape.d_cooccurrence, end) if settings.noise else None
-        masks, noisy = member_masks(settings.members, max(1, d_in), optional, cooccurrence)
+        for_noisy = slice(end - shape.d_for_noisy, end) if settings.noise else None
+        masks, noisy = member_masks(settings.members, max(1, d_in), optional, for_noisy)
         self.register_buffer("weightings", weightings(masks, noisy), persistent=False)
         self.register_buffer("member_weights", self.weightings[0].repeat(len(labels), 1))
 

@@ -18,23 +18,21 @@ _NOISY_TURNS = 2  # noisy members differ more from each other, so there are more
 
 
 def member_masks(
-    n_members: int, d_in: int, optional: list[slice], fragile: slice | None = None
+    n_members: int, d_in: int, optional: list[slice], for_noisy: slice | None = None
 ) -> tuple[Tensor, Tensor]:
     """Masks [d_in, n_members] that in turn show all, or all but one `optional` part; and the noisy.
 
-    There are noisy members if a `fragile` part is given. They go without the first optional part,
-    and so do others, which go without the fragile part as well.
+    There are noisy members if a part is `for_noisy` alone. They go without the first optional one.
     """
-    hidden = [[], *([part] for part in optional if 0 < part.stop - part.start < d_in)]
+    hidden = [slice(0), *(part for part in optional if 0 < part.stop - part.start < d_in)]
     n_clean = len(hidden)
-    if fragile is not None and optional:
-        first = [part for part in optional[:1] if [part] in hidden]
-        hidden = [[*parts, fragile] if first and parts == first else parts for parts in hidden]
-        hidden += [first] * _NOISY_TURNS
+    if for_noisy is not None and optional:
+        hidden += [optional[0] if optional[0] in hidden else slice(0)] * _NOISY_TURNS
     masks, views = torch.ones(d_in, n_members), torch.arange(n_members) % len(hidden)
     for member, view in enumerate(views.tolist()):
-        for part in hidden[view]:
-            masks[part, member] = 0
+        masks[hidden[view], member] = 0
+    if for_noisy is not None:
+        masks[for_noisy, views < n_clean] = 0
     return masks, (views >= n_clean).nonzero()[:, 0]
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+import numpy as np
+
 from tabray.engine.protocol import run_one
 from tabray.features.aggregates import AGGREGATES
 from tabray.features.block import Block
@@ -43,7 +45,7 @@ def gather_id_stats(
         by_row = row_sums(labels, train.targets, train.weight)
         return (sum_by_subfold(hashes, train.subfold, by_row) for hashes in each_key(keys, train))
 
-    id_stats = _gather(run, rows, sums, len(keys), len(labels), extend)
+    id_stats = _gather(run, rows, sums, [None] * len(keys), len(labels), extend)
 
     def profiles() -> list[KeyProfile]:
         return [KeyProfile.of(k, t.get(), len(labels)) for k, t in zip(keys, id_stats, strict=True)]
@@ -61,19 +63,20 @@ def gather_aggregates(
     def extend(index: int, new: IdStats) -> IdStats:
         return encoders[index].extended(earlier(index), new, max_values) if earlier else new
 
-    return _gather(run, rows, lambda b: (e.sums(b) for e in encoders), len(encoders), 1, extend)
+    inner_bits = [encoder.inner_bits for encoder in encoders]
+    return _gather(run, rows, lambda b: (e.sums(b) for e in encoders), inner_bits, 1, extend)
 
 
 def _gather(
     run: TableContext,
     rows: Rows,
     sums: Callable[[Block], Iterator[FoldSums]],
-    n_keys: int,
+    inner_bits: Sequence[np.uint64 | None],
     n_counts: int,
     extend: Extend | None,
 ) -> KeyStats:
-    """Merges the `sums` of all training rows, whose first `n_counts` columns are counts."""
-    if not n_keys:
+    """Merges and caps each key's `sums`, whose first `n_counts` columns are counts."""
+    if not inner_bits:
         return ()
     engine, max_values = run.engine, run.job.options.max_ids
     # It depends on the row count alone, so the cap keeps the same values on any engine.
@@ -85,7 +88,8 @@ def _gather(
 
     def merge(summaries: Sequence[Sequence[FoldSums]]) -> Sequence[FoldSums]:
         merged = map(merge_sums, zip(*summaries, strict=True))
-        return [cap_values(each, max_values // n_partitions, n_counts) for each in merged]
+        cap = partial(cap_values, max_values=max_values // n_partitions, n_targets=n_counts)
+        return [cap(each, inner_bits=bits) for each, bits in zip(merged, inner_bits, strict=True)]
 
     partitions = engine.gather(rows, summarise, merge, n_partitions)
 
@@ -93,4 +97,4 @@ def _gather(
         stats = build_id_stats([partition.get()[index] for partition in partitions], n_counts)
         return extend(index, stats) if extend else stats
 
-    return tuple(engine.run([partial(finish, index) for index in range(n_keys)]))
+    return tuple(engine.run([partial(finish, index) for index in range(len(inner_bits))]))

@@ -64,7 +64,7 @@ def default_config(profile: Profile) -> NetworkConfig:
 def format_1_defaults(profile: Profile) -> Overrides:
     """Where the defaults of format 1 differ, for a run that was begun with them."""
     kinds = ("categorical", "combinations")
-    plain = {(kind, key): 0.0 for kind in kinds for key in ("recency", "lag")}
+    plain: Overrides = {(kind, key): 0.0 for kind in kinds for key in ("recency", "lag")}
     return {**plain, ("network", "noise"): 0.0, ("network", "members"): _n_members(profile)}
 
 

@@ -82,6 +82,7 @@ def test_a_saved_statistic_with_recency_follows_ids_that_have_changed(tmp_path):
         {"id": [f"i{i}" for i in ids], "day": day, "y": effects + rng.normal(size=6000) / 4}
     )
     sets = [*tables.QUICK, "categorical.encoder=none", "categorical.lag=0.03"]
+    sets += ["categorical.timeline=none"]  # which would follow them as well
     plain, recent = (
         losses(frame, tmp_path / str(r), [*sets, f"categorical.recency={r}"], time="day")[0]
         for r in (0, 12)

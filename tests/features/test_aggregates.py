@@ -307,3 +307,38 @@ def test_a_run_with_every_aggregate_refits_updates_and_predicts(tmp_path, time):
 def test_a_column_that_does_not_suit_is_refused(tmp_path, kind, value, message):
     with pytest.raises(tabray.InputError, match=message):
         tables.fit_frame(messages(500), tmp_path, "y", **{f"columns.sender.{kind}": value})
+
+
+@pytest.mark.parametrize("max_ids", [2000, 10**6])
+def test_a_numbers_exact_value_can_have_a_timeline(tmp_path, max_ids):
+    frame = drifting()
+    frame["price"] = frame.pop("sender").str[1:].astype(int) * 1.01
+    frame["y"] += np.sin(frame["price"] * 50)
+    result = tables.fit_frame(frame, tmp_path, "y", sets=tables.QUICK, max_ids=max_ids)
+    assert "price (timeline: when)" in result["aggregates"]
+
+
+@pytest.mark.parametrize("n_lists", [1, 4])
+def test_a_pair_matrix_of_low_rank_gives_only_real_components(tmp_path, n_lists):
+    sender, receiver = np.divmod(np.arange(100 * 60), 60)
+    frame = pd.DataFrame({"sender": sender, "receiver": receiver + sender % n_lists * 45})
+    frame = frame.astype(str).add("x").assign(y=np.random.default_rng(0).normal(size=len(frame)))
+    held = {part: tables.write_shards(frame, tmp_path / part) for part in ("valid", "test")}
+    first, second = (
+        [
+            a
+            for a in prepared(frame, tmp_path / name, "cooccurrence", **held).profile.aggregates
+            if a.request[:2] == ("sender", "cooccurrence")
+        ]
+        for name in "ab"
+    )
+    assert first == second
+    assert [aggregate.constants[1] for aggregate in first] == [n_lists] * (n_lists > 1)
+
+
+def test_a_capped_timeline_lacks_the_same_ids_in_training_as_afterwards(tmp_path):
+    data = prepared(messages(), tmp_path, "timeline", max_ids=600)
+    ((encoder, stats),), train = encoders(data, "timeline"), data.train.block()
+    is_known = encoder.for_new_rows(encoder.totals(stats), train).any(axis=1)
+    assert 0.2 < is_known.mean() < 0.9 and len(stats.totals.hashes) <= 600
+    np.testing.assert_array_equal(encoder.for_training(stats, 0)(train).any(axis=1), is_known)

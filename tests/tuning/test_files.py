@@ -4,6 +4,8 @@ import pytest
 
 from tabray.config.job import make_job
 from tabray.errors import InputError
+from tabray.features.aggregates import AGGREGATES
+from tabray.features.aggregates.spec import Aggregate
 from tabray.models import BASELINES, FAMILIES
 from tabray.pipeline.settings import ModelSettings
 from tabray.training.defaults import default_config
@@ -87,6 +89,11 @@ def dimensions_of(space, profile, pinned=()):
 @pytest.mark.parametrize("name", ["quick", "default", "thorough", "compact"])
 def test_a_ready_space_holds_the_defaults_and_its_own_starts(shop_data, name):
     space = read_space(name)
+    built = (
+        Aggregate(column, kind, (), ())
+        for column, kind, _ in space.aggregates(shop_data.profile, {})
+    )
+    shop_data = replace(shop_data, profile=replace(shop_data.profile, aggregates=tuple(built)))
     for time in (None, "when"):
         dimensions, defaults = dimensions_of(space, replace(shop_data.profile, time=time))
         assert [path for path, d in dimensions.items() if defaults[path] not in d] == []
@@ -96,6 +103,19 @@ def test_a_ready_space_holds_the_defaults_and_its_own_starts(shop_data, name):
     assert "learned" in dimensions["columns", "item", "dim"]
     suggestions = Suggestions(defaults, dimensions)
     assert all(len(suggestions.parameters(start)) >= len(start) for start in space.starts)
+
+
+def test_only_aggregates_that_the_table_can_have_are_searched(shop_data):
+    space, profile = read_space("default"), shop_data.profile
+    assert ("user", "means", "auto") in space.aggregates(profile, {})
+    assert ("user", "means", "auto") not in space.aggregates(
+        profile, {("categorical", "means"): "none"}
+    )
+    dimensions, _ = dimensions_of(
+        space, replace(profile, aggregates=(Aggregate("user", "means", (), ()),))
+    )
+    searched = {path: values for path, values in dimensions.items() if path[-1] in AGGREGATES}
+    assert searched == {("columns", "user", "means"): ("none", "auto")}
 
 
 def test_rules_select_by_name_pattern_kind_and_cardinality(shop_data, tmp_path):

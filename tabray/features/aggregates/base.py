@@ -37,6 +37,7 @@ class AggregateEncoder(ABC):
     settings: StatisticSettings = StatisticSettings()  # noqa: RUF009 (it is frozen)
 
     takes: ClassVar[str] = "categorical"  # the kind of column that its setting names
+    inner_bits: ClassVar[np.uint64 | None] = None  # of a hash, that tell one id's values apart
 
     @classmethod
     @abstractmethod

@@ -47,7 +47,8 @@ def choose_aggregates(
             chosen.append(groups[index])
             sums_left -= n_sums
     if profile.is_small_table_of_ids:  # the noisy members gain from them, though no linear fit does
-        chosen += [g for g in groups if g[0].kind == "cooccurrence" and g not in chosen]
+        others = (g[0] for g in groups if g[0].kind == "cooccurrence" and g not in chosen)
+        chosen += [[replace(aggregate, needs_noise=True)] for aggregate in others]
     return [replace(aggregate, is_chosen=True) for group in chosen for aggregate in group]
 
 
@@ -56,6 +57,8 @@ def aggregates_for(
 ) -> list[Aggregate]:
     """What answers each request. The `optional` ones, a search's, are answered while they fit."""
     aggregates, sums_left = [], float(_MAX_SUMS)
+    columns = {COMBINATIONS, *(factor.name for factor in sample.profile.largest_ids)}
+    optional = [each for each in optional if each.column in columns or each.value != AUTO]
     for request in dict.fromkeys([*requests, *optional]):
         group = [each for each in sample.profile.aggregates if each.request == request]
         if not group and request.column not in (COMBINATIONS, request.value):

@@ -22,6 +22,7 @@ _MOST_PARTNERS = 8192
 _FEWEST_VALUES = 50
 _PRIOR_ROWS = 2.0
 _DEVIATION = 0.5  # of each component, over the rows
+_NEGLIGIBLE = 1e-6  # a component this much weaker than the first is only rounding
 
 
 class Cooccurrence(AggregateEncoder):
@@ -79,7 +80,7 @@ def partners(one: Factor, named: str | None, sample: Sample) -> list[Factor]:
 def _spectral(ids: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The frequent partners, and their leading singular vectors [n, d] in the pairs' matrix."""
     from scipy.sparse import csr_array
-    from scipy.sparse.linalg import svds
+    from scipy.sparse.linalg import aslinearoperator, eigsh
 
     known, columns, counts = np.unique(
         value_hashes(others), return_inverse=True, return_counts=True
@@ -91,13 +92,16 @@ def _spectral(ids: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarr
         return known[:0], np.zeros((0, 0))
     # Degrees are raised by their mean, or each small island of ids would take a component.
     row_scales, column_scales = ((n + n.mean()) ** -0.5 for n in (matrix.sum(1), matrix.sum(0)))
-    normalised = matrix * row_scales[:, None] * column_scales
-    _, strengths, vectors = svds(
-        normalised.tocsr(), d, rng=0, tol=1e-6, return_singular_vectors="vh"
-    )
-    vectors = (vectors[np.argsort(-strengths)] * column_scales).T
+    normalised = aslinearoperator((matrix * row_scales[:, None] * column_scales).tocsr())
+    # Not `svds`, which leaves ARPACK's restarts unseeded.
+    strengths, vectors = eigsh(normalised.T @ normalised, d, rng=0, tol=1e-9)
+    order = np.argsort(-strengths)[: np.sum(strengths > _NEGLIGIBLE * strengths.max())]
+    vectors = vectors[:, order] * column_scales[:, None]
+    scales = np.abs(vectors).max(axis=0)
     vectors -= np.average(vectors, axis=0, weights=counts[is_kept])
-    means = matrix @ vectors / (np.bincount(rows)[:, None] + _PRIOR_ROWS)
-    skews = np.where((means[rows] ** 3).sum(axis=0) < 0, -1, 1)  # a singular vector has no sign
-    vectors *= skews * _DEVIATION / (means[rows].std(axis=0) + 1e-9)
-    return known[is_kept], vectors.clip(-1e3, 1e3)
+    means = (matrix @ vectors / (np.bincount(rows)[:, None] + _PRIOR_ROWS))[rows]
+    varies = (deviations := means.std(axis=0)) > _NEGLIGIBLE * scales
+    skews = np.where((means * means * means).sum(axis=0) < 0, -1, 1)  # a component has no sign
+    return known[is_kept], (_DEVIATION * (vectors * skews)[:, varies] / deviations[varies]).clip(
+        -1e3, 1e3
+    )

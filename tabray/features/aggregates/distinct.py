@@ -17,6 +17,8 @@ _MOST_PARTNERS = 3
 class DistinctPartners(AggregateEncoder):
     """It counts the rows of each pair, and then an id's pairs."""
 
+    inner_bits = _PARTNER_BITS
+
     @classmethod
     def propose(cls, key: Key, named: str | None, sample: Sample) -> list[list[Aggregate]]:
         others = partners(key[0], named, sample)[:_MOST_PARTNERS]

@@ -29,6 +29,7 @@ class Aggregate:
     sources: Key  # the time, the numbers, the partner, or the key in the other role
     value: str = AUTO
     is_chosen: bool = False  # by the training rows, and so on by default
+    needs_noise: bool = False  # it only helps members to memorise, unless their inputs are noisy
     constants: tuple[float, ...] = ()  # whatever its encoder learned from the sample
     packed: str = ""  # the same, for many numbers
 

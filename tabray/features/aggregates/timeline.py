@@ -29,7 +29,7 @@ _PRIOR_ROWS = 0.1
 class Timeline(AggregateEncoder):
     """Its constants are the training rows' first time, their span, and the periods in it."""
 
-    takes = "time"
+    takes, inner_bits = "time", _PERIOD_BITS
 
     @classmethod
     def propose(cls, key: Key, named: str | None, sample: Sample) -> list[list[Aggregate]]:
@@ -46,17 +46,14 @@ class Timeline(AggregateEncoder):
             return []
         position = max(clocks, key=lambda at: profile.distributions[at].n_distinct)
         _, first, *_, last, _ = profile.distributions[position].quantiles  # without stray dates
-        n_periods = _MOST_PERIODS
+        n_periods, is_id = _MOST_PERIODS, not key[1:] and key[0].source == "id"
         if profile.n_rows > sample.max_values:  # or even a period for each row would fit
             (hashes,) = each_key([key], sample.block)
-            n_values = len(np.unique(hashes)) if key[1:] else profile.ids[key[0].name].n_values
+            n_values = profile.ids[key[0].name].n_values if is_id else len(np.unique(hashes))
             n_periods = int(np.clip(sample.max_values // n_values, _FEWEST_PERIODS, n_periods))
         time = Factor(profile.fields.numbers[position].column.name, "value", position)
-        column, constants = (
-            COMBINATIONS if key[1:] else key[0].name,
-            (first, last - first, n_periods),
-        )
-        return [[Aggregate(column, "timeline", key, (time,), constants=constants)]] * (last > first)
+        found = Aggregate(key[0].name if is_id else COMBINATIONS, "timeline", key, (time,))
+        return [[replace(found, constants=(first, last - first, n_periods))]] * (last > first)
 
     def sums(self, block: Block) -> FoldSums:
         return super().sums(block[~np.isnan(self._periods(block))])
