@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import tabray
+from tabray.features.aggregates import AGGREGATES
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.loop import train
 from tabray.training.plan import Plan
@@ -56,7 +57,12 @@ def test_ray_train_on_two_workers_gives_one_workers_model(cluster, tmp_path):
         tables.only(tables.shop(), "stars"),
         [*tables.QUICK, "training.precision=float32", "network.activation=silu"],
     )
-    tables.fit_frame(frame, tmp_path / "one", "stars", sets=sets)
+    frame = frame.assign(
+        seller=np.roll(frame["user"], 1), price=frame["price"] + frame["user"].str.len() * 3
+    )
+    sets += [*(f"columns.user.{kind}=auto" for kind in AGGREGATES), "network.noise=0.5"]
+    result = tables.fit_frame(frame, tmp_path / "one", "stars", sets=sets)
+    assert all(f"({kind}:" in str(result["aggregates"]) for kind in AGGREGATES)
     tables.fit_frame(frame, tmp_path / "two", "stars", sets=sets, engine="ray", workers=2)
     assert list((tmp_path / "two").rglob("embeddings-0-00001-of-00002.safetensors"))
     one, two = (tabray.load(tmp_path / name / "run").predict(frame) for name in ("one", "two"))
