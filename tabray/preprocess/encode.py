@@ -51,7 +51,7 @@ def encode_table(
     optional = () if job.resumes_format_1 else optional
     aggregates = run_one(run.engine, partial(aggregates_for, requests, optional, sample))
     names = dict.fromkeys(each.name for each in aggregates if each.request in requests)
-    logger.info(f"Encoding, with {len(keys)} combinations and {len(names)} aggregates")
+    logger.info(f"Encoding, with {len(keys)} combinations and {len(names)} aggregate(s)")
     for name in names:
         logger.info(f"  {name}")
     of_classes = [] if job.resumes_format_1 else class_keys(profile)
