@@ -230,7 +230,7 @@ class Encoder:
 
 def index_training_rows(block: Block, profile: Profile, id_stats: Sequence[IdStats]) -> Block:
     """Finds each row's entry in every key's fold sums: once, however many trials follow."""
-    hashed = zip(id_stats, profile.key_hashes(block), strict=False)
+    hashed = zip(id_stats, profile.key_hashes(block), strict=True)
     indices = [stats.find(hashes, block.subfold) for stats, hashes in hashed]
     return replace(block, indices=pack(indices, len(block), "i4"))
 

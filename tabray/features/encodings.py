@@ -143,8 +143,10 @@ class Encodings:
                 totals[index] = replace(totals[index], recent=by_time(id_stats[index], settings)[1])
         encoders = self.aggregates(profile)
         for index, stats in enumerate(id_stats[len(profile.keys) :], len(profile.keys)):
-            unused = subset(stats.totals, np.zeros(0, int), stats.totals.sums)
-            totals[index] = encoders[index].totals(stats) if index in encoders else unused
+            if index in encoders:
+                totals[index] = encoders[index].totals(stats)
+            else:  # only a search's other trials used it
+                totals[index] = subset(stats.totals, np.zeros(0, int), stats.totals.sums)
         return totals
 
     def _item(self, history: str) -> str | None:

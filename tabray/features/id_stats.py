@@ -137,10 +137,8 @@ def cap_values(
     if len(hashes) <= max_values:
         return fold_sums
     _, owners, sums = _sum_runs(hashes & ~(inner_bits or _SUBFOLD_BITS), sums)
-    order, fits = (
-        np.argsort(-frequencies(sums, n_targets), kind="stable"),
-        np.empty(len(sums), bool),
-    )
+    order = np.argsort(-frequencies(sums, n_targets), kind="stable")
+    fits = np.empty(len(sums), bool)
     fits[order] = np.bincount(owners)[order].cumsum() <= max_values
     kept = fits[owners]
     return FoldSums(fold_sums.codes[kept[values]], fold_sums.sums[kept[values]], capped=True)
@@ -176,7 +174,7 @@ def extend_id_stats(old: Totals, new: IdStats, n_added: int, n_targets: int) -> 
     values = totals.find(new.fold_sums.codes)
     kept = values >= 0
     fold_sums = FoldSums(new.fold_sums.codes[kept], new.fold_sums.sums[kept], new.fold_sums.capped)
-    earlier = (old.recent if old.recent.ndim == 2 else old.sums)[in_old]
+    earlier = (old.recent if len(old.recent) else old.sums)[in_old]
     return IdStats(fold_sums, np.append(values[kept], np.int32(-1)), totals, earlier)
 
 

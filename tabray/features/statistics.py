@@ -153,14 +153,14 @@ def entry_estimates(
             orders = [rng.permutation(N_SUBFOLDS) for _ in range(settings.permutations)]
             return ordered(stats, prior, orders)
         case "kfold" | "beta":
-            return out_of_fold(stats, prior, rng.permutation(N_SUBFOLDS) % settings.folds)
+            return out_of_fold(stats, prior, draw_folds(rng, settings.folds))
         case "holdout":
             return holdout(stats, prior)
     return None
 
 
-def draw_folds(seed: int, n_folds: int) -> np.ndarray:
-    """Each subfold's fold, as `kfold` draws them from that seed."""
+def draw_folds(seed: int | np.random.Generator, n_folds: int) -> np.ndarray:
+    """Each subfold's fold. Statistics and aggregates of one seed must agree on them."""
     return (np.random.default_rng(seed).permutation(N_SUBFOLDS) % n_folds).astype(np.uint8)
 
 
@@ -174,10 +174,8 @@ class VisibleSums:
         codes, sums = stats.fold_sums.codes, stats.fold_sums.sums
         self._folds = None if is_timed else draw_folds(seed, settings.folds)
         if self._folds is None:
-            self._sums, self._start = (
-                np.pad(sums, ((1, 0), (0, 0))).cumsum(0, "f8"),
-                stats.sums_at_start(),
-            )
+            self._sums = np.pad(sums, ((1, 0), (0, 0))).cumsum(0, "f8")
+            self._start = stats.sums_at_start()
         else:
             in_fold = sum_by_subfold(codes, self._folds[stats.subfolds], sums)
             self._stats = replace(stats, fold_sums=in_fold)

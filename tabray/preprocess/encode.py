@@ -84,11 +84,8 @@ def extend_profile(
     run: TableContext, rows: Rows, n_rows: int, earlier: SavedModel
 ) -> tuple[Profile, KeyStats]:
     """The earlier run's profile and id statistics, with the new training rows added."""
-    old, weights, max_ids = (
-        earlier.profile,
-        earlier.files.verified("network"),
-        run.job.options.max_ids,
-    )
+    old, weights = earlier.profile, earlier.files.verified("network")
+    max_ids = run.job.options.max_ids
 
     def extend(index: int, new: IdStats) -> IdStats:
         key, (totals,) = old.keys[index], load_totals(weights, [index])

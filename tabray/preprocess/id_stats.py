@@ -37,7 +37,7 @@ def gather_id_stats(
     rows: Rows,
     keys: Sequence[Key],
     labels: Sequence[Label],
-    extend: Extend | None = None,
+    extend: Extend = lambda index, stats: stats,
 ) -> tuple[tuple[KeyProfile, ...], KeyStats]:
     """Each key's profile and statistics."""
 
@@ -73,7 +73,7 @@ def _gather(
     sums: Callable[[Block], Iterator[FoldSums]],
     inner_bits: Sequence[np.uint64 | None],
     n_counts: int,
-    extend: Extend | None,
+    extend: Extend,
 ) -> KeyStats:
     """Merges and caps each key's `sums`, whose first `n_counts` columns are counts."""
     if not inner_bits:
@@ -95,6 +95,6 @@ def _gather(
 
     def finish(index: int) -> IdStats:
         stats = build_id_stats([partition.get()[index] for partition in partitions], n_counts)
-        return extend(index, stats) if extend else stats
+        return extend(index, stats)
 
     return tuple(engine.run([partial(finish, index) for index in range(len(inner_bits))]))

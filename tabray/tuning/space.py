@@ -108,9 +108,8 @@ class Space:
         kinds, written = profile.fields.kinds, self._written(profile, pinned)
         # Settings of something that the table lacks would spend trials on no change.
         moot = set(KINDS) - set(kinds.values())
-        moot |= (
-            {"permutations"} if profile.time else {"recency", "lag", "horizon"}
-        )  # time sorts the rows
+        # Under --time, the rows have one order.
+        moot |= {"permutations"} if profile.time else {"recency", "lag", "horizon"}
         moot |= set() if profile.combinations else {"combinations"}
         moot |= set() if profile.ids or profile.fields.bags else _ABOUT_IDS
         dimensions = {

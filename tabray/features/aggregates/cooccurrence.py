@@ -52,10 +52,8 @@ class Cooccurrence(AggregateEncoder):
         """Their hashes, and what a row with each adds: a count of one, then the vector."""
         (n, d), packed = map(int, self.aggregate.constants), b64decode(self.aggregate.packed)
         vectors = np.zeros((n + 1, 1 + d), np.float32)
-        vectors[:, 0], vectors[:-1, 1:] = (
-            1,
-            np.frombuffer(packed, "<f2", offset=8 * n).reshape(n, d),
-        )
+        vectors[:, 0] = 1
+        vectors[:-1, 1:] = np.frombuffer(packed, "<f2", offset=8 * n).reshape(n, d)
         return np.frombuffer(packed, "<u8", n), vectors
 
 
