@@ -1,7 +1,7 @@
 """Runs parameter servers as Ray actors."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -13,15 +13,16 @@ import torch.distributed as dist
 from tabray.cluster.nodes import working_nodes
 from tabray.cluster.progress import Progress
 from tabray.embeddings.rpc import Endpoint, RpcClient, serve
-from tabray.embeddings.served import RowServer, Server
+from tabray.embeddings.served import RowServer
 from tabray.embeddings.store import TableShape
+from tabray.features.key_stats import KeyStats, Server, StatisticsShard
 from tabray.training.job import TrainingJob
 from tabray.training.plan import Plan
 from tabray.training.workers import Workers
 
 
 class ParameterServer:
-    """The Ray actor that hosts one `RowServer`."""
+    """The Ray actor that hosts one `RowServer`, and a shard of the id statistics."""
 
     def open(self, tables: list[TableShape], seed: int, index: int, plan: Plan) -> Endpoint:
         """Allocate shard `index`, and serve it to the workers by RPC."""
@@ -30,14 +31,20 @@ class ParameterServer:
         rows = RowServer(tables, seed, index, plan.n_servers, plan.n_workers)
         return serve(rows, ray.util.get_node_ip_address(), plan.n_workers)
 
+    def open_statistics(self, id_stats: Sequence[KeyStats], n_workers: int) -> Endpoint:
+        """Serve whichever parts of the id statistics the workers ask this shard about."""
+        return _serve_statistics(id_stats, n_workers)
+
     def cpu_seconds(self) -> float:
         """Return the CPU time used since `open`."""
         return time.process_time() - self._started
 
 
 @contextmanager
-def open_servers(job: TrainingJob, workers: Workers, progress: Progress) -> Iterator[list[Server]]:
-    """Start the plan's parameter servers for one attempt at training. Every worker calls this.
+def open_servers(
+    job: TrainingJob, workers: Workers, progress: Progress
+) -> Iterator[tuple[list[Server], list[Server]]]:
+    """Start the plan's parameter servers, and the shards of statistics. Every worker calls this.
 
     Rank 0 owns them. So whoever fails, all restart from the checkpoint, and no push applies twice.
     """
@@ -57,13 +64,33 @@ def open_servers(job: TrainingJob, workers: Workers, progress: Progress) -> Iter
             endpoints = ray.get(opening)
         if endpoints:
             dist.broadcast_object_list(endpoints)
+        shards = _open_statistics(job, workers, actors)
         # A machine that vanishes closes no connection, but Ray notices.
-        yield [RpcClient(endpoint, partial(_cpu_seconds, actors)) for endpoint in endpoints]
+        connect = partial(RpcClient, check=partial(_cpu_seconds, actors))
+        yield list(map(connect, endpoints)), list(map(connect, shards))
         workers.wait_for_all()
         progress.charge(_cpu_seconds(actors))
     finally:
         for actor in actors:
             ray.kill(actor)
+
+
+def _open_statistics(job: TrainingJob, workers: Workers, actors: list[Any]) -> list[Endpoint]:
+    """Shards of the large id statistics, beside those of the embeddings: on servers, or workers."""
+    id_stats, plan = job.data.id_stats, job.plan
+    if not any(stats.parts for stats in id_stats) or (not plan.n_servers and workers.count == 1):
+        return []
+    if plan.n_servers:
+        own = ray.get([actor.open_statistics.remote(id_stats, workers.count) for actor in actors])
+    else:
+        own = [_serve_statistics(id_stats, workers.count)]
+    by_rank: list[Any] = [None] * workers.count
+    dist.all_gather_object(by_rank, own)
+    return [endpoint for endpoints in by_rank for endpoint in endpoints]
+
+
+def _serve_statistics(id_stats: Sequence[KeyStats], n_workers: int) -> Endpoint:
+    return serve(StatisticsShard(id_stats), ray.util.get_node_ip_address(), n_workers)
 
 
 def _cpu_seconds(actors: list[Any]) -> float:

@@ -84,8 +84,8 @@ def _work(arguments: dict[str, Any]) -> None:
     with (
         using(arguments["hardware"]),
         progress.reporting(),
-        open_servers(job, workers, progress) as servers,
+        open_servers(job, workers, progress) as (servers, statistics_shards),
     ):
         if workers.rank == 0 and (history := Checkpoints(job.checkpoints).history()):
             logger.info(f"  Resuming on {workers.count} worker(s) from {history[-1].done:.0%}")
-        train(job, workers, report, servers)
+        train(job, workers, report, servers, statistics_shards)

@@ -116,10 +116,17 @@ class Job:
     has_report: bool = True
     # A run of format 1 goes on only if the table is prepared as it was then.
     resumes_format_1: bool = False
+    is_search: bool = False
 
     @property
     def sizes(self) -> SizeSettings:
         return SizeSettings(**section(self.overrides, "sizes"))
+
+    def uses_statistic(self, kind: str, column: str = "") -> bool:
+        """Whether a column of ids, or the combinations, may get a statistic."""
+        of_kind = self.overrides.get((kind, "statistic"))
+        is_off = self.overrides.get(("columns", column, "statistic"), of_kind) == "none"
+        return not is_off or self.is_search or self.resumes_format_1
 
 
 _GROUPS: tuple[type, ...] = (Paths, TableOptions, CsvOptions, RunOptions)

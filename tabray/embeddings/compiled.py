@@ -5,11 +5,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabray.embeddings.devices import sort_ids
 from tabray.embeddings.plain import PlainTable
+from tabray.embeddings.sorting import sort_ids
 from tabray.embeddings.store import TableShape, Update
-
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
 class CompiledTable(PlainTable):
@@ -22,13 +20,13 @@ class CompiledTable(PlainTable):
 
     def step(self, ids: Tensor, gradients: Tensor, update: Update, scale: float) -> None:
         """Update each row among `ids` [n] once, with the sum of its `gradients` [n, d]."""
-        ids, order = sort_ids(ids, len(self.weights))
-        tensors = (self.weights, self.moments, ids, order, gradients.contiguous())
+        rows, order = sort_ids(ids.numpy(), len(self.weights))
+        arrays = (self.weights.numpy(), self.moments.numpy(), rows, order)
         settings = (update.learning_rate / scale, update.beta2, update.epsilon)
-        _step(*(tensor.numpy() for tensor in tensors), *map(np.float32, settings))
+        _step(*arrays, gradients.contiguous().numpy(), *map(np.float32, settings))
 
 
-@_compiled
+@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
 def _step(
     weights: np.ndarray,
     moments: np.ndarray,
@@ -48,22 +46,12 @@ def _step(
             total[j] += gradients[position, j]
         if i + 1 < len(ids) and ids[i + 1] == ids[i]:
             continue
-        moments[row, 0] = beta2 * moments[row, 0] + share * (_sum_of_squares(total) / np.float32(d))
+        squares = np.float32(0)
+        for j in range(d):
+            squares += total[j] * total[j]
+        moments[row, 0] = beta2 * moments[row, 0] + share * (squares / np.float32(d))
         moments[row, 1] = beta2 * moments[row, 1] + share
         rate = learning_rate / (np.sqrt(moments[row, 0] / moments[row, 1]) + epsilon)
         for j in range(d):
             weights[row, j] -= total[j] * rate
             total[j] = 0
-
-
-@_compiled
-def _sum_of_squares(x: np.ndarray) -> np.float32:
-    """Add pairwise in blocks of eight. Another order would round, and so train, differently."""
-    total, n_blocked = np.float32(0), len(x) - len(x) % 8
-    for j in range(0, n_blocked, 8):
-        even = (x[j] ** 2 + x[j + 4] ** 2) + (x[j + 2] ** 2 + x[j + 6] ** 2)
-        odd = (x[j + 1] ** 2 + x[j + 5] ** 2) + (x[j + 3] ** 2 + x[j + 7] ** 2)
-        total += even + odd
-    for j in range(n_blocked, len(x)):
-        total += x[j] ** 2
-    return total

@@ -1,7 +1,6 @@
 """A matrix on disk: one safetensors file per shard, with row r in file `r % n_shards`.
 
-The format is a length, a JSON header and the raw values. It is written and mapped here because
-the safetensors library wants each tensor whole and contiguous in host memory.
+The format is a length, a JSON header and the raw values, which are mapped here.
 """
 
 import json
@@ -16,10 +15,11 @@ from torch import Tensor
 
 from tabray.embeddings.store import TableShape
 from tabray.errors import InputError
+from tabray.features.bags import PADDING
+from tabray.formats.tensors import StreamedTensor, write_tensors
 from tabray.storage import Location, fetched
 
 _FLOAT = np.dtype("<f4")
-_ALIGNMENT = 64
 _REMEDY = "Copy the folder again, or train again."
 
 
@@ -35,12 +35,7 @@ def shard_path(folder: Location, name: str, index: int, n_shards: int) -> Locati
 
 def write_shard(path: Location, shape: TableShape, chunks: Iterable[np.ndarray]) -> None:
     """Write consecutive runs of rows as one tensor, named "rows"."""
-    header = json.dumps(_header(shape)).encode()
-    header += b" " * (-(8 + len(header)) % _ALIGNMENT)
-    with path.open("wb") as file:
-        file.write(len(header).to_bytes(8, "little") + header)
-        for chunk in chunks:
-            file.write(np.ascontiguousarray(chunk, _FLOAT).data)
+    write_tensors(path, {"rows": StreamedTensor(_FLOAT, (shape.n_rows, shape.d), chunks)})
 
 
 class SavedMatrix:
@@ -131,6 +126,6 @@ class MappedRows:
     def pull(self, ids: Sequence[Tensor]) -> list[Tensor]:
         """Look up each table's ids [n, slots], and return their values [n, slots, d]."""
         return [
-            torch.from_numpy(table.take(rows.numpy()))
+            torch.from_numpy(table.take(rows.masked_fill(rows == PADDING, 0).numpy()))
             for table, rows in zip(self._tables, ids, strict=True)
         ]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tabray.embeddings.devices import to_device
 from tabray.embeddings.shard import EmbeddingShard
-from tabray.embeddings.store import Ids, TableShape, Update
+from tabray.embeddings.store import Ids, TableShape, Update, Write
+from tabray.machine.transfer import to_device
 from tabray.storage import Location
 
 
@@ -29,8 +29,8 @@ class LocalStore:
         flat = [table.detach().flatten(0, -2).float() for table in gradients]
         self._shard.update([table.flatten() for table in request], flat, update)
 
-    def save(self, folder: Location) -> None:
-        self._shard.save(folder)
+    def save(self, folder: Location) -> Write:
+        return self._shard.save(folder)
 
     def load(self, folder: Location) -> None:
         self._shard.load(folder)

@@ -5,8 +5,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from tabray.embeddings.devices import sort_ids, to_device
+from tabray.embeddings.sorting import sort_ids
 from tabray.embeddings.store import TableShape
+from tabray.features.bags import PADDING
+from tabray.machine.transfer import to_device
 
 
 class Route:
@@ -21,8 +23,9 @@ class Route:
         stride = -(-shape.n_rows // n_shards)
         rows = ids.numpy().ravel()
         local_rows = rows // n_shards
-        by_owner = torch.from_numpy((rows - local_rows * n_shards) * stride + local_rows)
-        keys, order = (part.numpy() for part in sort_ids(by_owner, stride * n_shards))
+        by_owner = (rows - local_rows * n_shards) * stride + local_rows
+        by_owner[rows == PADDING] = PADDING
+        keys, order = sort_ids(by_owner, stride * n_shards)
         is_first = np.ones(len(keys), bool)
         np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
         starts = np.flatnonzero(is_first)
@@ -30,13 +33,17 @@ class Route:
         self.local_rows = np.split(local_rows[order[starts]], cuts)
         self.counts = [len(asked) for asked in self.local_rows]
 
-        inverse = np.empty_like(order)
+        inverse = np.zeros_like(rows)  # padding gets any row
         inverse[order] = np.cumsum(is_first) - 1
         indices = to_device(np.concatenate([inverse, order, starts]), device)
-        self._inverse, self._order, self._starts = indices.split([len(keys)] * 2 + [len(starts)])
+        self._inverse, self._order, self._starts = indices.split(
+            [len(rows), len(keys), len(starts)]
+        )
 
     def assemble(self, rows: Tensor) -> Tensor:
         """Spread the shards' concatenated rows over the batch, as [n, slots, d]."""
+        if not len(rows):
+            return rows.new_zeros(self._shape)
         return rows.index_select(0, self._inverse).view(self._shape)
 
     def sum(self, gradients: Tensor) -> Tensor:
@@ -44,4 +51,8 @@ class Route:
         if gradients.shape != self._shape:
             raise ValueError(f"Gradients have shape {gradients.shape} instead of {self._shape}.")
         flat = gradients.detach().flatten(0, -2).float().contiguous()
-        return embedding_bag(self._order, flat, self._starts, mode="sum") if len(flat) else flat
+        return (
+            embedding_bag(self._order, flat, self._starts, mode="sum")
+            if len(self._order)
+            else flat[:0]
+        )

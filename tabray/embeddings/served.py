@@ -16,16 +16,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabray.embeddings.devices import to_device
 from tabray.embeddings.routing import Route
 from tabray.embeddings.shard import EmbeddingShard
-from tabray.embeddings.store import Ids, TableShape, Update
-from tabray.features.rows import Handle, Held
+from tabray.embeddings.store import Ids, TableShape, Update, Write
+from tabray.features.key_stats import Server
+from tabray.features.rows import Handle
+from tabray.machine.transfer import to_device
 from tabray.storage import Location
 
 Arrays = Sequence[np.ndarray]  # one for each table
-# Starts an RPC to a `RowServer`, given the method's name and its arguments.
-Server = Callable[..., Handle[Any]]
 
 
 class RowServer:
@@ -55,7 +54,7 @@ class RowServer:
 
     def save(self, folder: Location) -> None:
         """Write the shard's files, once every worker has asked."""
-        self._once(partial(self._shard.save, folder))
+        self._once(lambda: self._shard.save(folder, may_copy=False)())
 
     def load(self, folder: Location) -> None:
         """Read the shard's rows, once every worker has asked."""
@@ -125,9 +124,10 @@ class ServedStore:
 
         self._send("push", arguments, following)
 
-    def save(self, folder: Location) -> None:
+    def save(self, folder: Location) -> Write:
         self._send("save", lambda server: [folder])
         self._replies()
+        return lambda: None
 
     def load(self, folder: Location) -> None:
         self._send("load", lambda server: [folder])
@@ -143,11 +143,6 @@ class ServedStore:
     def _replies(self) -> list[Any]:
         pending, self._pending, self._asked_for = self._pending, [], None
         return [reply.get() for reply in pending]
-
-
-def in_this_process(server: RowServer) -> Server:
-    """Wrap a `RowServer` of this process, which keeps one GPU worker's rows in host memory."""
-    return lambda method, *arguments: Held(getattr(server, method)(*arguments))
 
 
 def _joined(messages: Sequence[Arrays]) -> list[Tensor]:

@@ -9,12 +9,15 @@ from torch import Tensor
 
 from tabray.embeddings.files import SavedMatrix, shard_path, shard_shape, write_shard
 from tabray.embeddings.plain import PlainTable
-from tabray.embeddings.store import TableShape, Update
+from tabray.embeddings.store import TableShape, Update, Write
+from tabray.machine.capacity import total_memory
 from tabray.storage import Location
 from tabray.table.hashing import draw, mix
 
 INITIAL_STD = 0.05
 _CHUNK = 1 << 17  # floats made, saved or loaded at a time: few enough to stay in cache
+# The most that is copied in order to write it later: on a CPU, and of a GPU's host's memory.
+_COPIED_BYTES, _COPIED_SHARE = 128 << 20, 1 / 16
 _MIN_SCALE = 1e-15  # Weights grow as 1 / scale, and float32 ends at 3e38.
 
 
@@ -69,15 +72,26 @@ class EmbeddingShard:
             if len(touched):
                 table.step(touched, gradient, update, self._scale)
 
-    def save(self, folder: Location) -> None:
-        """Write this shard's file of each table and of its optimiser state."""
+    def save(self, folder: Location, may_copy: bool = True) -> Write:
+        """Write this shard's file of each table and of its optimiser state: see `Store.save`."""
         self._settle_decay()
-        for name, matrix, _ in self._matrices(with_moments=True):
-            write_shard(
-                shard_path(folder, name, self._index, self._n_shards),
-                TableShape(*matrix.shape),
-                (matrix[chunk].cpu().numpy() for chunk in _chunks(matrix)),
-            )
+        matrices = {name: matrix for name, matrix, _ in self._matrices(with_moments=True)}
+
+        def write() -> None:
+            for name, matrix in matrices.items():
+                write_shard(
+                    shard_path(folder, name, self._index, self._n_shards),
+                    TableShape(*matrix.shape),
+                    (matrix[chunk].cpu().numpy() for chunk in _chunks(matrix)),
+                )
+
+        on_cpu = all(matrix.is_cpu for matrix in matrices.values())
+        room = _COPIED_BYTES if on_cpu else total_memory() * _COPIED_SHARE
+        if may_copy and sum(matrix.nbytes for matrix in matrices.values()) <= room:
+            matrices = {name: matrix.to("cpu", copy=True) for name, matrix in matrices.items()}
+            return write
+        write()
+        return lambda: None
 
     def load(self, folder: Location) -> None:
         """Read this shard's rows from the files of any number of shards."""

@@ -7,10 +7,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from tabray.embeddings.devices import to_device
 from tabray.embeddings.routing import Route
 from tabray.embeddings.shard import EmbeddingShard
-from tabray.embeddings.store import Ids, TableShape, Update
+from tabray.embeddings.store import Ids, TableShape, Update, Write
+from tabray.machine.transfer import to_device
 from tabray.storage import Location
 
 Counts = Sequence[Sequence[int]]  # by table, then by rank
@@ -74,9 +74,8 @@ class ShardedStore:
         received = self._exchange(sums, request.n_asked, request.n_served)
         self._shard.update(request.served, received, update)
 
-    def save(self, folder: Location) -> None:
-        self._shard.save(folder)
-        dist.barrier(self._hosts)
+    def save(self, folder: Location) -> Write:
+        return self._shard.save(folder)
 
     def load(self, folder: Location) -> None:
         self._shard.load(folder)

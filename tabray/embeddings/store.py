@@ -1,6 +1,6 @@
 """The interface between the training loop and the embedding tables, wherever their rows live."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -8,7 +8,8 @@ from torch import Tensor
 
 from tabray.storage import Location
 
-Ids = Sequence[Tensor]  # for each table, int64 [n, slots]
+Ids = Sequence[Tensor]  # for each table, int64 [n, slots]; a slot may be `PADDING`
+Write = Callable[[], None]
 RequestT = TypeVar("RequestT")
 
 
@@ -57,10 +58,11 @@ class Store(Protocol[RequestT]):
     def push(self, request: RequestT, gradients: Sequence[Tensor], update: Update) -> None:
         """Sum the [n, slots, d] gradients by id, over all workers, and update each row once."""
 
-    def save(self, folder: Location) -> None:
+    def save(self, folder: Location) -> Write:
         """Write `embeddings-*.safetensors` and `moments-*.safetensors` into an existing folder.
 
-        Each shard writes its own files, and the call returns once all have.
+        Each shard writes its own files. One that can afford a copy of its rows returns the writing
+        instead, which may run while training goes on.
         """
 
     def load(self, folder: Location) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tabray.features.block import Block
-from tabray.features.id_stats import IdStats, Totals
+from tabray.features.id_stats import IdStats, Totals, spans
 from tabray.features.keys import Factor, Key, class_range, classes_of
 from tabray.features.labels import MAX_STATISTIC_CLASSES, Label
 from tabray.features.profile import Profile
@@ -57,11 +57,7 @@ class ClassCounts:
 
     def _pairs(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """Each row's index once for every class that its id had, and that pair's in the totals."""
-        first, last = class_range(block.hashes[:, self.key[0].position])
-        starts = self.totals.hashes.searchsorted(first)
-        sizes = self.totals.hashes.searchsorted(last, "right") - starts
-        rows = np.repeat(np.arange(len(block)), sizes)
-        return rows, np.arange(len(rows)) + (starts - sizes.cumsum() + sizes)[rows]
+        return spans(self.totals.hashes, *class_range(block.hashes[:, self.key[0].position]))
 
     def _dense(
         self, n_rows: int, rows: np.ndarray, pairs: np.ndarray, counts: np.ndarray

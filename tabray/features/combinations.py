@@ -40,9 +40,9 @@ class CombinationSettings(StatisticSettings):
 def choose_combinations(fit: LinearFit) -> Iterator[Key]:
     """Yields keys, the most useful first. Each has joined the fit by then."""
     sample, profile = fit.sample, fit.profile
-    ids = [fit.candidate(key.key) for key in profile.keys]
-    numbers = [fit.candidate((factor,)) for factor in _number_factors(profile, len(sample))]
-    ranked = sorted(ids + numbers, key=fit.gain, reverse=True)[:MAX_FACTORS]
+    numbers = [(factor,) for factor in _number_factors(profile, len(sample))]
+    singles = fit.candidates([*(key.key for key in profile.keys), *numbers])
+    ranked = sorted(singles, key=fit.gain, reverse=True)[:MAX_FACTORS]
     factors = [candidate.key[0] for candidate in ranked]
     for candidate in ranked:
         if candidate.key[0].source != "value":  # the network sees ids and bins anyway
@@ -53,21 +53,23 @@ def choose_combinations(fit: LinearFit) -> Iterator[Key]:
     keys: list[Key] = list(combinations(factors, 2))
     entries_left = float(max(MAX_ENTRIES, profile.n_rows // 10))
     while True:
-        for key in keys:
-            if len({factor.name for factor in key}) == len(key) and frozenset(key) not in offered:
-                offered.add(frozenset(key))
-                candidates.append(fit.candidate(key))
-                if len(candidates) * candidates[0].statistic.size > _MAX_SCORES:
-                    candidates.sort(key=fit.gain, reverse=True)
-                    del candidates[len(candidates) // 2 + 1 :]
-        candidates = [candidate for candidate in candidates if candidate.n_entries <= entries_left]
+        new = [key for key in keys if len({factor.name for factor in key}) == len(key)]
+        new = [key for key in new if frozenset(key) not in offered]
+        offered.update(map(frozenset, new))
+        for candidate in fit.candidates(new):
+            candidates.append(candidate)
+            if len(candidates) * candidate.statistic.size > _MAX_SCORES:
+                candidates.sort(key=fit.gain, reverse=True)
+                del candidates[len(candidates) // 2 + 1 :]
+        if entries_left < profile.n_rows:  # or even an entry for each row would fit
+            candidates = [each for each in candidates if each.n_entries() <= entries_left]
         best = max(candidates, key=fit.gain, default=None)
         if best is None or fit.gain(best) < _MIN_GAIN:
             break
         candidates.remove(best)
         fit.explain(best.statistic, candidates)
         yield best.key
-        entries_left -= best.n_entries
+        entries_left -= best.n_entries()
         keys = [(*best.key, factor) for factor in factors] if len(best.key) < MAX_ORDER else []
 
 

@@ -1,6 +1,6 @@
 """The settings of every field, and the embedding tables that they make."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from tabray.features.id_stats import IdStats, Totals, subset
 from tabray.features.ids import IdSettings
 from tabray.features.numbers import NumberSettings
 from tabray.features.profile import Profile
-from tabray.features.statistics import StatisticSettings, by_time
+from tabray.features.statistics import StatisticSettings, faded_totals
 from tabray.features.vectors import VectorSettings
 from tabray.formats.records import stored_as
 
@@ -135,19 +135,18 @@ class Encodings:
         combinations = [self.combinations] * min(self.combinations.count, len(profile.combinations))
         return [*(self.ids[name] for name in profile.ids), *combinations]
 
-    def totals(self, profile: Profile, id_stats: Sequence[IdStats]) -> list[Totals]:
-        """The totals that encode rows which are not trained on."""
-        totals = [stats.totals for stats in id_stats]
-        for index, settings in enumerate(self.statistics(profile)):
-            if profile.time and settings.statistic == "ordered" and settings.recency:
-                totals[index] = replace(totals[index], recent=by_time(id_stats[index], settings)[1])
-        encoders = self.aggregates(profile)
-        for index, stats in enumerate(id_stats[len(profile.keys) :], len(profile.keys)):
-            if index in encoders:
-                totals[index] = encoders[index].totals(stats)
-            else:  # only a search's other trials used it
-                totals[index] = subset(stats.totals, np.zeros(0, int), stats.totals.sums)
-        return totals
+    def totals(self, profile: Profile, id_stats: Iterable[tuple[int, IdStats]]) -> Iterator[Totals]:
+        """The totals that encode new rows, from statistics that come with their positions."""
+        settings, encoders = self.statistics(profile), self.aggregates(profile)
+        for at, stats in id_stats:
+            if at in encoders:
+                yield encoders[at].totals(stats)
+            elif at >= len(profile.keys):  # only a search's other trials used it
+                yield subset(stats.totals, np.zeros(0, int), stats.totals.sums)
+            elif at < len(settings) and profile.time and settings[at].fades:
+                yield replace(stats.totals, recent=faded_totals(stats, settings[at]))
+            else:
+                yield stats.totals
 
     def _item(self, history: str) -> str | None:
         """The id whose embeddings a history shares."""

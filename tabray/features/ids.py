@@ -15,6 +15,7 @@ from tabray.features.profile import KeyProfile
 from tabray.features.statistics import StatisticSettings
 from tabray.features.vectors import N_CODES, N_LEVELS
 from tabray.formats.records import stored_as
+from tabray.table.hashing import mix
 
 IdEncoding = Literal["embedding", "hash", "qr", "onehot", "semantic", "none"]
 MAX_RULE_DIM = 128
@@ -87,13 +88,18 @@ class IdEncoder:
         sizes = self.settings.table_sizes(self.profile)
         if self.settings.encoder == "hash":
             return [1 + hashed_rows(hashes, sizes[0] - 1)]
-        rows = self.totals.rows[values].astype(np.int64)
+        rows = self.totals.rows.take(values).astype(np.int64)
         if self.settings.encoder == "qr":
             return list(np.divmod(rows, sizes[1]))
         if self.profile.capped:
             overflow = self.profile.n_rows + hashed_rows(hashes, sizes[0] - self.profile.n_rows)
             rows = np.where(values < 0, overflow, rows)
         return [rows]
+
+    def is_kept(self, draws: np.ndarray) -> np.ndarray:
+        """Which rows escape dropout, given a random uint64 for each that all columns share."""
+        own = mix(np.array([self.profile.key[0].position])) | np.uint64(1)
+        return draws * own >= np.uint64(self.settings.dropout * 2**64)
 
     def indicators(self, values: np.ndarray) -> np.ndarray:
         """One-hot [n, d] over the most frequent values, with one column for all others."""

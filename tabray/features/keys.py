@@ -1,7 +1,8 @@
 """What a target statistic is grouped by: one id, or a combination of ids and numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, reduce
 from typing import Literal
 
 import numpy as np
@@ -14,6 +15,8 @@ from tabray.table.split import N_SUBFOLDS
 
 # A class takes the ten bits above a code's subfold, so that an id's classes sort together.
 _CLASS_UNIT, _CLASS_BITS = np.uint64(N_SUBFOLDS), np.uint64(1024 * N_SUBFOLDS - 1)
+_IN_CACHE = 2048  # rows
+_REMEMBERED_HASHES = 8_000_000
 
 
 @stored_as("Factor")
@@ -51,6 +54,9 @@ class KeyHasher:
 
     def __call__(self, block: Block) -> np.ndarray:
         """Each key's hash for each row: uint64 [n_keys, n]."""
+        if len(block) > _IN_CACHE and len(self._firsts) > 1:
+            runs = (block[first : first + _IN_CACHE] for first in range(0, len(block), _IN_CACHE))
+            return np.hstack(list(map(self, runs)))
         values = block.numbers.T[self._numbers]
         for row, borders in self._bins.items():
             values[row] = np.where(np.isnan(values[row]), np.nan, borders.searchsorted(values[row]))
@@ -78,9 +84,24 @@ def classes_of(hashes: np.ndarray) -> np.ndarray:
     return (hashes & _CLASS_BITS) // _CLASS_UNIT
 
 
-def each_key(keys: Sequence[Key], block: Block) -> Iterator[np.ndarray]:
+def each_key(keys: Iterable[Key], block: Block) -> Iterator[np.ndarray]:
     """Hashes one key at a time, for a block so large that memory matters more than calls."""
-    return (KeyHasher([key])(block)[0] for key in keys)
+    return map(key_hasher(block), keys)
+
+
+def key_hasher(block: Block) -> Callable[[Key], np.ndarray]:
+    """A function from a key to its hash for each row. It remembers the latest factors' hashes."""
+
+    @lru_cache(_REMEMBERED_HASHES // (len(block) + 1))
+    def of_factor(factor: Factor) -> np.ndarray:
+        return KeyHasher([(factor,)])(block)[0]
+
+    def of_key(key: Key) -> np.ndarray:
+        if has_class(key):
+            return KeyHasher([key])(block)[0]
+        return reduce(lambda hashes, factor: mix(hashes) ^ factor, map(of_factor, key))
+
+    return of_key
 
 
 def key_name(key: Key) -> str:

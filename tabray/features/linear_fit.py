@@ -1,17 +1,22 @@
 """A linear fit of the targets on a sample, by which combinations and aggregates are chosen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import islice
 
 import numpy as np
 
 from tabray.features.block import Block
-from tabray.features.id_stats import build_id_stats, sums_and_entries
-from tabray.features.keys import Key, each_key
+from tabray.features.id_stats import unordered_sums
+from tabray.features.keys import Key, key_hasher
 from tabray.features.labels import row_sums
 from tabray.features.profile import Profile
-from tabray.features.statistics import Prior, StatisticSettings, entry_estimates
+from tabray.features.statistics import Prior, StatisticSettings, draw_folds
+from tabray.machine.transfer import CPU, to_device
+
+_NUMBERS_AT_ONCE = 5_000_000  # of the candidates that are compared with the fit in one product
 
 
 @dataclass(eq=False)
@@ -20,16 +25,22 @@ class Candidate:
 
     key: Key
     statistic: np.ndarray  # [n_channels, n], with what is already explained taken out
-    n_entries: float  # expected over the whole table
+    n_entries: Callable[[], float]  # expected over the whole table
 
 
 class LinearFit:
     """The linear fit so far, kept by Gram-Schmidt for each channel of the targets."""
 
     def __init__(self, sample: Block, profile: Profile) -> None:
-        self.sample, self.profile = sample, profile
+        """Puts the sample in order of fold. Under --time, each subfold is one."""
+        self._settings = StatisticSettings()
+        folds = (
+            sample.subfold if profile.time else draw_folds(0, self._settings.folds)[sample.subfold]
+        )
+        self.sample = sample = sample[np.argsort(folds, kind="stable")]
+        self._cuts = np.cumsum([0, *np.bincount(folds)], dtype=np.int32)
+        self.profile, self._hashes = profile, key_hasher(sample)
         self._evidence = row_sums(profile.labels, sample.targets, sample.weight)
-        self._settings = StatisticSettings("ordered" if profile.time else "kfold")
         self._prior = Prior.of(profile.labels, self._settings.prior_weight)
         # Rows scaled by the root of their weight make plain least squares a weighted one.
         self._scales = np.sqrt(self._prior.masses(self._evidence)[:, self._prior.targets].T)
@@ -43,18 +54,13 @@ class LinearFit:
         other._residual = self._residual.copy()
         return other
 
-    def candidate(self, key: Key) -> Candidate:
-        (hashes,) = each_key([key], self.sample)
-        fold_sums, entries = sums_and_entries(hashes, self.sample.subfold, self._evidence)
-        stats = build_id_stats([fold_sums], self._prior.n_targets)
-        is_timed, rng = self.profile.time is not None, np.random.default_rng(0)
-        estimates = entry_estimates(stats, self._prior, self._settings, is_timed, rng)
-        assert estimates is not None
-        statistic = self._centred(estimates.take(entries, axis=0))
-        for values, basis in zip(statistic, self._basis, strict=True):
-            values -= basis @ values @ basis
-        growth = self.profile.n_rows / len(hashes)
-        return Candidate(key, statistic, fold_sums.expected_entries(self._prior.n_targets, growth))
+    def candidates(self, keys: Iterable[Key]) -> Iterator[Candidate]:
+        rest = iter(keys)
+        while some := list(islice(rest, 1 + _NUMBERS_AT_ONCE // self._residual.size)):
+            statistics = np.stack([self._statistic(key) for key in some], axis=1)
+            statistics -= statistics @ self._basis.mT @ self._basis
+            for key, statistic in zip(some, statistics.swapaxes(0, 1), strict=True):
+                yield Candidate(key, statistic.copy(), cache(partial(self._n_entries, key)))
 
     def gain(self, candidate: Candidate) -> float:
         # A negative weight on a statistic is an artefact of the folds, not a signal.
@@ -71,9 +77,9 @@ class LinearFit:
 
     def held_out_gain(self, inputs: np.ndarray) -> float:
         """The error that inputs [n, d] remove from each half of the rows, fitted on the other."""
-        halves, gains = [self.sample.subfold % 2 == half for half in (0, 1)], []
+        halves, gains = [np.flatnonzero(self.sample.subfold % 2 == half) for half in (0, 1)], []
         for rows, residual in zip(self._unexplained(inputs), self._residual, strict=True):
-            one, other = (_moments(rows[half], residual[half]) for half in halves)
+            one, other = (_moments(rows.take(half, 0), residual[half]) for half in halves)
             gains.append(_gain(_solve(*one), *other) + _gain(_solve(*other), *one))
         return float(np.mean(gains / self._variance))
 
@@ -81,6 +87,22 @@ class LinearFit:
         by_channel = zip(self._unexplained(inputs), self._residual, strict=True)
         fitted = [rows @ _solve(*_moments(rows, residual)) for rows, residual in by_channel]
         self.explain(np.array(fitted, np.float32), [])
+
+    def _statistic(self, key: Key) -> np.ndarray:
+        """Its `kfold` statistic, or under --time its `ordered` one, straight from the rows."""
+        from tabray.features import kernels
+
+        (distinct, groups), is_timed = kernels.group(self._hashes(key)), bool(self.profile.time)
+        sums = kernels.sums_of_other_folds(
+            groups, len(distinct), self._evidence, self._cuts, is_timed
+        )
+        return self._centred(self._prior.estimate(to_device(sums, CPU)).numpy())
+
+    def _n_entries(self, key: Key) -> float:
+        entries = unordered_sums(self._hashes(key), self.sample.subfold, self._evidence)
+        return entries.expected_entries(
+            self._prior.n_targets, self.profile.n_rows / len(self.sample)
+        )
 
     def _unexplained(self, inputs: np.ndarray) -> Iterator[np.ndarray]:
         """For each channel, what the fit so far leaves of the inputs."""

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from tabray.errors import require_range
 from tabray.formats.records import stored_as
+from tabray.machine.transfer import to_device
 from tabray.registry import Registry
 
 N_QUANTILES = 257
 # What a number's `encoder` setting takes, besides `none`.
-NUMBER_ENCODERS = Registry[Callable[["NumberEncoder", np.ndarray], np.ndarray]](
+NUMBER_ENCODERS = Registry[Callable[["NumberEncoder", Tensor], Tensor]](
     standard="tabray.features.numbers:standard",
     log="tabray.features.numbers:log",
     sigmoid="tabray.features.numbers:sigmoid",
@@ -22,7 +25,7 @@ NUMBER_ENCODERS = Registry[Callable[["NumberEncoder", np.ndarray], np.ndarray]](
     ple="tabray.features.numbers:bin_position",
 )
 _MAX_DEVIATIONS = 10.0
-_HARMONICS = np.arange(1, 4, dtype=np.float32)
+_N_HARMONICS = 3
 
 
 @stored_as("NumberSettings")
@@ -99,42 +102,56 @@ class NumberEncoder:
     def borders(self) -> np.ndarray:
         return self.distribution.bin_borders(self.settings.bins)
 
-    def transform(self, values: np.ndarray) -> np.ndarray:
+    def transform(self, values: Tensor) -> Tensor:
         """Finite inputs [n] or [n, d]. A missing value becomes the median; its flag is apart."""
-        filled = values.astype(np.float64)
-        filled[np.isnan(filled)] = self.distribution.median
+        filled = values.double().nan_to_num(self.distribution.median)
         return NUMBER_ENCODERS[self.settings.encoder](self, filled)
 
 
-def standard(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
+def standard(encoder: NumberEncoder, values: Tensor) -> Tensor:
     scaled = (values - encoder.distribution.mean) / encoder.distribution.deviation
-    return scaled.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+    return scaled.clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
 
 
-def log(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
+def log(encoder: NumberEncoder, values: Tensor) -> Tensor:
+    quantiles = np.array(encoder.distribution.quantiles)
     logs, typical = (
-        np.sign(array) * np.log1p(np.abs(array))
-        for array in (values, np.array(encoder.distribution.quantiles))
+        values.sign() * values.abs().log1p(),
+        np.sign(quantiles) * np.log1p(abs(quantiles)),
     )
-    return ((logs - typical.mean()) / (typical.std() or 1)).clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+    return ((logs - typical.mean()) / (typical.std() or 1)).clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
 
 
-def sigmoid(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
-    return 2 * np.tanh(standard(encoder, values) / 2)  # the logistic curve, centred, of slope 1
+def sigmoid(encoder: NumberEncoder, values: Tensor) -> Tensor:
+    return 2 * (standard(encoder, values) / 2).tanh()  # the logistic curve, centred, of slope 1
 
 
-def cdf(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
+def cdf(encoder: NumberEncoder, values: Tensor) -> Tensor:
     distinct, counts = np.unique(encoder.distribution.quantiles, return_counts=True)
-    return np.interp(values, distinct, (np.cumsum(counts) - counts / 2) / N_QUANTILES)
+    return _interpolate(values, distinct, (np.cumsum(counts) - counts / 2) / N_QUANTILES)
 
 
-def periodic(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
+def periodic(encoder: NumberEncoder, values: Tensor) -> Tensor:
     if encoder.period is None:
         return standard(encoder, values)
-    angles = (2 * np.pi / encoder.period * values).astype(np.float32)[:, None] * _HARMONICS
-    return np.concatenate([np.sin(angles), np.cos(angles)], axis=1)
+    harmonics = torch.arange(1, _N_HARMONICS + 1, device=values.device)
+    angles = (2 * np.pi / encoder.period * values).float()[:, None] * harmonics
+    return torch.cat([angles.sin(), angles.cos()], dim=1)
 
 
-def bin_position(encoder: NumberEncoder, values: np.ndarray) -> np.ndarray:
+def bin_position(encoder: NumberEncoder, values: Tensor) -> Tensor:
     """The bin's index, plus the share of the bin that lies below the value."""
-    return np.interp(values, encoder.borders, np.arange(len(encoder.borders)))
+    return _interpolate(values, encoder.borders, np.arange(len(encoder.borders)))
+
+
+def _interpolate(values: Tensor, knots: np.ndarray, levels: np.ndarray) -> Tensor:
+    """`np.interp` for a tensor."""
+    lines = np.zeros((3, len(knots)))
+    lines[:2], lines[2, :-1] = (
+        (knots, levels),
+        (levels[1:] - levels[:-1]) / (knots[1:] - knots[:-1]),
+    )
+    on_device, values = to_device(lines, values.device), values.clamp(knots[0], knots[-1])
+    left = torch.bucketize(values, on_device[0, 1:], right=True)
+    knot, level, slope = on_device.index_select(1, left)
+    return level.addcmul(values - knot, slope)

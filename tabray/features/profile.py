@@ -1,5 +1,6 @@
 """What is known of the training rows. Small enough for the driver, and saved with the model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -29,16 +30,17 @@ class KeyProfile:
     capped: bool
 
     @classmethod
-    def of(cls, key: Key, stats: IdStats, n_targets: int) -> "KeyProfile":
-        counts = frequencies(stats.totals.sums, n_targets).astype(np.float64)
-        return cls(
-            key=key,
-            n_values=len(stats.totals.hashes),
-            n_rows=int(stats.totals.rows.max()) + 1,
-            most_frequent=int(counts.max()),
-            typical_log_count=float(np.average(np.log1p(counts), weights=counts)),
-            capped=stats.fold_sums.capped,
-        )
+    def of(cls, key: Key, parts: Iterable[IdStats], n_targets: int) -> "KeyProfile":
+        n_values, last_row, most, logs, n_counted, capped = 0, 0, 0, 0.0, 0.0, False
+        for stats in parts:
+            counts = frequencies(stats.totals.sums, n_targets).astype(np.float64)
+            n_values, capped = n_values + len(stats.totals.hashes), capped or stats.fold_sums.capped
+            last_row, most = (
+                max(last_row, int(stats.totals.rows.max())),
+                max(most, int(counts.max())),
+            )
+            logs, n_counted = logs + (np.log1p(counts) * counts).sum(), n_counted + counts.sum()
+        return cls(key, n_values, last_row + 1, most, float(logs / n_counted), capped)
 
 
 @stored_as("Profile")

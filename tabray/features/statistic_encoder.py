@@ -1,13 +1,23 @@
-"""One key's target statistic, as network inputs."""
+"""Target statistics as network inputs, by tensor operations on the worker's device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from tabray.features.block import Block
 from tabray.features.id_stats import IdStats, Totals
-from tabray.features.statistics import Prior, StatisticSettings, entry_estimates, row_estimates
+from tabray.features.statistics import (
+    Prior,
+    StatisticSettings,
+    entry_estimates,
+    row_estimates,
+    visibilities,
+)
+from tabray.machine.transfer import to_device
 from tabray.table.hashing import uniform
 
 _SMALLEST_SHARE = 1e-5
@@ -15,83 +25,117 @@ _SMALLEST_SHARE = 1e-5
 
 @dataclass(frozen=True)
 class StatisticEncoder:
+    """Encodes one key's statistic, or that of several keys with the same settings."""
+
     settings: StatisticSettings
     prior: Prior
-    typical_log_count: float | np.ndarray  # or float32 [n_keys, 1], for several keys at once
+    typical_log_count: float | Tensor  # for several keys, [n_keys, 1]
 
-    def draw(self, stats: IdStats, is_timed: bool, rng: np.random.Generator) -> np.ndarray | None:
-        """This epoch's inputs: a row for each entry, and one for unknown ids. None if by row."""
-        estimates = entry_estimates(stats, self.prior, self.settings, is_timed, rng)
-        if estimates is None:
-            return None
-        unknown = self.prior.estimate(stats.totals.sums[-1:])
-        return np.stack(self.inputs(np.concatenate([estimates, unknown])), axis=1)
+    def draw(self, stats: IdStats, seen: Sequence[Tensor], out: Tensor) -> None:
+        """Writes an epoch's inputs [1 + n_entries, d]: for unknown ids, then for each entry."""
+        out[:1] = self.inputs(self.prior.estimate(out.new_zeros(1, stats.totals.sums.shape[1])))
+        for entries, estimates in entry_estimates(stats, self.prior, seen):
+            out[1:][entries] = self.inputs(estimates)
 
-    def noise(self, row_numbers: np.ndarray, seed: int) -> np.ndarray:
-        noise = np.zeros((len(row_numbers), len(self.prior.means)), np.float32)
-        if self.settings.statistic == "noisy_loo":
-            from scipy.special import ndtri
+    def by_row(self, sums: Tensor, evidence: Tensor, draws: Callable[[int], Tensor]) -> Tensor:
+        """The inputs of rows that added `evidence` to those sums: see `row_estimates`."""
+        return self.inputs(
+            row_estimates(self.settings.statistic, sums, evidence, self.prior, draws)
+        )
 
-            for channel, column in enumerate(noise.T):
-                column[:] = ndtri(uniform(row_numbers, seed, f"noise {channel}").clip(1e-9))
-        return noise
-
-    def by_row(
-        self, totals: Totals, values: np.ndarray, evidence: np.ndarray, noise: np.ndarray
-    ) -> list[np.ndarray]:
-        """The inputs that `draw` leaves out. `evidence` is what each row adds to the totals."""
-        counted = evidence * (values >= 0)[:, None]  # a value beyond the cap has no totals
-        sums = totals.sums.take(values, axis=0)
-        return self.inputs(row_estimates(self.settings.statistic, sums, counted, self.prior, noise))
-
-    def inputs(self, estimate: np.ndarray) -> list[np.ndarray]:
+    def inputs(self, estimate: Tensor) -> Tensor:
         """Columns near zero for a typical value: log counts, then means, shares as log odds."""
-        prior = self.prior
-        counts = [np.maximum(estimate[..., target], 0) for target in range(prior.n_targets)]
-        columns = [
-            (np.log1p(count) - np.asarray(self.typical_log_count, np.float32)) / 2
-            for count in counts
-        ]
-        if self.settings.statistic == "count":
-            return columns
-        for channel in range(len(prior.means)):
-            mean = estimate[..., prior.n_targets + channel]
-            variance: np.ndarray | float = 1.0
+        prior, estimates = self.prior, estimate.unbind(-1)
+        counts = [count.clamp(min=0) for count in estimates[: prior.n_targets]]
+        columns = [count.add(1).log_().sub_(self.typical_log_count).div_(2) for count in counts]
+        for channel in range(len(prior.means)) if self.settings.statistic != "count" else ():
+            mean = estimates[prior.n_targets + channel]
+            variance: Tensor | float = 1.0
             if prior.is_share[channel]:
-                mean = mean.clip(_SMALLEST_SHARE, 1 - _SMALLEST_SHARE)
-                variance = mean * (1 - mean)
-                mean = _log_odds(mean) - _log_odds(prior.means[channel].clip(_SMALLEST_SHARE))
+                share = mean.clamp(_SMALLEST_SHARE, 1 - _SMALLEST_SHARE)
+                rest, usual = 1 - share, max(float(prior.means[channel]), _SMALLEST_SHARE)
+                usual_odds = usual / max(1 - usual, _SMALLEST_SHARE)
+                mean, variance = (share / rest).div_(usual_odds).log_(), share * rest
             columns.append(mean)
             if self.settings.statistic == "beta":
                 count = counts[prior.targets[channel]]
-                columns.append(np.sqrt(variance / (count + prior.weight + 1)))
-        return columns
+                columns.append((variance / (count + prior.weight + 1)).sqrt_())
+        return torch.stack(columns, dim=-1)
+
+    @property
+    def width(self) -> int:
+        per_channel = {"count": 0, "beta": 2}.get(self.settings.statistic, 1)
+        return self.prior.n_targets + per_channel * len(self.prior.means)
 
 
-class NewRowStatistics:
-    """Encodes rows that are not trained on. Neighbouring keys with like settings go together."""
+class StatisticGroup:
+    """Neighbouring keys with the same settings, which are encoded in the same few operations."""
 
-    def __init__(self, encoders: Mapping[int, StatisticEncoder], totals: Sequence[Totals]) -> None:
-        def likeness(position: int) -> tuple[str, float]:
-            return encoders[position].settings.statistic, encoders[position].prior.weight
+    def __init__(self, encoders: Mapping[int, StatisticEncoder], device: torch.device) -> None:
+        self.encoders, self._device = encoders, device
+        counts = np.array([[each.typical_log_count] for each in encoders.values()], np.float32)
+        first = next(iter(encoders.values()))
+        self._together = replace(first, typical_log_count=to_device(counts, device))
+        self.span = slice(min(encoders), max(encoders) + 1)
 
-        self._sums = [key.recent if len(key.recent) else key.sums for key in totals]
-        self._groups = []
-        for _, group in groupby(encoders, likeness):
-            positions = list(group)
-            counts = np.array([[encoders[at].typical_log_count] for at in positions], np.float32)
-            encoder = replace(encoders[positions[0]], typical_log_count=counts)
-            self._groups.append((positions, encoder))
+    @classmethod
+    def of(
+        cls, encoders: Mapping[int, StatisticEncoder], apart: Sequence[int], device: torch.device
+    ) -> list["StatisticGroup"]:
+        """Groups the encoders, by their keys' positions. Those `apart` join no others."""
 
-    def __call__(self, values: np.ndarray) -> list[np.ndarray]:
-        """Matrices [n, d] of inputs, from each row's index [n_keys, n] in each key's totals."""
-        parts = []
-        for positions, encoder in self._groups:
-            sums = np.array([self._sums[at].take(values[at], axis=0) for at in positions])
-            inputs = np.array(encoder.inputs(encoder.prior.estimate(sums)))  # [d_key, n_keys, n]
-            parts.append(inputs.T.reshape(values.shape[1], len(inputs) * len(positions)))
-        return parts
+        def likeness(numbered: tuple[int, int]) -> tuple[object, ...]:
+            number, at = numbered
+            shared = [getattr(encoders[at].settings, name) for name in vars(StatisticSettings())]
+            return at - number, at in apart and at + 1, shared
 
+        groups = groupby(enumerate(encoders), likeness)
+        return [cls({at: encoders[at] for _, at in group}, device) for _, group in groups]
 
-def _log_odds(share: np.ndarray) -> np.ndarray:
-    return np.log(share / np.maximum(1 - share, _SMALLEST_SHARE))
+    def for_new_rows(self, totals: Sequence[Totals], block: Block) -> Tensor:
+        """The inputs [n, n_keys * d] of rows that `index_new_rows` has indexed."""
+        sums = [totals[at].latest_sums.take(block.indices[:, at], axis=0) for at in self.encoders]
+        estimates = self._together.prior.estimate(to_device(np.array(sums), self._device))
+        return self._together.inputs(estimates).transpose(0, 1).flatten(1)
+
+    def for_training(
+        self, id_stats: Sequence[IdStats], is_timed: bool, seed: int
+    ) -> Callable[[Block, np.ndarray], Tensor]:
+        """The transform of indexed training rows and their `row_sums`, under one draw."""
+        # One draw for all keys: were their folds to differ, comparing them would leak.
+        matrices = visibilities(self._together.settings, is_timed, np.random.default_rng(seed))
+        if not matrices:
+            return lambda block, evidence: self._by_row(id_stats, block, evidence, seed)
+        seen = [to_device(matrix, self._device) for matrix in matrices]
+        sizes = np.array([len(id_stats[at].values) for at in self.encoders])
+        table = seen[0].new_empty(sizes.sum(), self._together.width)
+        for at, part in zip(self.encoders, table.split(sizes.tolist()), strict=True):
+            self.encoders[at].draw(id_stats[at], seen, part)
+        firsts = to_device(sizes.cumsum() - sizes + 1, self._device)
+
+        def transform(block: Block, evidence: np.ndarray) -> Tensor:
+            entries = to_device(block.indices[:, self.span], self._device) + firsts
+            return (
+                table.index_select(0, entries.flatten())
+                .view(*entries.shape, table.shape[1])
+                .flatten(1)
+            )
+
+        return transform
+
+    def _by_row(
+        self, id_stats: Sequence[IdStats], block: Block, evidence: np.ndarray, seed: int
+    ) -> Tensor:
+        values = np.array([id_stats[at].values[block.indices[:, at]] for at in self.encoders])
+        by_key = zip(self.encoders, values, strict=True)
+        sums = np.array([id_stats[at].totals.sums.take(each, axis=0) for at, each in by_key])
+        counted = evidence * (values >= 0)[..., None]  # a value beyond the cap has no totals
+
+        def draws(channel: int) -> Tensor:
+            drawn = [
+                uniform(block.row_number, seed + at, f"noise {channel}") for at in self.encoders
+            ]
+            return to_device(np.array(drawn), self._device)
+
+        totals, own = to_device(sums, self._device), to_device(counted, self._device)
+        return self._together.by_row(totals, own, draws).transpose(0, 1).flatten(1)

@@ -4,16 +4,19 @@ An estimate is a matrix shaped like the fold sums: each target's count, then eac
 smoothed mean. Rows that are not trained on get the estimate over all training rows.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from tabray.errors import require_range
 from tabray.features.block import Block
 from tabray.features.id_stats import IdStats, search, sum_by_subfold, value_hashes
 from tabray.features.labels import Label
+from tabray.machine.transfer import to_device
 from tabray.table.hashing import uniform
 from tabray.table.split import N_SUBFOLDS
 
@@ -22,6 +25,10 @@ Statistic = Literal[
 ]
 N_HOLDOUT_SUBFOLDS = N_SUBFOLDS // 4
 _N_FIXED_FOLDS = 8
+# The sums that are spread over their subfolds at a time: in a CPU's cache, or in few GPU calls.
+_CPU_SUMS, _GPU_SUMS = 1 << 13, 1 << 20
+
+Sums = TypeVar("Sums", np.ndarray, Tensor)
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,11 @@ class StatisticSettings:
     def __post_init__(self) -> None:
         require_range(self, permutations=(1, 64), folds=(2, N_SUBFOLDS), prior_weight=(0.001, 1e6))
         require_range(self, recency=(0, 64), lag=(0, 0.5), horizon=(0, 1))
+
+    @property
+    def fades(self) -> bool:
+        """Whether old rows count for less, under --time."""
+        return self.statistic == "ordered" and self.recency > 0
 
 
 @dataclass(frozen=True)
@@ -69,94 +81,95 @@ class Prior:
     def channels(self) -> slice:
         return slice(self.n_targets, self.n_targets + len(self.means))
 
-    def masses(self, sums: np.ndarray) -> np.ndarray:
+    def masses(self, sums: Sums) -> Sums:
         """The summed weights [..., n_targets] if the rows have any, else the counts."""
         weights = sums[..., self.channels.stop :]
         return weights.clip(0) if weights.shape[-1] else sums[..., : self.n_targets]
 
-    def estimate(self, sums: np.ndarray) -> np.ndarray:
-        estimate, masses = sums.copy(), self.masses(sums)
+    def estimate(self, sums: Tensor) -> Tensor:
+        estimate, masses = sums[..., : self.channels.stop].clone(), self.masses(sums) + self.weight
         for channel, (mean, target) in enumerate(zip(self.means, self.targets, strict=True)):
             column = estimate[..., self.n_targets + channel]
-            column += self.weight * mean
-            column /= masses[..., target] + self.weight
+            column.add_(self.weight * float(mean)).div_(masses[..., int(target)])
         return estimate
 
 
-# Statistics that are the same for every row of an entry: [n_entries, n_targets + n_channels].
+# Most statistics are the same for every row of an entry. Each is a visibility matrix
+# [N_SUBFOLDS, N_SUBFOLDS + 1]: the weight at which a subfold's rows see the sums of each subfold,
+# and last those from before an update.
 
 
-def ordered(stats: IdStats, prior: Prior, orders: Sequence[np.ndarray]) -> np.ndarray:
-    """The estimate from earlier subfolds, averaged over several orders of the subfolds."""
-    subfolds = [
-        (entries, stats.values[entries], stats.fold_sums.sums.take(entries, 0))
-        for entries in _entries_by_group(stats.subfolds, N_SUBFOLDS)
-    ]
-    mean, earlier = np.zeros_like(stats.fold_sums.sums), np.empty_like(stats.fold_sums.sums)
-    for order in orders:
-        running = stats.sums_at_start()
-        for entries, values, sums in (subfolds[subfold] for subfold in order):
-            before = running.take(values, axis=0)
-            _put_rows(earlier, entries, before)
-            _put_rows(running, values, before + sums)
-        mean += prior.estimate(earlier)
-    return mean / np.float32(len(orders))
+def ordered(order: np.ndarray) -> np.ndarray:
+    """Each subfold sees those that come before it in this order."""
+    ranks = np.argsort(order)
+    return _with_earlier(ranks < ranks[:, None])
 
 
-def by_time(stats: IdStats, settings: StatisticSettings) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted sums that each entry may see, and those of each value after the last subfold."""
-    by_subfold = _entries_by_group(stats.subfolds, N_SUBFOLDS)
-    fading = np.float32(0.5 ** (settings.recency / N_SUBFOLDS))
-    n_hidden = round(settings.lag * N_SUBFOLDS)
-    running = stats.sums_at_start()
-    earlier = running.take(stats.values[:-1], axis=0)
-    for subfold, entries in enumerate(by_subfold):
-        if settings.recency:
-            running *= fading
-        values = stats.values[entries]
-        _put_rows(running, values, running.take(values, 0) + stats.fold_sums.sums.take(entries, 0))
-        for later in by_subfold[subfold + 1 + n_hidden :][:1]:
-            _put_rows(earlier, later, running.take(stats.values[later], axis=0))
-    return earlier, running
+def by_time(settings: StatisticSettings) -> np.ndarray:
+    """Each subfold sees the earlier ones, faded by their age, but for the latest `lag`."""
+    latest = np.arange(N_SUBFOLDS) - 1 - round(settings.lag * N_SUBFOLDS)
+    ages = latest.clip(-1)[:, None] - np.append(np.arange(N_SUBFOLDS), -1)
+    return np.where(ages < 0, 0, _fading(settings) ** ages.clip(0)).astype(np.float32)
 
 
-def out_of_fold(stats: IdStats, prior: Prior, fold_of_subfold: np.ndarray) -> np.ndarray:
-    """The estimate from the subfolds of the other folds."""
-    others = np.empty_like(stats.fold_sums.sums)
-    folds = fold_of_subfold.astype(np.uint8)[stats.subfolds]
-    for entries in _entries_by_group(folds, int(fold_of_subfold.max()) + 1):
-        values = stats.values[entries]
-        in_fold = _sum_by_value(values, stats.fold_sums.sums.take(entries, axis=0))
-        _put_rows(others, entries, stats.totals.sums.take(values, axis=0) - in_fold)
-    return prior.estimate(others)
+def out_of_fold(fold_of_subfold: np.ndarray) -> np.ndarray:
+    """Each subfold sees those of the other folds."""
+    return _with_earlier(fold_of_subfold != fold_of_subfold[:, None])
 
 
-def holdout(stats: IdStats, prior: Prior) -> np.ndarray:
-    """The estimate from the first subfolds, whose rows are then not trained on."""
-    set_aside = stats.fold_sums.sums * (stats.subfolds < N_HOLDOUT_SUBFOLDS)[:, None]
-    values = stats.values[:-1]
-    return prior.estimate(stats.sums_at_start()[values] + _sum_by_value(values, set_aside))
+def holdout() -> np.ndarray:
+    """All see the first subfolds, whose rows are then not trained on."""
+    return _with_earlier(np.tile(np.arange(N_SUBFOLDS) < N_HOLDOUT_SUBFOLDS, (N_SUBFOLDS, 1)))
+
+
+def visibilities(
+    settings: StatisticSettings, is_timed: bool, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """One epoch's draw of a statistic's matrices. One that is made by row has none."""
+    match settings.statistic:
+        case "ordered" if is_timed:
+            return [by_time(settings)]
+        case "ordered":
+            return [ordered(rng.permutation(N_SUBFOLDS)) for _ in range(settings.permutations)]
+        case "kfold" | "beta":
+            return [out_of_fold(draw_folds(rng, settings.folds))]
+        case "holdout":
+            return [holdout()]
+    return []
 
 
 def entry_estimates(
-    stats: IdStats,
-    prior: Prior,
-    settings: StatisticSettings,
-    is_timed: bool,
-    rng: np.random.Generator,
-) -> np.ndarray | None:
-    """One epoch's draw of a statistic that is made of subfolds; None for the others."""
-    match settings.statistic:
-        case "ordered" if is_timed:
-            return prior.estimate(by_time(stats, settings)[0])
-        case "ordered":
-            orders = [rng.permutation(N_SUBFOLDS) for _ in range(settings.permutations)]
-            return ordered(stats, prior, orders)
-        case "kfold" | "beta":
-            return out_of_fold(stats, prior, draw_folds(rng, settings.folds))
-        case "holdout":
-            return holdout(stats, prior)
-    return None
+    stats: IdStats, prior: Prior, seen: Sequence[Tensor]
+) -> Iterator[tuple[slice, Tensor]]:
+    """Runs of entries with their estimates, averaged over the matrices, on the matrices' device."""
+    assert stats.has_subfolds
+    device, (n_values, d) = seen[0].device, stats.totals.sums[:-1].shape
+    step = max(1, (_CPU_SUMS if device.type == "cpu" else _GPU_SUMS) // d)
+    firsts = np.arange(0, n_values, step, dtype=np.int32)
+    cuts = [*stats.values[:-1].searchsorted(firsts).tolist(), len(stats.values) - 1]
+    subfolds = stats.subfolds
+    for run, first in enumerate(firsts.tolist()):
+        entries, n = slice(cuts[run], cuts[run + 1]), min(step, n_values - first)
+        cells = to_device(subfolds[entries], device).long() * n
+        cells += to_device(stats.values[entries], device) - first
+        sums = seen[0].new_zeros(N_SUBFOLDS + 1, n, d)
+        sums.view(-1, d).index_copy_(0, cells, to_device(stats.fold_sums.sums[entries], device))
+        if stats.earlier is not None:
+            sums[-1] = to_device(stats.earlier[first : first + n], device)
+        visible = ((matrix @ sums.flatten(1)).view(-1, d).index_select(0, cells) for matrix in seen)
+        total = prior.estimate(next(visible))
+        for other in visible:
+            total += prior.estimate(other)
+        yield entries, total.div_(len(seen))
+
+
+def faded_totals(stats: IdStats, settings: StatisticSettings) -> np.ndarray:
+    """The sums of each value as a row after the last subfold sees them."""
+    faded = stats.sums_at_start() * np.float32(_fading(settings) ** N_SUBFOLDS)
+    weights = (_fading(settings) ** np.arange(N_SUBFOLDS)[::-1])[stats.subfolds]
+    for column, sums in zip(faded.T, stats.fold_sums.sums.T, strict=True):
+        column += np.bincount(stats.values[:-1], sums * weights, len(faded))
+    return faded
 
 
 def draw_folds(seed: int | np.random.Generator, n_folds: int) -> np.ndarray:
@@ -210,40 +223,44 @@ def seen_by_fold(
 
 
 def row_estimates(
-    statistic: Statistic, totals: np.ndarray, evidence: np.ndarray, prior: Prior, noise: np.ndarray
-) -> np.ndarray:
-    """A statistic that is made from each row's value's totals, and the row's share of them."""
+    statistic: Statistic,
+    totals: Tensor,
+    evidence: Tensor,
+    prior: Prior,
+    draws: Callable[[int], Tensor],
+) -> Tensor:
+    """A statistic that is made from each row's value's totals, and the row's share of them.
+
+    `draws` gives a uniform number for each row, for a channel's noise.
+    """
     if statistic in ("greedy", "count"):
         return prior.estimate(totals)
     others = totals - evidence
     if statistic == "loo":
         return prior.estimate(others)
-    counts, sums = others[:, : prior.n_targets], others[:, prior.channels]
-    n_others, masses = counts[:, prior.targets], prior.masses(others)[:, prior.targets]
-    mean = np.where(n_others > 0, sums / np.maximum(masses, 1e-3), prior.means)  # not smoothed
-    if statistic == "noisy_loo":
-        spread = np.where(n_others > 0, np.maximum(0.05, 1 / np.maximum(n_others, 1)), 0)
-        return np.hstack([counts, mean + spread * noise], dtype=np.float32)
-    # That leaves `analytic`, the limit of `ordered` over all orders of the rows.
-    from scipy.special import digamma
-
-    n_rows, weight = n_others.astype(np.float64) + 1, prior.weight
-    pull = weight * (digamma(n_rows + weight) - digamma(weight)) / n_rows
-    return np.hstack([counts, mean + (prior.means - mean) * pull], dtype=np.float32)
-
-
-def _entries_by_group(groups: np.ndarray, n_groups: int) -> list[np.ndarray]:
-    ends = np.cumsum(np.bincount(groups, minlength=n_groups))
-    return np.split(np.argsort(groups, kind="stable"), ends[:-1])
-
-
-def _sum_by_value(values: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """Gives each row of `sums` the total of the rows that have its value."""
-    columns = [np.bincount(values, column)[values] for column in sums.T]
-    return np.stack(columns, axis=1, dtype=np.float32)
+    columns, masses = list(others[..., : prior.channels.stop].unbind(-1)), prior.masses(others)
+    for channel, (usual, target) in enumerate(
+        zip(prior.means.tolist(), prior.targets.tolist(), strict=True)
+    ):
+        n_others, sums = columns[target], columns[prior.n_targets + channel]
+        mean = (sums / masses[..., target].clamp(min=1e-3)).where(
+            n_others > 0, usual
+        )  # not smoothed
+        if statistic == "noisy_loo":
+            spread = (1 / n_others).clamp(0.05, 1).where(n_others > 0, 0)
+            change = spread * torch.special.ndtri(draws(channel).clamp(min=1e-9))
+        else:  # `analytic`, the limit of `ordered` over all orders of the rows
+            n_rows, weight = n_others.double() + 1, prior.weight
+            pull = (n_rows + weight).digamma() - torch.full_like(n_rows, weight).digamma()
+            change = (usual - mean) * weight * pull / n_rows
+        columns[prior.n_targets + channel] = mean + change.float()
+    return torch.stack(columns, dim=-1)
 
 
-def _put_rows(matrix: np.ndarray, indices: np.ndarray, rows: np.ndarray) -> None:
-    """`matrix[indices] = rows`, several times faster: each row moves as one opaque item."""
-    row = np.dtype((np.void, matrix.shape[1] * matrix.itemsize))
-    matrix.view(row)[:, 0][indices] = rows.view(row)[:, 0]
+def _with_earlier(is_seen: np.ndarray) -> np.ndarray:
+    return np.column_stack([is_seen, np.ones(N_SUBFOLDS)]).astype(np.float32)
+
+
+def _fading(settings: StatisticSettings) -> float:
+    """What a subfold's weight is multiplied by for each later one."""
+    return 0.5 ** (settings.recency / N_SUBFOLDS)

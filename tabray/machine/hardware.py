@@ -49,6 +49,11 @@ def current_device() -> Literal["cpu", "cuda"]:
     return "cuda" if usable_gpus() else "cpu"
 
 
+def is_given_a_gpu() -> bool:
+    """Whether this runs under `using` with a GPU. Outside it, a Ray task may see another's."""
+    return _in_use.get() is not None and usable_gpus() > 0
+
+
 @contextmanager
 def using(hardware: Hardware, on_a_cluster: bool = False) -> Iterator[None]:
     """Hold the thread pools to `hardware` for a while. Without `threads`, none is enlarged.

@@ -11,7 +11,8 @@ from tabray.features.profile import Profile
 from tabray.formats.records import read_document, reading
 from tabray.models import DEFAULT_CATBOOST, FAMILIES
 from tabray.models.family import Scorer
-from tabray.models.network.model import TOTALS_FILE, NetworkModel, load_totals
+from tabray.models.network.model import NetworkModel
+from tabray.models.network.totals import TOTALS_FILE, load_totals
 from tabray.storage import Location, fetched, find
 
 MANIFEST_FILE, PROFILE_FILE = "model.json", "profile.json"

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tabray.features.id_stats import Totals
+from tabray.features.id_stats import find_values
 from tabray.formats.records import reading
 from tabray.storage import Location
 from tabray.table.cells import plain
@@ -18,12 +18,12 @@ _SCHEMA = pa.schema({"position": pa.int32(), "key": pa.string()})
 Texts = tuple[int, pa.Array]  # a field's position among the ids, and some of its texts
 
 
-def first_sightings(runs: Iterable[Texts], totals: Sequence[Totals]) -> Iterator[pa.Table]:
-    """Each id that the totals know, once, as it was first spelled."""
-    is_new = [np.append(np.ones(len(known.hashes), bool), False) for known in totals]
+def first_sightings(runs: Iterable[Texts], known: Sequence[np.ndarray]) -> Iterator[pa.Table]:
+    """Each id among its column's `known` hashes, once, as it was first spelled."""
+    is_new = [np.append(np.ones(len(hashes), bool), False) for hashes in known]
     for position, texts in runs:
         hashes = hash_texts(id_texts(texts))
-        values = np.where(hashes == NULL_HASH, -1, totals[position].find(hashes))
+        values = np.where(hashes == NULL_HASH, -1, find_values(known[position], hashes))
         values, firsts = np.unique(values, return_index=True)
         new = texts.take(np.sort(firsts[is_new[position][values]]))
         is_new[position][values] = False

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tabray.network.precision import autocast
+
 MAX_INTERACTING = 32
 
 
@@ -33,7 +35,7 @@ class Interactions(nn.Module):
             rows = rows.index_select(1, self.chosen)
         if torch.is_inference_mode_enabled():
             return _dot_products(rows, self.pairs)
-        with torch.autocast(rows.device.type, enabled=False):
+        with autocast(rows.device, to_bfloat16=False):
             return _DotProducts.apply(rows, self.pairs)
 
 

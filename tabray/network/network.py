@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tabray.errors import require_range
-from tabray.features.encoder import InputShape
+from tabray.features.inputs import Inputs, InputShape
 from tabray.features.labels import Label
 from tabray.formats.records import stored_as
 from tabray.network.class_scores import ClassScores
@@ -79,29 +79,26 @@ class Network(nn.Module):
                 span = slice(d_in - self._dense_widths[-1], d_in)
                 self.trunk.noise = InputNoise(noisy, span, settings.noise)
 
-    def forward(
-        self,
-        embeddings: Sequence[Tensor],
-        filled: Tensor,
-        widened: Tensor,
-        dense: Tensor,
-        draws: Tensor | None = None,
-    ) -> list[Tensor]:
-        """Raw scores [n_members, n, n_outputs] for each target.
+    def forward(self, embeddings: Sequence[Tensor], batch: Inputs) -> list[Tensor]:
+        """Raw scores [n_members, n, n_outputs] for each target, given the rows of the batch's ids.
 
-        `embeddings` holds the rows of `Inputs.ids`. `draws` [n] picks each row's dropout masks;
-        without it there is no dropout.
+        There is dropout only if the batch has `draws`.
         """
-        embeddings = self.pooling(embeddings, filled)
+        embeddings = self.pooling(embeddings, batch.filled)
         inputs = [rows.flatten(1) for rows in embeddings]
         if self.interactions:
             inputs.append(self.interactions(embeddings))
-        *counts, dense = dense.split(self._dense_widths, dim=1)
-        joined = self.trunk([*inputs, *self.number_layers(widened), dense], draws)
+        *counts, dense = batch.dense.split(self._dense_widths, dim=1)
+        joined = self.trunk([*inputs, *self.number_layers(batch.widened), dense], batch.draws)
         scores = list((joined.float() + self.constant).split(self.n_outputs, dim=2))
         for (target, layer), counted in zip(self.class_scores.items(), counts, strict=True):
             scores[int(target)] = scores[int(target)] + layer(counted)
         return scores
+
+    def freeze(self, device: torch.device) -> None:
+        """Readies a trained network for prediction, without the members that have no weight."""
+        is_used = self.member_weights.any(dim=0).tolist()
+        self.to(device).eval().requires_grad_(False).trunk.first.freeze(is_used)
 
 
 def mix(weights: Tensor, scores: Tensor) -> Tensor:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from tabray.features.encoder import InputShape
+from tabray.features.inputs import InputShape
+from tabray.network.precision import autocast
 
 _ATTENTION_GAIN = 30.0  # embeddings are small, so the weights of their products have far to go
 
@@ -43,7 +44,7 @@ class Pooling(nn.Module):
                     scores = _ATTENTION_GAIN * (slots * query.unsqueeze(1)).sum(dim=2)
                     weights = weights * counts * (scores - 1e4 * (1 - weights)).softmax(dim=1)
                 # Over the root of the count, a long bag is no fainter than a short one.
-                with torch.autocast(rows.device.type, enabled=False):
+                with autocast(rows.device, to_bfloat16=False):
                     pooled.append(torch.bmm((weights * counts.rsqrt()).unsqueeze(1), slots))
             tables.append(torch.cat([singles, *pooled], dim=1) if pooled else rows)
         return tables

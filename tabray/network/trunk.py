@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from tabray.errors import require_range
+from tabray.network.input_layer import InputLinear
 
 _N_MASKS = 1021  # a prime, so that offsets into the pool do not fall into step
-_TILE = 16  # matrix units want whole tiles
 
 
 @dataclass(frozen=True)
@@ -43,37 +43,6 @@ class MemberLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.baddbmm(self.bias, x, self.weight)
-
-
-class InputLinear(nn.Module):
-    """Every member's first layer as one product: parts of [n, d_in] to [n_members, n, d_out]."""
-
-    masks: Tensor
-    _frozen: Tensor | None = None
-
-    def __init__(self, masks: Tensor, d_out: int, gain: float) -> None:
-        super().__init__()
-        d_in, n_members = masks.shape
-        # The input is padded with ones, and their weights are the bias.
-        masks = torch.cat(
-            [masks, torch.ones(1, n_members), torch.zeros(-(d_in + 1) % _TILE, n_members)]
-        )
-        self.register_buffer("masks", masks.unsqueeze(2), persistent=False)
-        bounds = gain / self.masks.sum(dim=0).sqrt()
-        self.weight = nn.Parameter(torch.empty(*masks.shape, d_out).uniform_(-1, 1) * bounds)
-
-    def freeze(self) -> None:
-        """Masks the weights once, for prediction: it takes longer than multiplying one row."""
-        self._frozen = (self.weight.detach() * self.masks).flatten(1)
-
-    def forward(self, parts: Sequence[Tensor]) -> Tensor:
-        d_in, n_members, d_out = self.weight.shape
-        n_rows, device = len(parts[0]), parts[0].device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-        ones = parts[0].new_ones(n_rows, d_in - sum(part.shape[1] for part in parts))
-        x = torch.cat([part.to(dtype) for part in (*parts, ones)], dim=1)
-        weight = (self.weight * self.masks).flatten(1) if self._frozen is None else self._frozen
-        return (x @ weight).view(n_rows, n_members, d_out).transpose(0, 1).contiguous()
 
 
 class RowDropout(nn.Module):

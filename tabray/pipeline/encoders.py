@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 
+import numpy as np
 import pyarrow as pa
 
-from tabray.features.id_stats import Totals
 from tabray.models.saved import SavedModel
 from tabray.models.vocabulary import VOCABULARY_FILE, first_sightings, read_vocabulary, runs_of
 from tabray.pipeline.run import RunContext
@@ -28,8 +28,10 @@ def save_encoders(
     positions = {field.name: index for index, field in enumerate(ids) if not field.aspect}
     id_stats = data.id_stats[: len(ids)]
 
-    def totals() -> list[Totals]:
-        return [stats.get().totals for stats in id_stats]
+    def hashes() -> list[np.ndarray]:
+        return [np.concatenate([p.totals.hashes for p in stats.each_part()]) for stats in id_stats]
+
+    (vocabulary,) = engine.run([hashes])
 
     def read(piece: Piece) -> Iterator[pa.Table]:
         runs = (
@@ -37,14 +39,14 @@ def save_encoders(
             for batch in piece.read(list(positions))
             for name, position in positions.items()
         )
-        return first_sightings(runs, totals())
+        return first_sightings(runs, vocabulary.get())
 
     readers = [partial(read, piece) for table in tables for piece in table.pieces]
     found = engine.read(readers).tables if positions else ()
 
     def write() -> None:
         runs = chain(read_vocabulary(known) if known else (), runs_of(t.get() for t in found))
-        model.write_encoders(data.profile, first_sightings(runs, totals()))
+        model.write_encoders(data.profile, first_sightings(runs, vocabulary.get()))
 
     engine.run([write])
 

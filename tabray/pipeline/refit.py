@@ -8,6 +8,7 @@ import numpy as np
 
 from tabray.engine.protocol import Engine, run_one
 from tabray.features.block import Block
+from tabray.features.key_stats import KeyStats
 from tabray.features.labels import Label
 from tabray.features.numbers import Distribution
 from tabray.features.profile import Profile
@@ -21,7 +22,7 @@ from tabray.pipeline.run import RunContext
 from tabray.pipeline.score import for_each_target, score_saved
 from tabray.pipeline.train import TrainedModels
 from tabray.preprocess.encode import PreparedTable, extend_profile, index_rows
-from tabray.preprocess.id_stats import KeyStats, gather_aggregates, gather_id_stats
+from tabray.preprocess.id_stats import gather_aggregates, gather_id_stats
 from tabray.preprocess.read import sample_training_rows
 from tabray.table.split import Part, Split
 
@@ -88,7 +89,7 @@ def _all_rows(run: RunContext, table: PreparedTable) -> tuple[Rows, Block]:
 
 def _profile_again(
     run: RunContext, profile: Profile, rows: Rows, sample: Block
-) -> tuple[Profile, KeyStats]:
+) -> tuple[Profile, tuple[KeyStats, ...]]:
     """Counts anew. The columns, combinations and units stay, so settings and blends still fit."""
     keys, id_stats = gather_id_stats(run, rows, [key.key for key in profile.keys], profile.labels)
     distributions = tuple(

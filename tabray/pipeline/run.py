@@ -68,7 +68,7 @@ def start_run(job: Job, sources: Sources, is_search: bool = False) -> Iterator[R
         )
         engine = stack.enter_context(open_engine(job, sources, folder, needs_ray=is_search))
         stored = (folder.trials, "*.journal") if is_search else (folder.checkpoints, "network/*")
-        job = replace(job, resumes_format_1=_was_begun_in_format_1(*stored))
+        job = replace(job, is_search=is_search, resumes_format_1=_was_begun_in_format_1(*stored))
         yield RunContext(job, sources, engine, folder, ModelWriter(folder.model), CpuMeter(engine))
 
 

@@ -28,7 +28,7 @@ from tabray.preprocess.encode import PreparedTable
 from tabray.preprocess.profile import ProfiledTable
 from tabray.storage import move
 from tabray.training.config import NetworkConfig, Overrides
-from tabray.training.defaults import format_1_defaults
+from tabray.training.defaults import for_gpus, format_1_defaults
 from tabray.training.history import best_of
 from tabray.training.job import Limit
 from tabray.training.plan import size
@@ -60,9 +60,20 @@ def resolve_settings(run: RunContext, table: ProfiledTable) -> ModelSettings:
     job, profile = run.job, table.summary.profile
     for path, value in job.overrides.items():
         check_against_kind(path, value, profile)
-    earlier = format_1_defaults(profile) if job.resumes_format_1 else {}
-    network = NETWORK.settings(profile, {**earlier, **job.overrides})
-    plan_training(at_widest(network, job.sizes), profile, job.options.worker_options, run.engine)
+    defaults: Overrides = {}
+    if job.resumes_format_1:
+        defaults = format_1_defaults(profile)
+    elif run.engine.device == "cuda":
+        n_gpus = job.options.trial_workers if job.is_search else job.options.workers
+        defaults = for_gpus(profile, job.overrides, n_gpus)
+    network = NETWORK.settings(profile, {**defaults, **job.overrides})
+    plan_training(
+        at_widest(network, job.sizes),
+        profile,
+        table.id_stats,
+        job.options.worker_options,
+        run.engine,
+    )
     return ModelSettings(network, baseline_settings(job, profile))
 
 

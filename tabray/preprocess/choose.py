@@ -23,6 +23,7 @@ def choose_encoders(run: TableContext, table: ProfiledTable, at_least: int = 0) 
     logger.info(describe_table(summary))
     logger.info("Choosing combinations of columns, and aggregates")
     count = job.overrides.get(("combinations", "count"), CombinationSettings().count)
+    count *= job.uses_statistic("combinations")
     sample = Sample(table.sample, summary.profile, job.options.max_ids)
     choose = partial(_choose, sample, max(count, at_least), not job.resumes_format_1)
     combinations, aggregates = run_one(run.engine, choose)
@@ -35,5 +36,7 @@ def _choose(sample: Sample, count: int, aggregates: bool) -> tuple[list[Key], li
     fit = LinearFit(sample.block, sample.profile)
     combinations = choose_combinations(fit)
     keys = list(islice(combinations, CombinationSettings().count))
-    chosen = choose_aggregates(sample, fit.copy(), keys) if aggregates else []
+    chosen = (
+        choose_aggregates(replace(sample, block=fit.sample), fit.copy(), keys) if aggregates else []
+    )
     return [*keys, *islice(combinations, max(0, count - len(keys)))][:count], chosen

@@ -13,13 +13,14 @@ from tabray.features.block import Block
 from tabray.features.class_counts import class_keys
 from tabray.features.encoder import index_new_rows, index_training_rows
 from tabray.features.id_stats import IdStats, extend_id_stats
+from tabray.features.key_stats import KeyStats
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
 from tabray.formats.records import identity
 from tabray.logs import logger
-from tabray.models.network.model import load_totals
+from tabray.models.network.totals import load_totals
 from tabray.models.saved import SavedModel
-from tabray.preprocess.id_stats import KeyStats, gather_aggregates, gather_id_stats
+from tabray.preprocess.id_stats import gather_aggregates, gather_id_stats
 from tabray.preprocess.profile import ProfiledTable, count_rows
 from tabray.preprocess.read import ParsedTable
 from tabray.preprocess.sources import TableContext
@@ -82,7 +83,7 @@ def extend_table(run: TableContext, table: ParsedTable, earlier: SavedModel) -> 
 
 def extend_profile(
     run: TableContext, rows: Rows, n_rows: int, earlier: SavedModel
-) -> tuple[Profile, KeyStats]:
+) -> tuple[Profile, tuple[KeyStats, ...]]:
     """The earlier run's profile and id statistics, with the new training rows added."""
     old, weights = earlier.profile, earlier.files.verified("network")
     max_ids = run.job.options.max_ids
@@ -104,7 +105,7 @@ def extend_profile(
 
 
 def index_rows(
-    run: TableContext, profile: Profile, id_stats: KeyStats, train: Rows, valid: Rows
+    run: TableContext, profile: Profile, id_stats: tuple[KeyStats, ...], train: Rows, valid: Rows
 ) -> TrainingData:
     """Looks up the training rows of `train`, and the validation rows of `valid`, in `id_stats`."""
 

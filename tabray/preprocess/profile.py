@@ -10,6 +10,7 @@ from tabray.errors import InputError
 from tabray.features.bags import find_items
 from tabray.features.block import Block
 from tabray.features.counts import TableCounts
+from tabray.features.key_stats import KeyStats
 from tabray.features.keys import Factor, Key
 from tabray.features.labels import label_from_counts, made_robust, typical_value
 from tabray.features.leaks import find_leaks
@@ -18,7 +19,7 @@ from tabray.features.profile import KeyProfile, Profile
 from tabray.features.rows import Rows
 from tabray.features.vectors import VectorSpace
 from tabray.logs import logger
-from tabray.preprocess.id_stats import KeyStats, gather_id_stats
+from tabray.preprocess.id_stats import gather_id_stats
 from tabray.preprocess.read import ParsedTable
 from tabray.preprocess.sources import Sources, TableContext
 from tabray.report.table_summary import TableSummary
@@ -34,7 +35,7 @@ class ProfiledTable:
     """A parsed table without its useless columns, and what is known of it."""
 
     summary: TableSummary
-    id_stats: KeyStats  # of the id columns
+    id_stats: tuple[KeyStats, ...]  # of the id columns
     rows: Rows
     sample: Block
     checksum: int

@@ -5,9 +5,13 @@ kept.
 """
 
 import json
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from threading import Thread
+from typing import Self
 
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from tabray.formats.records import as_stored, from_stored
 from tabray.network.network import Network
@@ -20,6 +24,7 @@ NETWORK_FILE = "network.safetensors"
 _STATE_FILE = "optimiser.safetensors"
 _MANIFEST = "manifest.json"
 _FORMAT = 1
+_SECONDS_AFTER_AN_ERROR = 5.0  # that the last checkpoint has to be written
 
 
 def load_network(network: Network, folder: Location) -> None:
@@ -42,22 +47,15 @@ class Checkpoints:
             return self.history()
         return from_stored(list[Evaluation], entries)
 
-    def save(self, learner: Learner, history: list[Evaluation], workers: Workers) -> None:
-        folder = self.folder(history[-1])
-        folder.mkdir(parents=True, exist_ok=True)
-        learner.store.save(folder)
-        if workers.rank == 0:
-            weights = learner.averaged_network().state_dict()
-            with writing(folder / _STATE_FILE) as state, writing(folder / NETWORK_FILE) as network:
-                save_file(learner.state(), state)
-                save_file({name: value.clone() for name, value in weights.items()}, network)
-        workers.wait_for_all()
-        if workers.rank == 0:
-            manifest = {"format": _FORMAT, "history": as_stored(history)}
-            (folder / "manifest.partial").write_bytes(json.dumps(manifest).encode())
-            move(folder / "manifest.partial", folder / _MANIFEST)
-            self._remove_all_but(history)
-        workers.wait_for_all()
+    def commit(self, history: list[Evaluation]) -> None:
+        """Makes the latest evaluation's checkpoint count, once all of its files are written."""
+        folder, manifest = (
+            self.folder(history[-1]),
+            {"format": _FORMAT, "history": as_stored(history)},
+        )
+        (folder / "manifest.partial").write_bytes(json.dumps(manifest).encode())
+        move(folder / "manifest.partial", folder / _MANIFEST)
+        self._remove_all_but(history)
 
     def resume(self, learner: Learner, workers: Workers) -> list[Evaluation]:
         """Load the latest whole checkpoint, if there is one, and return the history up to it."""
@@ -76,3 +74,57 @@ class Checkpoints:
         kept = set(map(self.folder, [*history[-1:], *bests]))
         for folder in find(self.root, "step-*") - kept:
             remove_tree(folder)
+
+
+class CheckpointWriter:
+    """Copies each checkpoint, and writes it while training goes on. Every worker has one."""
+
+    def __init__(self, checkpoints: Checkpoints | None, workers: Workers) -> None:
+        self._checkpoints, self._rank = checkpoints, workers.rank
+        self._wait_for_all = workers.background_barrier()
+        self._writing: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            self._finish()
+        elif self._writing:  # the other workers may never come
+            wait([self._writing], _SECONDS_AFTER_AN_ERROR)
+
+    def save(self, learner: Learner, history: list[Evaluation]) -> None:
+        if not (checkpoints := self._checkpoints):
+            return
+        self._finish()
+        (folder := checkpoints.folder(history[-1])).mkdir(parents=True, exist_ok=True)
+        write_embeddings, files = learner.store.save(folder), {}
+        if self._rank == 0:
+            files[NETWORK_FILE] = _copied(learner.averaged_network().state_dict())
+            files[_STATE_FILE] = _copied(learner.state())
+
+        def write(done: Future[None]) -> None:
+            try:
+                write_embeddings()
+                for name, tensors in files.items():
+                    with writing(folder / name) as local:
+                        save_file(tensors, local)
+                self._wait_for_all()
+                if self._rank == 0:
+                    checkpoints.commit(history)
+                self._wait_for_all()
+                done.set_result(None)
+            except Exception as error:
+                done.set_exception(error)
+
+        self._writing = Future()
+        Thread(target=write, args=(self._writing,), daemon=True).start()
+
+    def _finish(self) -> None:
+        """Waits for the last checkpoint, and raises what its writing raised."""
+        if self._writing:
+            self._writing.result()
+
+
+def _copied(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}

@@ -15,6 +15,7 @@ from tabray.features.numbers import NumberSettings
 from tabray.features.profile import Profile
 from tabray.features.vectors import VectorSettings
 from tabray.network.network import NetworkSettings
+from tabray.table.split import MAX_VALID_ROWS
 from tabray.training.config import NetworkConfig, Overrides, TrainingSettings
 
 # What all the columns of a kind share, so that a wide table costs no more than it must.
@@ -22,38 +23,36 @@ _EMBEDDING_WIDTH, _NUMBER_WIDTH, _BINS = 2048, 1024, 8192
 _BATCH_FLOATS = 1 << 24
 _MOST_BUCKET_BITS = 19
 _MONTH_DAYS = 30.0
-_MANY_ROWS = 3_000_000  # beyond which there is little variance left for an ensemble to remove
+_FEW_ROWS = 40_000  # for which a second member of each view is worth its time
+_MANY_ROWS = 1_000_000  # from which on rows are no longer worth several passes
+_MOST_PASSED_ROWS, _STEPS_ON_MANY_ROWS = 3_000_000, 2000
+_FEWEST_STEPS = 1000  # that a batch for several GPUs leaves
+_MOST_BATCH_ROWS = 4096  # on one device
 # Statistics that forget, and that are stale in training as they will be in use.
 _BY_TIME = {"statistic": "ordered", "recency": 6.0, "lag": 0.06}
 
 
 def default_config(profile: Profile) -> NetworkConfig:
-    n_rows, n_ids, n_numbers = profile.n_rows, len(profile.ids), len(profile.fields.numbers)
-    dim = _share(_EMBEDDING_WIDTH, n_ids, 2, 16)
-    number_dim, bins = _share(_NUMBER_WIDTH, n_numbers, 1, 8), _share(_BINS, n_numbers, 4, 32)
-    row_floats = n_ids * dim + n_numbers * bins + sum(label.n_outputs for label in profile.labels)
-    row_floats += sum(2 * field.column.width * dim for field in profile.fields.bags)
-    # Together these make about 1,500 steps, until the table is large enough for a single pass.
-    batch_size = 2 ** round(np.log2(min(2 * np.sqrt(n_rows), _BATCH_FLOATS / row_floats)))
-    epochs = float(np.clip(round(3000 / np.sqrt(n_rows)), 1, 100))
+    dim, number_dim, bins = _widths(profile)
 
     statistic: dict[str, Any] = _BY_TIME if profile.time else {}
     ids = {name: IdSettings(**statistic, dim=dim) for name in profile.ids}
     numbers = {field.name: _number(field, profile, bins) for field in profile.fields.numbers}
     texts, histories = {}, {}
     for name, column in ((field.name, field.column) for field in profile.fields.bags):
-        buckets = 2 ** int(np.clip(np.log2(n_rows * column.width), 10, _MOST_BUCKET_BITS))
+        buckets = 2 ** int(np.clip(np.log2(profile.n_rows * column.width), 10, _MOST_BUCKET_BITS))
         if column.kind == "text":
             texts[name] = TextSettings(dim, buckets)
         else:
             histories[name] = HistorySettings(dim, buckets, item=profile.items.get(name, NO_ITEM))
     vectors = {field.name: VectorSettings() for field in profile.fields.vectors}
-    network = NetworkSettings(members=_n_members(profile), number_dim=number_dim)
-    config = NetworkConfig(
-        Encodings(ids, numbers, CombinationSettings(**statistic), texts, histories, vectors),
-        replace(network, members=10, noise=0.9) if profile.is_small_table_of_ids else network,
-        TrainingSettings(epochs=epochs, batch_size=int(np.clip(batch_size, 64, 4096))),
-    )
+    network = NetworkSettings(members=3, number_dim=number_dim, taper=0.5)
+    if profile.is_small_table_of_ids:
+        network = replace(network, members=5, noise=0.9)
+    if profile.n_rows < _FEW_ROWS:
+        network = replace(network, members=2 * network.members, taper=1.0)
+    encodings = Encodings(ids, numbers, CombinationSettings(**statistic), texts, histories, vectors)
+    config = NetworkConfig(encodings, network, _training(profile))
     chosen = (aggregate for aggregate in profile.aggregates if aggregate.is_chosen)
     paths = (
         ("columns", a.column, a.kind) if a.column else ("combinations", a.kind) for a in chosen
@@ -61,15 +60,70 @@ def default_config(profile: Profile) -> NetworkConfig:
     return config.with_overrides(dict.fromkeys(paths, AUTO))
 
 
+def for_gpus(profile: Profile, overrides: Overrides, n_gpus: int) -> Overrides:
+    """A batch that grows with the GPUs while enough steps are left, with rates to match."""
+    usual = default_config(profile).with_overrides(overrides).training
+    n_steps = usual.epochs * profile.n_rows / usual.batch_size
+    most = _batch_size(profile, np.inf) * n_gpus / usual.batch_size
+    factor = 2 ** int(np.log2(max(1, min(most, n_steps / _FEWEST_STEPS))))
+    if factor == 1 or ("training", "batch_size") in overrides:
+        return {}
+    rates = ("learning_rate", "embedding_learning_rate")
+    larger: Overrides = {
+        ("training", rate): getattr(usual, rate) * min(2, factor**0.5) for rate in rates
+    }
+    return {**larger, ("training", "batch_size"): usual.batch_size * factor}
+
+
 def format_1_defaults(profile: Profile) -> Overrides:
     """Where the defaults of format 1 differ, for a run that was begun with them."""
     kinds = ("categorical", "combinations")
     plain: Overrides = {(kind, key): 0.0 for kind in kinds for key in ("recency", "lag")}
-    return {**plain, ("network", "noise"): 0.0, ("network", "members"): _n_members(profile)}
+    network = {"noise": 0.0, "taper": 1.0, "members": 6 if profile.n_rows < 3_000_000 else 3}
+    return {
+        **plain,
+        **{("network", key): value for key, value in network.items()},
+        **{("training", key): value for key, value in vars(_in_1500_steps(profile)).items()},
+    }
 
 
-def _n_members(profile: Profile) -> int:
-    return 6 if profile.n_rows < _MANY_ROWS else 3
+def _training(profile: Profile) -> TrainingSettings:
+    n_rows, settings = profile.n_rows, _in_1500_steps(profile)
+    if n_rows < _FEW_ROWS:
+        return settings
+    settings = replace(settings, learning_rate=0.006, embedding_learning_rate=0.02)
+    if n_rows >= _MANY_ROWS:
+        epochs = float(max(1, _MOST_PASSED_ROWS // n_rows))
+        batch_size = _batch_size(profile, epochs * n_rows / _STEPS_ON_MANY_ROWS)
+        settings = replace(settings, epochs=epochs, batch_size=batch_size)
+    # Validation scores at most half as many rows as training passes over.
+    n_valid = min(n_rows / 8, MAX_VALID_ROWS)
+    evaluations = int(min(settings.evaluations, settings.epochs * n_rows / (2 * n_valid)))
+    return replace(settings, evaluations=evaluations)
+
+
+def _in_1500_steps(profile: Profile) -> TrainingSettings:
+    """About so many, until the table is large enough for a single pass."""
+    root = np.sqrt(profile.n_rows)
+    epochs = float(np.clip(round(3000 / root), 1, 100))
+    return TrainingSettings(epochs=epochs, batch_size=_batch_size(profile, 2 * root))
+
+
+def _batch_size(profile: Profile, wanted: float) -> int:
+    """The power of two that is nearest, and that is not too much for a wide table."""
+    (dim, _, bins), fields = _widths(profile), profile.fields
+    row_floats = len(fields.ids) * dim + len(fields.numbers) * bins
+    row_floats += sum(label.n_outputs for label in profile.labels)
+    row_floats += sum(2 * field.column.width * dim for field in fields.bags)
+    nearest = 2 ** round(np.log2(min(wanted, _BATCH_FLOATS / row_floats)))
+    return int(np.clip(nearest, 64, _MOST_BATCH_ROWS))
+
+
+def _widths(profile: Profile) -> tuple[int, int, int]:
+    """The size of an embedding and of a widened number, and a number's bins."""
+    n_ids, n_numbers = len(profile.ids), len(profile.fields.numbers)
+    dim = _share(_EMBEDDING_WIDTH, n_ids, 2, 16)
+    return dim, _share(_NUMBER_WIDTH, n_numbers, 1, 8), _share(_BINS, n_numbers, 4, 32)
 
 
 def _number(field: Field, profile: Profile, bins: int) -> NumberSettings:

@@ -5,9 +5,9 @@ import time
 from dataclasses import dataclass, field
 
 from tabray.embeddings.store import TableShape
-from tabray.features.id_stats import IdStats
+from tabray.features.key_stats import KeyStats
 from tabray.features.profile import Profile
-from tabray.features.rows import Handle, Rows
+from tabray.features.rows import Rows
 from tabray.storage import Location
 from tabray.training.config import NetworkConfig
 from tabray.training.plan import Plan
@@ -18,7 +18,7 @@ class TrainingData:
     """The training and validation rows. Nothing that trains or searches sees the test rows."""
 
     profile: Profile
-    id_stats: tuple[Handle[IdStats], ...]
+    id_stats: tuple[KeyStats, ...]  # one for each key of the profile, then for each aggregate
     train: Rows
     valid: Rows
 

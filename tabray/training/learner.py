@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from typing import Any
 
 import torch
@@ -10,12 +11,15 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from tabray.embeddings.store import Store, Update
+from tabray.features.inputs import Inputs
+from tabray.machine.capture import Captured
 from tabray.network.network import Network, mix, row_losses
-from tabray.training.batches import Batch
+from tabray.network.precision import autocast
 from tabray.training.job import TrainingJob
 from tabray.training.workers import Workers
 
 _WARM_UP = 0.03  # the share of the steps over which the learning rates rise
+_N_BATCH_TENSORS = len(fields(Inputs)) - 1
 
 
 class Learner:
@@ -41,25 +45,37 @@ class Learner:
         }
         automatic = settings.precision == "auto" and workers.has_fast_bfloat16
         self._bfloat16 = automatic or settings.precision == "bfloat16"
+        self._gradients = Captured(self._forward_and_backward, workers.device)
+        self._update = Captured(self._update_dense_weights, workers.device)
 
-    def step(self, request: Any, batch: Batch, global_size: int, step: int) -> None:
+    def step(self, request: Any, batch: Inputs, global_size: int, step: int) -> None:
         """Trains on one batch. `request` is what the store planned for its ids."""
-        settings, state = self._settings, self._state
-        embeddings = [rows.requires_grad_() for rows in self.store.pull(request)]
-        with self._autocast():
-            scores = self._network(
-                embeddings, batch.filled, batch.widened, batch.dense, batch.draws
-            )
-        # Each member has the loss of its own prediction, which keeps the members apart.
-        loss = self._loss_sums(scores, batch).sum() / (global_size * len(scores[0]))
-        gradients = torch.autograd.grad(loss, [*embeddings, *self._parameters])
+        settings, rate = self._settings, _schedule(step, self.n_steps)
+        embeddings = self.store.pull(request)
+        gradient, *of_embeddings = self._gradients(1 / global_size, *batch.tensors, *embeddings)
 
-        rate = _schedule(step, self.n_steps)
         decay = -math.expm1(-rate * settings.embedding_decay / self._steps_per_epoch)
         update = Update(rate * settings.embedding_learning_rate, min(decay, 0.5))
-        gradient = torch.cat([part.flatten() for part in gradients[len(embeddings) :]])
         with self._workers.summing(gradient):
-            self.store.push(request, gradients[: len(embeddings)], update)
+            self.store.push(request, of_embeddings, update)
+        # The window grows with the run at first, so early evaluations are not held back.
+        window = max(1.0, min(settings.averaging * self.n_steps, step / 4))
+        self._update(gradient, rate * settings.learning_rate, 1 / window)
+
+    def _forward_and_backward(self, row_share: Tensor, *tensors: Tensor) -> list[Tensor]:
+        """The gradient of the dense weights, then each table's, from a batch's tensors and rows."""
+        batch = Inputs([], *tensors[:_N_BATCH_TENSORS])
+        embeddings = [rows.detach().requires_grad_() for rows in tensors[_N_BATCH_TENSORS:]]
+        with autocast(self._workers.device, self._bfloat16):
+            scores = self._network(embeddings, batch)
+        # Each member has the loss of its own prediction, which keeps the members apart.
+        loss = self._loss_sums(scores, batch).sum() * row_share / len(scores[0])
+        gradients = torch.autograd.grad(loss, [*embeddings, *self._parameters])
+        dense = torch.cat([part.flatten() for part in gradients[len(embeddings) :]])
+        return [dense, *gradients[: len(embeddings)]]
+
+    def _update_dense_weights(self, gradient: Tensor, rate: Tensor, averaging: Tensor) -> None:
+        settings, state = self._settings, self._state
         gradient *= (settings.clip_norm / (gradient.norm() + 1e-12)).clamp_(max=1)
         adamw(
             [state["weights"]],
@@ -69,42 +85,44 @@ class Learner:
             [],
             [state["step"]],
             fused=True,
+            capturable=True,
             amsgrad=False,
             beta1=0.9,
             beta2=0.99,
-            lr=rate * settings.learning_rate,
+            lr=rate,
             weight_decay=settings.weight_decay,
             eps=1e-8,
             maximize=False,
         )
-        # The window grows with the run at first, so early evaluations are not held back.
-        window = max(1.0, min(settings.averaging * self.n_steps, step / 4))
-        state["averaged"].lerp_(state["weights"], 1 / window)
+        state["averaged"].lerp_(state["weights"], averaging)
 
     @torch.no_grad()
-    def evaluate(self, batches: Iterable[Batch]) -> tuple[float, int]:
-        """The loss over every worker's batches, and their rows.
-
-        Each target's members are weighed in the way that gives it the lowest loss. With several
-        targets the loss is the geometric mean of theirs, which no unit dominates.
-        """
+    def validation_sums(self, batches: Iterable[Inputs]) -> Tensor:
+        """By target, over all workers: each weighting's loss, the labelled weight, and the rows."""
         network, device = self.averaged_network(), self._workers.device
         weightings = network.weightings
-        # By target: the loss under each weighting, the labelled rows' weight, and all rows.
         sums = torch.zeros(
             len(self._labels), len(weightings) + 2, dtype=torch.float64, device=device
         )
         for batch in batches:
             embeddings = self.store.pull(*self.store.plan([batch.ids]))
-            with self._autocast():
-                scores = network(embeddings, batch.filled, batch.widened, batch.dense)
+            with autocast(device, self._bfloat16):
+                scores = network(embeddings, batch)
             mixed = [mix(weightings, members) for members in scores]
             sums[:, :-2] += self._loss_sums(mixed, batch)
             sums[:, -2] += batch.weighted(~batch.targets.T.isnan()).sum(dim=1)
             sums[:, -1] += len(batch.targets)
-        self._workers.sum(sums)
+        return self._workers.sum(sums)
+
+    def evaluate(self, batches: Iterable[Inputs]) -> tuple[float, int]:
+        """The loss over every worker's batches, and their rows.
+
+        Each target's members are weighed in the way that gives it the lowest loss. With several
+        targets the loss is the geometric mean of theirs, which no unit dominates.
+        """
+        sums = self.validation_sums(batches)
         means, best = (sums[:, :-2] / sums[:, -2:-1]).min(dim=1)
-        network.member_weights.copy_(weightings[best])
+        self._averaged.member_weights.copy_(self._averaged.weightings[best])
         by_target = zip(self._labels, means.tolist(), strict=True)
         losses = [label.objective.reported(mean) for label, mean in by_target]
         return math.prod(loss ** (1 / len(losses)) for loss in losses), int(sums[0, -1])
@@ -121,13 +139,10 @@ class Learner:
     def _running_statistics(self) -> dict[str, Tensor]:
         return {n: b for n, b in self._network.named_buffers() if ".running_" in n}
 
-    def _loss_sums(self, scores: Sequence[Tensor], batch: Batch) -> Tensor:
+    def _loss_sums(self, scores: Sequence[Tensor], batch: Inputs) -> Tensor:
         """Summed losses [n_targets, k] from raw scores [k, n, n_outputs] for each target."""
         targets = zip(self._labels, scores, batch.targets.T, strict=True)
         return torch.stack([batch.weighted(row_losses(*target)).sum(1) for target in targets])
-
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self._workers.device.type, torch.bfloat16, enabled=self._bfloat16)
 
 
 def _schedule(step: int, n_steps: int) -> float:

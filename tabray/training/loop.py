@@ -2,17 +2,19 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tabray.embeddings.local import LocalStore
-from tabray.embeddings.served import RowServer, ServedStore, Server, in_this_process
+from tabray.embeddings.served import RowServer, ServedStore
 from tabray.embeddings.sharded import ShardedStore
 from tabray.embeddings.store import Store
 from tabray.features.encoder import Encoder
+from tabray.features.inputs import Inputs
+from tabray.features.key_stats import Server, StatisticsStore, in_this_process
 from tabray.network.network import Network
-from tabray.training.batches import Batch, row_bytes, scoring_batches, training_batches
-from tabray.training.checkpoints import Checkpoints, load_network
+from tabray.training.batches import ScoringBatches, row_bytes, training_batches
+from tabray.training.checkpoints import Checkpoints, CheckpointWriter, load_network
 from tabray.training.history import Evaluation, has_reached, is_finished, scheduled
 from tabray.training.job import TrainingJob
 from tabray.training.learner import Learner
@@ -26,60 +28,72 @@ def train(
     workers: Workers,
     report: Callable[[Sequence[Evaluation]], None],
     servers: Sequence[Server] = (),
+    statistics_shards: Sequence[Server] = (),
 ) -> list[Evaluation]:
     """Train, or resume, until the schedule ends, validation stops improving or it diverges."""
+    learner, encoder = open_learner(job, workers, servers, statistics_shards)
     data, settings = job.data, job.config.training
-    id_stats = [handle.get() for handle in data.id_stats]
-    encodings = job.config.encodings
-    encoder = Encoder(data.profile, encodings, encodings.totals(data.profile, id_stats))
-    shuffle = Shuffle.of(data.train, row_bytes(data.train), settings.batch_size, job.seed)
-    network = Network(encoder.shape, data.profile.labels, job.config.network, job.seed)
-    store = _open_store(job, workers, servers)
-    if job.start:
-        load_network(network, job.start)
-        store.load(job.start)
-    learner = Learner(job, network, store, workers)
-
     checkpoints = Checkpoints(job.checkpoints) if job.checkpoints else None
     history = checkpoints.resume(learner, workers) if checkpoints else []
     last = history[-1] if history else Evaluation(step=0, done=0, loss=0, n_rows=0, seconds=0)
     step, started = last.step, time.monotonic() - last.seconds
-    feed = _Feed(training_batches(data.train, shuffle, encoder, id_stats, workers, step), store)
+    feed = Feed(job, encoder, learner.store, workers, step)
+    validation = ScoringBatches(data.valid, encoder, workers)
     n_evaluations = min(settings.evaluations, learner.n_steps)
     limit_check, is_stopped = LimitCheck(job.limit, workers), False
-    while not (
-        is_stopped or is_finished(history, settings.patience) or has_reached(history, job.until)
-    ):
-        due = learner.n_steps * (len(scheduled(history)) + 1) // n_evaluations
-        while step < due and not is_stopped:
-            learner.step(*feed.next(), step)
-            step += 1
-            is_stopped = limit_check.stops_after_step()
-        loss, n_rows = learner.evaluate(scoring_batches(data.valid, encoder, workers))
-        if not math.isfinite(loss):
-            break
-        seconds = (time.monotonic() - started, last.data_seconds + feed.seconds)
-        latest = Evaluation(step, step / learner.n_steps, loss, n_rows, *seconds, step < due)
-        history = [*scheduled(history), latest]
-        if checkpoints:
-            checkpoints.save(learner, history, workers)
-        report(history)
-        is_stopped = is_stopped or limit_check.stops_after_validation()
+    with CheckpointWriter(checkpoints, workers) as writer:
+        while not (
+            is_stopped or is_finished(history, settings.patience) or has_reached(history, job.until)
+        ):
+            due = learner.n_steps * (len(scheduled(history)) + 1) // n_evaluations
+            while step < due and not is_stopped:
+                learner.step(*feed.next(), step)
+                step += 1
+                is_stopped = limit_check.stops_after_step()
+            loss, n_rows = learner.evaluate(validation)
+            if not math.isfinite(loss):
+                break
+            seconds = (time.monotonic() - started, last.data_seconds + feed.seconds)
+            latest = Evaluation(step, step / learner.n_steps, loss, n_rows, *seconds, step < due)
+            history = [*scheduled(history), latest]
+            writer.save(learner, history)
+            report(history)
+            is_stopped = is_stopped or limit_check.stops_after_validation()
     return history
 
 
-class _Feed:
+def open_learner(
+    job: TrainingJob,
+    workers: Workers,
+    servers: Sequence[Server] = (),
+    statistics_shards: Sequence[Server] = (),
+) -> tuple[Learner, Encoder]:
+    """The job's network at its start, and the encoder of its rows, on the worker's device."""
+    profile, statistics = job.data.profile, StatisticsStore(job.data.id_stats, statistics_shards)
+    encoder = Encoder(profile, job.config.encodings, statistics, workers.device)
+    network = Network(encoder.shape, profile.labels, job.config.network, job.seed)
+    store = _open_store(job, workers, servers)
+    if job.start:
+        load_network(network, job.start)
+        store.load(job.start)
+    return Learner(job, network, store, workers), encoder
+
+
+class Feed:
     """Each step's request to the store, its batch and the size of the global batch."""
 
-    def __init__(self, chunks: Iterator[list[tuple[Batch, int]]], store: Store[Any]) -> None:
-        self.seconds = 0.0
-        self._chunks, self._store = chunks, store
-        self._ready: list[tuple[Any, Batch, int]] = []
+    def __init__(
+        self, job: TrainingJob, encoder: Encoder, store: Store[Any], workers: Workers, step: int
+    ) -> None:
+        rows, self.seconds, self._store = job.data.train, 0.0, store
+        shuffle = Shuffle.of(rows, row_bytes(rows), job.config.training.batch_size, job.seed)
+        self._chunks = training_batches(rows, shuffle, encoder, workers, step)
+        self._ready: list[tuple[Any, Inputs, int]] = []
 
-    def next(self) -> tuple[Any, Batch, int]:
+    def next(self) -> tuple[Any, Inputs, int]:
         if not self._ready:
             asked = time.monotonic()
-            batches, sizes = zip(*next(self._chunks), strict=True)
+            batches, sizes = next(self._chunks)
             self.seconds += time.monotonic() - asked
             requests = self._store.plan([batch.ids for batch in batches])
             self._ready = list(zip(requests, batches, sizes, strict=True))

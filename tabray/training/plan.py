@@ -1,4 +1,4 @@
-"""Where the embeddings go, given their size and the memory at hand."""
+"""Where the embeddings and the id statistics go, given their size and the memory at hand."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Literal
 
 from tabray.embeddings.store import TableShape
 from tabray.errors import InputError
+from tabray.features.key_stats import KeyStats
 
 Placement = Literal["local", "sharded", "servers"]
 
@@ -41,6 +42,22 @@ class WorkerOptions:
 
 
 @dataclass(frozen=True)
+class StatisticsBytes:
+    """The size of a table's id statistics."""
+
+    held: int = 0  # by every worker
+    sharded: int = 0  # like the embeddings
+
+    @classmethod
+    def of(cls, id_stats: Sequence[KeyStats]) -> "StatisticsBytes":
+        sharded = sum(stats.n_bytes for stats in id_stats if stats.parts)
+        return cls(sum(stats.n_bytes for stats in id_stats) - sharded, sharded)
+
+
+_NO_STATISTICS = StatisticsBytes()
+
+
+@dataclass(frozen=True)
 class Plan:
     """Where a run's embeddings go, and over how many processes."""
 
@@ -48,10 +65,15 @@ class Plan:
     n_workers: int = 1
     n_servers: int = 0
     n_bytes: int = 0  # of all rows, with their optimiser
+    statistics: StatisticsBytes = _NO_STATISTICS
+
+    @property
+    def sharded_bytes(self) -> int:
+        return self.n_bytes + self.statistics.sharded
 
     @property
     def bytes_each(self) -> int:
-        return self.n_bytes // (self.n_servers or self.n_workers)
+        return self.sharded_bytes // (self.n_servers or self.n_workers)
 
     def __str__(self) -> str:
         where = {
@@ -59,17 +81,36 @@ class Plan:
             "sharded": f"over {self.n_workers} worker(s), {size(self.bytes_each)} each",
             "servers": f"on {self.n_servers} server(s), {size(self.bytes_each)} each",
         }[self.placement]
-        return f"{self.placement} placement, {size(self.n_bytes)} of embeddings {where}"
+        what, (held, sharded) = (
+            f"{size(self.n_bytes)} of embeddings",
+            vars(self.statistics).values(),
+        )
+        what += f" and {size(sharded)} of statistics" * bool(sharded)
+        also = f"; {size(held)} of statistics in each worker" * bool(held)
+        return f"{self.placement} placement, {what} {where}{also}"
 
 
-def choose_plan(shapes: Sequence[TableShape], memory: Memory, asked: WorkerOptions) -> Plan:
+def choose_plan(
+    shapes: Sequence[TableShape],
+    memory: Memory,
+    asked: WorkerOptions,
+    statistics: StatisticsBytes = _NO_STATISTICS,
+) -> Plan:
     """Keeps the embeddings with the workers, where they are fastest, unless they do not fit."""
     n_workers, placement, n_servers = asked.n_workers, asked.placement, asked.n_servers
     n_bytes = sum(shape.n_bytes for shape in shapes)
     need = f"The embeddings and their optimiser need {size(n_bytes)}"
-    room = memory.room
+    if statistics.sharded:
+        need += f" beside {size(statistics.sharded)} of id statistics (see max_ids)"
+    room = max(0, memory.room - statistics.held)
     if placement != "servers" and n_servers is None:
-        plan = Plan(placement or ("sharded" if n_workers > 1 else "local"), n_workers, 0, n_bytes)
+        plan = Plan(
+            placement or ("sharded" if n_workers > 1 else "local"),
+            n_workers,
+            0,
+            n_bytes,
+            statistics,
+        )
         if plan.bytes_each <= room:
             return plan
         if placement:
@@ -79,9 +120,9 @@ def choose_plan(shapes: Sequence[TableShape], memory: Memory, asked: WorkerOptio
             )
     rooms = [int(_USABLE * host) for host in memory.hosts]
     n_hosts = len(rooms) if memory.n_running is None else max(1, memory.n_running)
-    least = max(n_hosts, math.ceil(n_bytes / _BYTES_PER_SERVER))
+    least = max(n_hosts, math.ceil((n_bytes + statistics.sharded) / _BYTES_PER_SERVER))
     for count in [n_servers] if n_servers else range(least, 4 * least + 1):
-        plan = Plan("servers", n_workers, count, n_bytes)
+        plan = Plan("servers", n_workers, count, n_bytes, statistics)
         if sum(room // max(1, plan.bytes_each) for room in rooms) >= count:
             return plan
     raise InputError(

@@ -58,16 +58,18 @@ class Shuffle:
         first_window, skipped = divmod(first_step, self.window_rows // self.batch_size)
         for window in range(first_window, n_windows):
             n_rows = min(self.window_rows, self.n_rows - window * self.window_rows)
-            blocks, turns = [next(rows.blocks(0, 0))] if not lanes else [], [np.zeros(0, np.int64)]
-            for lane in lanes:
+            blocks, n_before = [next(rows.blocks(0, 0))] if not lanes else [], 0
+            dealt = np.full((-(-n_rows // N_LANES), len(lanes)), -1)  # by turn, then by lane
+            for turns, lane in zip(dealt.T, lanes, strict=True):
                 start, stop = segments[lane][window]
                 blocks += rows.blocks(start, stop)
                 rng = np.random.default_rng([self.seed, epoch, lane, window + 1])
-                turns.append(rng.permutation(stop - start) * N_LANES + lane)
-            dealt = np.concatenate(turns)
-            order = np.argsort(dealt)
+                turns[rng.permutation(stop - start)] = np.arange(n_before, n_before + stop - start)
+                n_before += stop - start
             starts = np.append(np.arange(0, n_rows, self.batch_size), n_rows)[skipped:]
-            cuts = np.searchsorted(dealt[order], starts)
+            cuts = starts // N_LANES * len(lanes) + np.searchsorted(lanes, starts % N_LANES)
+            # Only the last turn can be short, and it lacks its last lanes.
+            order = dealt.ravel()[:n_before]
             yield Window(Block.concatenate(blocks), order, cuts, np.diff(starts))
             skipped = 0
 

@@ -109,7 +109,9 @@ def check(placement, folder, device=CPU, rank=0, world=1):
     assert_close(trained, reference.tables)
     assert_same(every_row(store), trained)  # A pull never writes.
 
-    store.save(folder)
+    store.save(folder)()
+    if dist.is_initialized():
+        dist.barrier()
     assert_same(every_row(store), trained)
     assert_same(every_row(MappedRows(folder, SHAPES)), trained)
 
@@ -125,7 +127,7 @@ def check(placement, folder, device=CPU, rank=0, world=1):
     (request,) = nothing.plan([[]])
     assert nothing.pull(request) == []
     nothing.push(request, [], UPDATE)
-    nothing.save(folder)
+    nothing.save(folder)()
     nothing.load(folder)
 
 

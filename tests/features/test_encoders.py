@@ -12,6 +12,7 @@ from tabray.features import rows
 from tabray.features.aggregates import AGGREGATES
 from tabray.features.encoder import Encoder
 from tabray.features.ids import IdEncoding, IdSettings
+from tabray.features.key_stats import StatisticsStore
 from tabray.features.numbers import NUMBER_ENCODERS
 from tabray.features.statistics import Statistic
 from tabray.formats.records import read_document, write_document
@@ -44,10 +45,9 @@ every_encoder = pytest.mark.parametrize("choice", CHOICES, ids=str)
 
 def encoded(data, choice):
     """The inputs of the training rows, and of the validation rows."""
-    known = [handle.get() for handle in data.id_stats]
     encodings = default_config(data.profile).with_overrides(choice).encodings
-    encoder = Encoder(data.profile, encodings, encodings.totals(data.profile, known))
-    return encoder.for_training(known, 5)(data.train.block()), encoder.transform(data.valid.block())
+    encoder = Encoder(data.profile, encodings, StatisticsStore(data.id_stats))
+    return encoder.for_training(5)(data.train.block()), encoder.transform(data.valid.block())
 
 
 def assert_same_inputs(actual, expected):
@@ -79,9 +79,14 @@ def finely_cut(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rows, "_RUN_BYTES", 10_000)
         patch.setattr(id_stats, "ROWS_PER_PARTITION", 700)
-        return prepared(
+        patch.setattr(id_stats, "_MOST_HELD_BYTES", 10_000)
+        data = prepared(
             shop(), tmp_path_factory.mktemp("cut"), *TARGETS, n_shards=11, **EVERY_AGGREGATE
         )
+    is_sharded = [bool(stats.parts) for stats in data.id_stats[: len(data.profile.keys)]]
+    n_ids = len(data.profile.ids)
+    assert all(is_sharded[:n_ids]) and any(is_sharded[n_ids:])
+    return data
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +106,7 @@ def test_the_cut_of_the_table_does_not_matter(shop_data, finely_cut, choice):
         encoded(shop_data, choice), encoded(finely_cut, choice), strict=True
     ):
         assert_same_inputs(actual, expected)
-        assert np.isfinite(actual.dense).all() and np.isfinite(actual.widened).all()
+        assert actual.dense.isfinite().all() and actual.widened.isfinite().all()
 
 
 @every_encoder
@@ -116,12 +121,16 @@ def test_the_ids_labels_do_not_matter(shop_data, relabelled, choice):
         np.testing.assert_array_equal(actual.widened, expected.widened)
         if "hash" not in choice.values():
             for one, other in zip(actual.ids, expected.ids, strict=True):
-                groups = (pd.factorize(pd.Series(map(tuple, ids)))[0] for ids in (one, other))
+                groups = (
+                    pd.factorize(pd.Series(map(tuple, ids.tolist())))[0] for ids in (one, other)
+                )
                 np.testing.assert_array_equal(*groups)
 
 
 @every_encoder
-def test_saving_and_loading_changes_nothing(shop_data, choice, tmp_path):
+@pytest.mark.parametrize("table", ["shop_data", "finely_cut"])
+def test_saving_and_loading_changes_nothing(table, request, choice, tmp_path):
+    shop_data = request.getfixturevalue(table)
     short = {("training", "epochs"): 0.2, ("training", "evaluations"): 1}
     config = default_config(shop_data.profile).with_overrides({**choice, **short})
     job = TrainingJob(shop_data, config, checkpoints=tmp_path / "checkpoints")
@@ -144,7 +153,7 @@ def noise(tmp_path_factory):
 @pytest.mark.parametrize("statistic", ["ordered", "kfold", "holdout", "beta", "greedy"])
 def test_only_a_leaking_statistic_predicts_a_random_target(noise, statistic):
     inputs, _ = encoded(noise, {("categorical", "statistic"): statistic})
-    trained = ~np.isnan(inputs.targets[:, 0])
+    trained = ~inputs.targets[:, 0].isnan()
     correlation = np.corrcoef(inputs.dense[trained, 1], inputs.targets[trained, 0])[0, 1]
     assert correlation > 0.4 if statistic == "greedy" else abs(correlation) < 0.03
 
@@ -182,5 +191,5 @@ def test_beyond_the_cap_frequent_ids_keep_a_row_and_the_rest_are_hashed(tmp_path
     held = {part: tables.write_shards(each_once, tmp_path / part) for part in ("valid", "test")}
     data = prepared(frame, tmp_path, "y", **held, categorical=["id"], max_ids=20)
     (looked_up,) = encoded(data, {("categorical", "buckets"): 64})[1].ids
-    frequent, rest = set(looked_up[:20, 0]), set(looked_up[20:, 0])
+    frequent, rest = set(looked_up[:20, 0].tolist()), set(looked_up[20:, 0].tolist())
     assert (len(frequent), len(rest), frequent & rest) == (20, 64, set())

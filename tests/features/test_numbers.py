@@ -8,17 +8,18 @@ from tabray.network.number_layers import Bins, PiecewiseLinear
 EVEN = np.linspace(0, 1, 25_601)
 
 
-def encoder(name, sample=EVEN, bins=32, period=None):
-    return NumberEncoder(Distribution.of(sample, 0), NumberSettings(name, bins), period)
+def encode(values, name, sample=EVEN, bins=32, period=None):
+    encoder = NumberEncoder(Distribution.of(sample, 0), NumberSettings(name, bins), period)
+    return encoder.transform(torch.from_numpy(values)).numpy()
 
 
 def basis(layer, name, bins, values):
-    positions = torch.from_numpy(encoder(name, bins=bins).transform(values)).float()
+    positions = torch.from_numpy(encode(values, name, bins=bins)).float()
     return layer([bins], 1).basis(positions.view(1, -1, 1))[0].double().numpy()
 
 
 def test_the_hours_lie_on_a_circle():
-    points = encoder("periodic", period=24.0).transform(np.array([23.0, 0.0, 1.0]))[:, [0, 3]]
+    points = encode(np.array([23.0, 0.0, 1.0]), "periodic", period=24.0)[:, [0, 3]]
     assert np.linalg.norm(np.diff(points, axis=0), axis=1) == pytest.approx([0.26105] * 2, abs=1e-5)
 
 
@@ -41,7 +42,7 @@ def test_ple_fits_a_parabola_this_much_better_than_bins(bins, ratio):
 def test_the_plain_encoders_on_a_skewed_column():
     skewed = np.random.default_rng(0).lognormal(3, 1, 20_000)
     standard, log, sigmoid, cdf = (
-        encoder(name, skewed).transform(skewed) for name in ("standard", "log", "sigmoid", "cdf")
+        encode(skewed, name, skewed) for name in ("standard", "log", "sigmoid", "cdf")
     )
     for values in (standard, log):
         assert (values.mean(), values.std()) == pytest.approx((0, 1), abs=0.05)
@@ -53,4 +54,4 @@ def test_the_plain_encoders_on_a_skewed_column():
 @pytest.mark.parametrize("name", ["standard", "log", "sigmoid", "cdf", "periodic", "bins", "ple"])
 @pytest.mark.parametrize("sample", [EVEN, np.zeros(5), np.array([np.nan, 3e38, -3e38])])
 def test_any_value_is_encoded_to_a_modest_number(name, sample):
-    assert np.abs(encoder(name, sample).transform(np.array([np.nan, 3e38, -3e38, 0]))).max() <= 32
+    assert np.abs(encode(np.array([np.nan, 3e38, -3e38, 0]), name, sample)).max() <= 32

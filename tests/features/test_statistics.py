@@ -2,6 +2,7 @@ from itertools import permutations, product
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,9 +14,9 @@ from tabray.features.id_stats import (
     partition_sums,
     sum_by_subfold,
 )
-from tabray.features.statistic_encoder import NewRowStatistics, StatisticEncoder
+from tabray.features.statistic_encoder import StatisticEncoder
 from tabray.features.statistics import Prior, StatisticSettings
-from tabray.table.hashing import mix
+from tabray.table.hashing import mix, uniform
 
 PRIOR = Prior(np.array([0.05], "f4"), np.array([0]), np.array([True]), weight=1.0)
 
@@ -31,10 +32,18 @@ def one_value(targets, subfolds=None):
     return build_id_stats([sum_by_subfold(hashes, subfolds, row_sums(targets))], n_targets=1)
 
 
-def by_row(name, targets, noise=0.0):
-    evidence = row_sums(targets)
-    totals = 0 * evidence + evidence.sum(axis=0)
-    return statistics.row_estimates(name, totals, evidence, PRIOR, noise)[:, 1]
+def by_row(name, targets, draw=0.5):
+    evidence = torch.from_numpy(row_sums(targets))
+    totals = 0 * evidence + evidence.sum(dim=0)
+    estimates = statistics.row_estimates(
+        name, totals, evidence, PRIOR, lambda _: torch.tensor(draw)
+    )
+    return estimates[:, 1].numpy()
+
+
+def by_entry(stats, matrices):
+    seen = list(map(torch.from_numpy, matrices))
+    return torch.cat([part for _, part in statistics.entry_estimates(stats, PRIOR, seen)]).numpy()
 
 
 @pytest.mark.parametrize(
@@ -47,20 +56,23 @@ def by_row(name, targets, noise=0.0):
 )
 def test_by_time_old_rows_fade_and_the_latest_are_hidden(recency, lag, counts, sums):
     latest = one_value([0, 1, 1, 0], [28, 29, 30, 31])
-    seen, final = statistics.by_time(latest, StatisticSettings(recency=recency, lag=lag))
-    assert seen.T.tolist() == [counts, sums]
+    chosen = StatisticSettings(recency=recency, lag=lag)
+    seen_counts, means = by_entry(latest, [statistics.by_time(chosen)]).T
+    assert seen_counts.tolist() == counts
+    assert means * (seen_counts + 1) - 0.05 == pytest.approx(sums, abs=1e-6)
+    final = statistics.faded_totals(latest, chosen)
     assert final[0].tolist() == ([1.875, 0.75] if recency else [4, 2])
 
 
 def test_ordered():
-    estimates = statistics.ordered(one_value([0, 1, 1, 0]), PRIOR, [np.arange(32)])
+    estimates = by_entry(one_value([0, 1, 1, 0]), [statistics.ordered(np.arange(32))])
     assert estimates[:, 1] == pytest.approx([0.05, 0.025, 0.35, 0.5125])
     assert estimates[:, 0].tolist() == [0, 1, 2, 3]
 
 
 def test_by_time_a_row_sees_strictly_earlier_subfolds_only():
     counted, rng = one_value([1, 1, 0], subfolds=[3, 3, 9]), np.random.default_rng(0)
-    estimates = statistics.entry_estimates(counted, PRIOR, StatisticSettings("ordered"), True, rng)
+    estimates = by_entry(counted, statistics.visibilities(StatisticSettings("ordered"), True, rng))
     assert estimates[:, 1] == pytest.approx([0.05, 2.05 / 3])
 
 
@@ -73,27 +85,26 @@ def test_greedy_loo_and_analytic():
 @pytest.mark.parametrize("n_rows", range(1, 8))
 def test_analytic_is_the_mean_over_all_orders(n_rows):
     targets = np.random.default_rng(n_rows).integers(2, size=n_rows).tolist()
-    every_order = statistics.ordered(one_value(targets), PRIOR, list(permutations(range(n_rows))))
+    orders = ([*order, *range(n_rows, 32)] for order in permutations(range(n_rows)))
+    every_order = by_entry(one_value(targets), map(statistics.ordered, orders))
     assert by_row("analytic", targets) == pytest.approx(every_order[:, 1], rel=1e-4)
 
 
 def test_kfold_and_holdout():
     counted = one_value([1, 1, 0, 1], subfolds=[0, 1, 2, 31])
-    folds = statistics.out_of_fold(counted, PRIOR, np.arange(32) % 2)
+    folds = by_entry(counted, [statistics.out_of_fold(np.arange(32) % 2)])
     assert folds[:, 1] == pytest.approx([2.05 / 3, 1.05 / 3, 2.05 / 3, 1.05 / 3])
-    assert statistics.holdout(counted, PRIOR)[-1] == pytest.approx([3, 2.05 / 4])
+    assert by_entry(counted, [statistics.holdout()])[-1] == pytest.approx([3, 2.05 / 4])
 
 
 def test_beta_gives_the_posteriors_spread_and_count_no_target():
-    totals, value = one_value([0, 1, 1, 0]).totals, np.array([0])
+    estimate = PRIOR.estimate(torch.from_numpy(one_value([0, 1, 1, 0]).totals.sums[0]))
     beta, count = (
-        NewRowStatistics({0: StatisticEncoder(StatisticSettings(name), PRIOR, 0.0)}, [totals])(
-            value[None]
-        )[0].T
+        StatisticEncoder(StatisticSettings(name), PRIOR, 0.0).inputs(estimate).numpy()
         for name in ("beta", "count")
     )
     assert beta[2] == pytest.approx(np.sqrt(2.05 * 2.95 / (5**2 * 6)))
-    assert np.concatenate(count) == pytest.approx([np.log(5) / 2])
+    assert count == pytest.approx([np.log(5) / 2])
 
 
 @pytest.mark.parametrize(("n_rows", "accuracy"), [(5, 0.6915), (21, 0.6915), (101, 0.540)])
@@ -104,12 +115,15 @@ def test_noisy_loo_hides_the_rows_own_target_this_well(n_rows, accuracy):
     encoder = StatisticEncoder(
         StatisticSettings("noisy_loo"), Prior(PRIOR.means, PRIOR.targets, ~PRIOR.is_share, 1), 0.0
     )
-    noise = encoder.noise(row_numbers, seed=0)
-    _, noisy = encoder.by_row(totals, np.zeros(len(row_numbers), int), evidence, noise)
+    draws, sums = (
+        torch.from_numpy(uniform(row_numbers, 0, "noise")),
+        torch.from_numpy(totals.sums[0]),
+    )
+    _, noisy = encoder.by_row(sums, torch.from_numpy(evidence), lambda _: draws).numpy().T
     assert np.mean((noisy < np.median(noisy)) == evidence[:, 1]) == pytest.approx(
         accuracy, abs=0.003
     )
-    assert by_row("noisy_loo", [1], noise=9.0) == pytest.approx([0.05])
+    assert by_row("noisy_loo", [1], draw=0.999) == pytest.approx([0.05])
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)

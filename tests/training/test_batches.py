@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tabray.features.block import Block
 from tabray.features.encoder import Encoder
+from tabray.features.key_stats import StatisticsStore
 from tabray.features.rows import Rows
 from tabray.training import batches
 from tabray.training.shuffle import N_LANES, Shuffle
@@ -58,10 +59,9 @@ def test_every_row_is_scored_exactly_once(shop_job, monkeypatch, n_rows, n_worke
     monkeypatch.setattr(batches, "SCORING_ROWS", 16)
     data, block = shop_job.data, shop_job.data.valid.block(0, n_rows)
     rows = Rows.hold(block[part].to_arrow() for part in np.array_split(np.arange(n_rows), 4))
-    totals = [stats.get().totals for stats in data.id_stats]
-    encoder = Encoder(data.profile, shop_job.config.encodings, totals)
+    encoder = Encoder(data.profile, shop_job.config.encodings, StatisticsStore(data.id_stats))
     by_rank = [
-        list(batches.scoring_batches(rows, encoder, Workers(torch.device("cpu"), rank, n_workers)))
+        list(batches.ScoringBatches(rows, encoder, Workers(torch.device("cpu"), rank, n_workers)))
         for rank in range(n_workers)
     ]
     assert len(set(map(len, by_rank))) == 1  # or some would wait for ever in a collective

@@ -6,7 +6,7 @@ from tabray.features.aggregates.base import AggregateEncoder, Sample, Transform
 from tabray.features.aggregates.cooccurrence import partners
 from tabray.features.aggregates.spec import Aggregate
 from tabray.features.block import Block
-from tabray.features.id_stats import IdStats, Totals
+from tabray.features.id_stats import IdStats, Totals, search
 from tabray.features.keys import Key
 from tabray.features.statistics import fixed_folds, seen_by_fold
 
@@ -47,7 +47,7 @@ class DistinctPartners(AggregateEncoder):
 
     def _pairs(self, totals: Totals, block: Block) -> tuple[np.ndarray, np.ndarray]:
         ids, pairs = super().hashes(block), totals.hashes
-        return pairs.searchsorted(ids & ~_PARTNER_BITS), pairs.searchsorted(ids | _PARTNER_BITS)
+        return search(pairs, ids & ~_PARTNER_BITS), search(pairs, ids | _PARTNER_BITS)
 
     def _inputs(self, counts: np.ndarray) -> np.ndarray:
         typical = self.profile.ids[self.aggregate.key[0].name].typical_log_count

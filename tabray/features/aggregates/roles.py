@@ -12,6 +12,7 @@ from tabray.features.id_stats import FoldSums, sum_by_subfold
 from tabray.features.keys import Factor, Key, each_key
 from tabray.features.statistic_encoder import StatisticEncoder
 from tabray.features.statistics import Prior, StatisticSettings
+from tabray.machine.transfer import CPU, to_device
 
 _MIN_OVERLAP = 0.2
 _FEWEST_VALUES = 10  # with fewer, each role has rows enough of its own
@@ -37,7 +38,7 @@ class OtherRole(AggregateEncoder):
         return sum_by_subfold(hashes, block.subfold, self.row_sums(block))
 
     def inputs(self, sums: np.ndarray, block: Block) -> np.ndarray:
-        return np.stack(self._statistic.inputs(self._statistic.prior.estimate(sums)), axis=1)
+        return self._statistic.inputs(self._statistic.prior.estimate(to_device(sums, CPU))).numpy()
 
     @cached_property
     def _statistic(self) -> StatisticEncoder:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from tabray.features.block import Block
+from tabray.features.key_stats import StatisticsStore
 from tabray.models.network.model import NetworkModel
 from tabray.storage import Location
-from tabray.training.batches import Batch
 from tabray.training.config import NetworkConfig
 from tabray.training.job import TrainingData
 
@@ -26,8 +26,7 @@ class Ablations:
     """Shuffles or shrinks one column at a time, and scores some validation rows again."""
 
     def __init__(self, data: TrainingData, config: NetworkConfig, weights: Location) -> None:
-        totals = config.encodings.totals(data.profile, [stats.get() for stats in data.id_stats])
-        self.model = NetworkModel(weights, data.profile, config, totals)
+        self.model = NetworkModel(weights, data.profile, config, StatisticsStore(data.id_stats))
         self._profile, self._valid = data.profile, data.valid
 
     def importances(self, max_rows: int = 4096) -> dict[str, float]:
@@ -57,7 +56,7 @@ class Ablations:
         """Measures the loss as each embedding is projected on fewer principal components."""
         shape = self.model.encoder.shape
         block = self._sample(max_rows, 6 * len(columns))
-        batches = [Batch.of(inputs, torch.device("cpu")) for inputs in self.model.encode(block)]
+        batches = list(self.model.encode(block))
         pulled = [self.model.rows.pull(batch.ids) for batch in batches]
         tables = [torch.cat(parts) for parts in zip(*pulled, strict=True)]  # [n, n_lookups, d]
         borders = np.cumsum([0, *(len(batch.dense) for batch in batches)])

@@ -14,9 +14,11 @@ from torch import Tensor
 
 from tabray.features.block import Block
 from tabray.features.id_stats import IdStats, frequencies
+from tabray.features.inputs import Inputs
+from tabray.features.key_stats import KeyStats
 from tabray.models.network.model import NetworkModel
 from tabray.network.network import mix, row_losses
-from tabray.training.batches import SCORING_ROWS, Batch
+from tabray.training.batches import SCORING_ROWS
 
 _PRIOR_ROWS = 30.0  # what an id is taken to have had besides its own
 _PRIOR_INFORMATION = 5.0  # or as many as tell this much, since rows of a rare class tell little
@@ -64,19 +66,21 @@ class Gradients:
 
 
 def embedding_gradients(
-    model: NetworkModel, id_stats: Sequence[IdStats], first_rows: Block, block: Block, seed: int
+    model: NetworkModel, id_stats: Sequence[KeyStats], first_rows: Block, block: Block, seed: int
 ) -> Gradients:
     """Sums `block`'s gradients. `first_rows`, the same for every block, set the errors' scale."""
-    transform, cpu = model.encoder.for_training(id_stats, seed), torch.device("cpu")
-    scales, prior_rows = _scales_and_prior(model, first_rows, Batch.of(transform(first_rows), cpu))
+    with_dropout = model.encoder.for_training(seed)
+
+    def transform(rows: Block) -> Inputs:
+        return replace(with_dropout(rows), draws=None)
+
+    scales, prior_rows = _scales_and_prior(model, first_rows, transform(first_rows))
     slots, n_targets = _slots(model), len(model.profile.labels)
-    weights = {
-        column: _weights_in_rows(id_stats[column], n_targets, prior_rows) for _, _, column in slots
-    }
+    known = {column: id_stats[column].of_values(block.hashes[:, column]) for _, _, column in slots}
+    weights = {at: _weights_in_rows(stats, n_targets, prior_rows) for at, stats in known.items()}
     names, parts = list(model.profile.ids), []
     for start in range(0, len(block), SCORING_ROWS):
-        rows = block[start : start + SCORING_ROWS]
-        batch = Batch.of(transform(rows), cpu)
+        batch = transform(rows := block[start : start + SCORING_ROWS])
         embeddings = [pulled.requires_grad_() for pulled in model.rows.pull(batch.ids)]
         loss = _row_losses(model, batch, embeddings).sum(dim=1) @ scales
         gradients = [gradient.numpy() for gradient in torch.autograd.grad(loss, embeddings)]
@@ -84,7 +88,7 @@ def embedding_gradients(
         moves = [[Moves(np.zeros(0, int), gradient[:0, 0])] for gradient in gradients]
         for table, slot, column in slots:
             ids = batch.ids[table][:, slot].numpy()
-            values = id_stats[column].values[rows.indices[:, column]]
+            values = known[column].totals.find(rows.hashes[:, column])
             changes = gradients[table][:, slot] * (masses / weights[column][values])[:, None]
             has_row = (ids != model.encoder.unseen_row(names[column])) & (values >= 0)
             moves[table].append(Moves(ids[has_row], changes[has_row]))
@@ -93,14 +97,14 @@ def embedding_gradients(
     return Gradients.merge(parts)
 
 
-def _row_losses(model: NetworkModel, batch: Batch, embeddings: Sequence[Tensor]) -> Tensor:
+def _row_losses(model: NetworkModel, batch: Inputs, embeddings: Sequence[Tensor]) -> Tensor:
     """Each row's loss for each target, as [n_targets, n]."""
-    members = model.network(embeddings, batch.filled, batch.widened, batch.dense)
+    members = model.network(embeddings, batch)
     scores = map(mix, model.network.member_weights, members)
     return torch.stack(list(map(row_losses, model.profile.labels, scores, batch.targets.T)))
 
 
-def _scales_and_prior(model: NetworkModel, block: Block, batch: Batch) -> tuple[Tensor, float]:
+def _scales_and_prior(model: NetworkModel, block: Block, batch: Inputs) -> tuple[Tensor, float]:
     """What each target's loss is multiplied by, and the rows that an id's prior is worth."""
     labels, scales, information = model.profile.labels, [], 1e-9
     all_scores = model.forward([(batch, model.rows.pull(batch.ids))])

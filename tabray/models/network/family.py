@@ -10,6 +10,7 @@ from tabray.engine.protocol import Engine, run_one
 from tabray.errors import InputError
 from tabray.features.combinations import CombinationSettings
 from tabray.features.encodings import KINDS
+from tabray.features.key_stats import KeyStats
 from tabray.features.profile import Profile
 from tabray.formats.records import as_stored, identity
 from tabray.logs import logger
@@ -28,10 +29,10 @@ from tabray.models.network.model import (
     NetworkModel,
     copy_member_weights,
     load_config,
-    load_totals,
     save_network,
 )
 from tabray.models.network.sizes import SizeSettings, capped_defaults, size_front
+from tabray.models.network.totals import load_totals
 from tabray.network.network import NetworkSettings
 from tabray.storage import Location, find, remove_tree
 from tabray.training.checkpoints import Checkpoints
@@ -39,7 +40,7 @@ from tabray.training.config import NetworkConfig, Overrides, TrainingSettings, s
 from tabray.training.defaults import default_config
 from tabray.training.history import Evaluation, best_of, has_reached, is_finished
 from tabray.training.job import TrainingData, TrainingJob
-from tabray.training.plan import Plan, WorkerOptions, choose_plan
+from tabray.training.plan import Plan, StatisticsBytes, WorkerOptions, choose_plan
 
 
 @dataclass(frozen=True)
@@ -128,14 +129,19 @@ class NetworkFamily(Family[NetworkConfig]):
 
     def load(self, folder: Location, profile: Profile) -> NetworkModel:
         totals = load_totals(folder, range(len(profile.keys) + len(profile.aggregates)))
-        return NetworkModel(folder, profile, load_config(folder), totals)
+        return NetworkModel(folder, profile, load_config(folder), totals, may_use_gpu=True)
 
 
 def plan_training(
-    config: NetworkConfig, profile: Profile, workers: WorkerOptions, engine: Engine
+    config: NetworkConfig,
+    profile: Profile,
+    id_stats: Sequence[KeyStats],
+    workers: WorkerOptions,
+    engine: Engine,
 ) -> Plan:
     """Where the embeddings will live. Refuses a network that cannot fit."""
-    return choose_plan(config.tables(profile), engine.memory(workers.n_workers), workers)
+    memory = engine.memory(workers.n_workers)
+    return choose_plan(config.tables(profile), memory, workers, StatisticsBytes.of(id_stats))
 
 
 def train_network(
@@ -152,7 +158,9 @@ def train_network(
         notes.append(f"The network resumed at {begun[-1].done:.0%}; CPU time counts from there.")
     is_late = bool(begun) and task.limit.is_reached()
     if not is_finished(begun, config.training.patience) and not is_late:
-        plan = plan_training(config, task.data.profile, task.workers, task.engine)
+        plan = plan_training(
+            config, task.data.profile, task.data.id_stats, task.workers, task.engine
+        )
         start = updated_weights(task, config) if task.earlier else None
         logger.info(f"Training the network on {plan.n_workers} worker(s): {plan}")
         job = TrainingJob(task.data, config, task.seed, plan, folder, task.limit, start, until)

@@ -12,6 +12,7 @@ from tabray.embeddings.store import TableShape
 from tabray.engine.protocol import run_one
 from tabray.features.block import Block
 from tabray.features.id_stats import UNSEEN_ROW
+from tabray.features.key_stats import StatisticsStore
 from tabray.features.profile import Profile
 from tabray.features.statistics import StatisticSettings
 from tabray.models.family import FitTask
@@ -67,10 +68,9 @@ def updated_weights(task: FitTask, config: NetworkConfig) -> Location:
     whole = config.with_overrides({("categorical", "dropout"): 0.0})
 
     def gradients(block: Block) -> list[Gradients]:
-        id_stats = [handle.get() for handle in data.id_stats]
-        model = NetworkModel(grown, profile, whole, whole.encodings.totals(profile, id_stats))
+        model = NetworkModel(grown, profile, whole, StatisticsStore(data.id_stats))
         first_rows = data.train.block(0, min(len(data.train), SCORING_ROWS))
-        return [embedding_gradients(model, id_stats, first_rows, block, seed)]
+        return [embedding_gradients(model, data.id_stats, first_rows, block, seed)]
 
     (summed,) = engine.gather(data.train, gradients, Gradients.merge)
     run_one(engine, lambda: _write_moved(grown, moved, tables, summed.get().step()))

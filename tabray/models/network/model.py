@@ -1,6 +1,7 @@
 """The saved network. Its embeddings and statistics stay in their files, which are mapped."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -10,18 +11,24 @@ from torch import Tensor
 
 from tabray.embeddings.files import MappedRows
 from tabray.features.block import Block
-from tabray.features.encoder import Encoder, Inputs, index_new_rows
+from tabray.features.encoder import Encoder, index_new_rows
 from tabray.features.id_stats import Totals
+from tabray.features.inputs import Inputs
+from tabray.features.key_stats import StatisticsStore
 from tabray.features.profile import Profile
-from tabray.formats.records import as_stored, read_document, reading, stored_fields, write_document
+from tabray.formats.records import read_document, reading, write_document
+from tabray.machine.hardware import is_given_a_gpu
+from tabray.machine.transfer import CPU, to_device
+from tabray.models.network.totals import save_totals
 from tabray.network.network import Network, mix
 from tabray.storage import Location, fetched, share_file, writing
-from tabray.training.batches import SCORING_ROWS, Batch
+from tabray.training.batches import SCORING_ROWS
 from tabray.training.checkpoints import NETWORK_FILE, load_network
 from tabray.training.config import NetworkConfig
 from tabray.training.job import TrainingData
 
-_CONFIG_FILE, TOTALS_FILE = "recipe.json", "totals.safetensors"
+_CONFIG_FILE = "recipe.json"
+_ROWS_FOR_A_GPU = 1024  # fewer are scored before a GPU has got them
 
 
 def save_network(
@@ -29,14 +36,7 @@ def save_network(
 ) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_document(folder / _CONFIG_FILE, config)
-    totals = config.encodings.totals(data.profile, [stats.get() for stats in data.id_stats])
-    arrays = {
-        f"{index}.{name}": array
-        for index, key_totals in enumerate(totals)
-        for name, array in as_stored(key_totals).items()
-    }
-    with writing(folder / TOTALS_FILE) as local:
-        save_file(arrays, local)
+    save_totals(folder, config.encodings, data)
     for file in [checkpoint / NETWORK_FILE, *checkpoint.glob("embeddings-*")]:
         share_file(file, folder / file.name)
 
@@ -55,30 +55,29 @@ def load_config(folder: Location) -> NetworkConfig:
     return read_document(folder / _CONFIG_FILE, NetworkConfig)
 
 
-def load_totals(folder: Location, positions: Iterable[int]) -> list[Totals]:
-    with reading(folder / TOTALS_FILE):
-        arrays = load_file(fetched(folder / TOTALS_FILE))
-        names = stored_fields(Totals)
-        return [
-            Totals(**{name: arrays[f"{position}.{key}"].numpy() for key, name in names.items()})
-            for position in positions
-        ]
-
-
 class NetworkModel:
     """A network that is ready to score rows."""
 
     def __init__(
-        self, weights: Location, profile: Profile, config: NetworkConfig, totals: Sequence[Totals]
+        self,
+        weights: Location,
+        profile: Profile,
+        config: NetworkConfig,
+        statistics: Sequence[Totals] | StatisticsStore,
+        device: torch.device = CPU,
+        may_use_gpu: bool = False,
     ) -> None:
         """`weights` is a checkpoint, or a saved network."""
-        self.profile, self.config, self.totals = profile, config, totals
+        self.profile, self.config, self._device = profile, config, device
+        on_gpu = partial(NetworkModel, weights, profile, config, statistics, torch.device("cuda"))
+        self._on_gpu = cache(on_gpu) if may_use_gpu else None
         self.rows = MappedRows(weights, config.tables(profile))
-        self.encoder = Encoder(profile, config.encodings, totals)
-        self.network = Network(self.encoder.shape, profile.labels, config.network, seed=0).eval()
+        self.encoder = Encoder(profile, config.encodings, statistics, device)
+        self.totals = self.encoder.totals
+        self.network = Network(self.encoder.shape, profile.labels, config.network, seed=0)
         with reading(weights / NETWORK_FILE):
             load_network(self.network, weights)
-        self.network.trunk.first.freeze()
+        self.network.freeze(device)
 
     def embeddings(self, column: str, hashes: np.ndarray) -> np.ndarray:
         """[n, n_lookups * d]: the rows that these ids look up, side by side."""
@@ -93,12 +92,18 @@ class NetworkModel:
 
     def scores(self, block: Block) -> list[np.ndarray]:
         """Raw scores [n, n_outputs] for each target, in float32 so that batches do not matter."""
-        batches = (Batch.of(inputs, torch.device("cpu")) for inputs in self.encode(block))
-        return self.forward((batch, self.rows.pull(batch.ids)) for batch in batches)
+        if self._on_gpu and len(block) >= _ROWS_FOR_A_GPU and is_given_a_gpu():
+            return self._on_gpu().scores(block)
+        return self.forward((batch, self.rows.pull(batch.ids)) for batch in self.encode(block))
+
+    def forward(self, batches: Iterable[tuple[Inputs, Sequence[Tensor]]]) -> list[np.ndarray]:
+        """The scores of batches that come with their embeddings."""
+        return [scores.cpu().numpy() for scores in self.scores_on_device(batches)]
 
     @torch.inference_mode()
-    def forward(self, batches: Iterable[tuple[Batch, Sequence[Tensor]]]) -> list[np.ndarray]:
-        """The scores of batches that come with their embeddings."""
-        parts = [self.network(rows, b.filled, b.widened, b.dense) for b, rows in batches]
-        by_target = (torch.cat(scores, dim=1) for scores in zip(*parts, strict=True))
-        return [mixed.numpy() for mixed in map(mix, self.network.member_weights, by_target)]
+    def scores_on_device(self, batches: Iterable[tuple[Inputs, Sequence[Tensor]]]) -> list[Tensor]:
+        parts = []
+        for batch, tables in batches:
+            members = self.network([to_device(rows, self._device) for rows in tables], batch)
+            parts.append(list(map(mix, self.network.member_weights, members)))
+        return [torch.cat(scores) for scores in zip(*parts, strict=True)]

@@ -39,7 +39,7 @@ class IdOffsets:
         plain_ids = [at for at, field in enumerate(profile.fields.ids) if not field.aspect]
         # The column with most values goes first: new rows often come from few of its ids.
         columns = {
-            at: _Column(data, at, block.indices[:, at], weights, label.n_outputs)
+            at: _Column(data, at, block.hashes[:, at], weights, label.n_outputs)
             for at in sorted(plain_ids, key=lambda at: -profile.keys[at].n_values)
         }
         for column in [*columns.values()] * _N_SWEEPS:
@@ -74,11 +74,12 @@ class _Column:
     """The offsets of one column's values, while they are fitted."""
 
     def __init__(
-        self, data: TrainingData, at: int, entries: np.ndarray, weights: np.ndarray, n_outputs: int
+        self, data: TrainingData, at: int, hashes: np.ndarray, weights: np.ndarray, n_outputs: int
     ) -> None:
-        stats, n_targets = data.id_stats[at].get(), len(data.profile.labels)
-        self._values, self._owners = np.unique(stats.values[entries], return_inverse=True)
-        self._hashes, self._weights = stats.totals.hashes, weights * (stats.values[entries] >= 0)
+        stats, n_targets = data.id_stats[at].of_values(hashes), len(data.profile.labels)
+        values = stats.totals.find(hashes)
+        self._values, self._owners = np.unique(values, return_inverse=True)
+        self._hashes, self._weights = stats.totals.hashes, weights * (values >= 0)
         self._n_old = frequencies(stats.sums_at_start(), n_targets)[self._values, None]
         self._n_new = np.bincount(self._owners, self._weights)[:, None]
         self.offsets = np.zeros((len(self._values), n_outputs))

@@ -1,0 +1,47 @@
+"""What the encoders give the network."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from tabray.features.bags import Bag
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Some rows, as the network takes them, on its device."""
+
+    # For each fused table, int64 [n, n_lookups], then its bags' slots. They are on the host.
+    ids: list[Tensor]
+    filled: Tensor  # [n, n_slots]: 1 for each slot of the bags that holds an id
+    widened: Tensor  # [n, n_widened]: numbers that have a layer in the network
+    dense: Tensor  # [n, d_dense]
+    targets: Tensor  # [n, n_targets], in model units; NaN where there is no loss
+    weights: Tensor  # [n, 1], or [n, 0] if rows have none
+    draws: Tensor | None = None  # int64 [n]: picks each training row's dropout masks
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """All but the ids, in order."""
+        return [value for value in vars(self).values() if isinstance(value, Tensor)]
+
+    def weighted(self, values: Tensor) -> Tensor:
+        """Multiplies values [..., n] by their rows' weights."""
+        return values * self.weights[:, 0] if self.weights.shape[1] else values
+
+    def split(self, sizes: list[int]) -> list["Inputs"]:
+        """Consecutive batches of these sizes."""
+        parts = zip(*(each.split(sizes) for each in (*self.ids, *self.tensors)), strict=True)
+        return [Inputs(list(part[: len(self.ids)]), *part[len(self.ids) :]) for part in parts]
+
+
+@dataclass(frozen=True)
+class InputShape:
+    lookups: dict[int, list[tuple[str, int]]]  # see `Encodings.lookups`
+    bags: list[Bag]
+    widened: list[tuple[str, int]]  # each widened number's layer and bin count
+    d_dense: int
+    d_combinations: int  # the last of the dense inputs
+    counted: list[int]  # the target of each id's class counts, which are the first of them
+    d_statistics: int  # the last of the dense inputs too: those of the ids, then the combinations'
+    d_for_noisy: int  # just before those: the aggregates that need noise
