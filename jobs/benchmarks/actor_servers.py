@@ -13,8 +13,9 @@ import torch.distributed as dist
 from tabray.cluster.data import Stored
 from tabray.cluster.nodes import working_nodes
 from tabray.cluster.progress import Progress
-from tabray.embeddings.served import RowServer, Server
+from tabray.embeddings.served import RowServer
 from tabray.embeddings.store import TableShape
+from tabray.features.key_stats import Server
 from tabray.training.job import TrainingJob
 from tabray.training.plan import Plan
 from tabray.training.workers import Workers
@@ -39,7 +40,9 @@ class ParameterServer:
 
 
 @contextmanager
-def open_servers(job: TrainingJob, workers: Workers, progress: Progress) -> Iterator[list[Server]]:
+def open_servers(
+    job: TrainingJob, workers: Workers, progress: Progress
+) -> Iterator[tuple[list[Server], list[Server]]]:
     """Start the plan's parameter servers for one attempt at training. Every worker calls this.
 
     Rank 0 owns them. So whoever fails, all restart from the checkpoint, and no push applies twice.
@@ -60,7 +63,7 @@ def open_servers(job: TrainingJob, workers: Workers, progress: Progress) -> Iter
             ray.get([a.open.remote(job.tables, job.seed, i, plan) for i, a in enumerate(owned)])
         if actors:
             dist.broadcast_object_list(actors)
-        yield [partial(_submit, actor) for actor in actors]
+        yield [partial(_submit, actor) for actor in actors], []
         workers.wait_for_all()
         progress.charge(sum(ray.get([actor.cpu_seconds.remote() for actor in owned])))
     finally:

@@ -9,30 +9,21 @@ run into OUT. One that has finished there is not run again.
 import argparse
 import json
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import mean
 
-from workloads import print_header, print_row, table_flags
-
-from tabray.config.yaml_file import write_yaml
+from workloads import CHECKOUT, print_header, print_row, start_command, table_flags
 
 
 def fit(code: Path, table: Path, out: Path) -> tuple[float, float]:
     """The test loss and the CPU seconds of a fit by the package in the folder `code`."""
     if not (timed := out.with_suffix(".seconds")).exists():
         out.parent.mkdir(parents=True, exist_ok=True)
-        write_yaml(config := out.with_suffix(".yaml"), table_flags(table))
-        flags = ["--no-baseline", f"--config={config}", f"--out={out}"]
         with out.with_suffix(".log").open("w") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "tabray", "fit", *flags],
-                cwd=code,
-                env={**os.environ, "PYTHONPATH": str(code), "OMP_NUM_THREADS": "1"},
-                stdout=log,
-                stderr=log,
+            command = ["fit", "--no-baseline"]
+            process = start_command(
+                code, command, table_flags(table), out, log, OMP_NUM_THREADS="1"
             )
         _, status, usage = os.wait4(process.pid, 0)
         if status:
@@ -49,7 +40,7 @@ def main() -> None:
     parser.add_argument("tables", nargs="+")
     parser.add_argument("--jobs", type=int, default=1, help="fits side by side")
     options = parser.parse_args()
-    sides = {"release": options.checkout, "now": Path(__file__).resolve().parents[2]}
+    sides = {"release": options.checkout, "now": CHECKOUT}
     with ThreadPoolExecutor(options.jobs) as pool:
         fits = {
             (side, table): pool.submit(

@@ -2,6 +2,7 @@
 
     python jobs/benchmarks/scale.py rows          15M rows against 1.5M, with the same ids
     python jobs/benchmarks/scale.py embeddings    8 GB of embeddings over four servers
+    python jobs/benchmarks/scale.py ids           20M ids in one column, over four servers
 
 A process's own memory is its anonymous resident memory, so Ray's object store and mapped files
 are left out. It is sampled five times a second over the command and all it starts. Linux only.
@@ -12,12 +13,17 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 from workloads import CLICK_IDS, print_header, print_row, write_clicks
+
+_SHARD_ROWS = 500_000
 
 
 @dataclass
@@ -25,6 +31,8 @@ class Cost:
     seconds: float = 0
     total: int = 0  # the peak of all processes' own memory together
     largest: int = 0  # the peak of any one
+    # By what a process says that it runs: its own peak, and that with all that it has mapped.
+    by_title: dict[str, tuple[int, int]] = field(default_factory=dict)
 
     def cells(self) -> list[str]:
         return [f"{self.seconds:.0f}", f"{self.total / 1e9:.2f}", f"{self.largest / 1e9:.2f}"]
@@ -42,6 +50,9 @@ def tabray(*arguments: object) -> Cost:
                 with suppress(psutil.Error):
                     memory = process.memory_info()
                     sizes.append(memory.rss - memory.shared)
+                    title = process.name() if process is not command else "the command"
+                    own, mapped = cost.by_title.get(title, (0, 0))
+                    cost.by_title[title] = max(own, sizes[-1]), max(mapped, memory.rss)
         cost.total, cost.largest = max(cost.total, sum(sizes)), max(cost.largest, *sizes)
         time.sleep(0.2)
     if command.returncode:
@@ -60,7 +71,7 @@ def rows(scratch: Path) -> None:
     small, large = (fit(scratch / str(n), n, "--engine=ray") for n in (1_500_000, 15_000_000))
     print_row(["fit, 1.5M rows", *small.cells()])
     print_row(["fit, 15M rows", *large.cells()])
-    ratios = (vars(large)[name] / cost for name, cost in vars(small).items())
+    ratios = (getattr(large, n) / getattr(small, n) for n in ("seconds", "total", "largest"))
     print_row(["ratio", *(f"{ratio:.2f}x" for ratio in ratios)])
 
 
@@ -75,13 +86,40 @@ def embeddings(scratch: Path) -> None:
     print_row(["predict", *predicted.cells()])
 
 
+def ids(scratch: Path) -> None:
+    """Each id has two rows, and so an embedding row. A small network keeps the run short."""
+    n_ids = 20_000_000
+    (folder := scratch / "pairs").mkdir()
+    for shard in range(2 * n_ids // _SHARD_ROWS):
+        rng = np.random.default_rng(shard)
+        user = rng.permutation(_SHARD_ROWS) + shard * _SHARD_ROWS % n_ids
+        item, price = rng.integers(1000, size=len(user)), rng.normal(size=len(user))
+        click = rng.logistic(size=len(user)) < np.sin(user) + np.cos(item) + price
+        table = pa.table({"user": user, "item": item, "price": price, "click": click})
+        pq.write_table(table, folder / f"part-{shard:04}.parquet")
+    pq.write_table(table[:100_000], held_out := scratch / "held-out.parquet")
+    sets = [f"max_ids={2 * n_ids}", "combinations.count=0", "network.members=1", "network.width=32"]
+    flags = [f"--set={setting}" for setting in (*sets, "training.evaluations=2")]
+    flags += ["--categorical=user", "--categorical=item", "--servers=4", "--no-baseline"]
+    flags += [f"--valid={held_out}", f"--test={held_out}", "--target=click"]
+    cost = tabray("fit", folder, "--out", scratch / "run", *flags)
+    print_row(["fit", *cost.cells()])
+    print()
+    print_header(["Process", "Own memory, GB", "With mapped objects, GB"])
+    for title, (own, mapped) in sorted(cost.by_title.items(), key=lambda each: -each[1][0]):
+        print_row([title, f"{own / 1e9:.2f}", f"{mapped / 1e9:.2f}"])
+
+
+BENCHMARKS = {"rows": rows, "embeddings": embeddings, "ids": ids}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["rows", "embeddings"])
+    parser.add_argument("what", choices=BENCHMARKS)
     options = parser.parse_args()
     print_header(["Command", "Seconds", "All processes, GB", "Largest process, GB"])
     with TemporaryDirectory() as scratch:
-        (rows if options.what == "rows" else embeddings)(Path(scratch))
+        BENCHMARKS[options.what](Path(scratch))
 
 
 if __name__ == "__main__":

@@ -1,69 +1,145 @@
-"""The bytes and times of one worker's step, for estimating what a larger job needs.
+"""What the host spends on a training step when the device's work costs nothing, and a step's bytes.
 
-    python jobs/benchmarks/step.py
+    python jobs/benchmarks/step.py [--checkout CHECKOUT]
 
-The default network for a large table, on generated clicks, with one thread and no Ray.
+The default network trains on 1M generated clicks, in batches of 4,096, on one thread. Its device is
+`meta`, whose operations are answered from a table, and whose graphs replay in no time. All else is
+real: shuffling, lookups, routing, a copy of each upload, and the call of each operation.
+CHECKOUT is one of release 79db352, for which only fetching, encoding and routing are timed.
 """
 
+import argparse
+import os
+import subprocess
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from statistics import mean
+from typing import Any
 
 import torch
-from workloads import prepare_clicks, print_header, print_row, quiet
+from torch.utils._python_dispatch import TorchDispatchMode
+from workloads import prepare_clicks, print_header, print_row
 
 from tabray.config.job import make_job
 from tabray.embeddings.routing import Route
-from tabray.features.encoder import Encoder
-from tabray.network.network import Network
-from tabray.training.batches import row_bytes, training_batches
+from tabray.machine import capture
+from tabray.training.batches import row_bytes
 from tabray.training.defaults import default_config
 from tabray.training.job import TrainingJob
-from tabray.training.loop import train
-from tabray.training.shuffle import Shuffle
+from tabray.training.loop import Feed, open_learner
 from tabray.training.workers import Workers
 
-BATCH, N_SHARDS = 4096, 8
+BATCH, N_SHARDS, N_EPOCHS = 4096, 8, 5
+META = torch.device("meta")
+
+
+class FreeDevice(TorchDispatchMode):
+    """Remembers each operation's results by its shapes, as `meta` works them out in Python."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._results: dict[Any, Any] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, first = (
+            kwargs or {},
+            args[0][0] if isinstance(args[0], list) and args[0] else args[0],
+        )
+        if (
+            func is torch.ops.aten._to_copy.default
+            and first.is_cpu
+            and kwargs.get("device") == META
+        ):
+            first.clone()  # into pinned memory
+        if func.is_view or not getattr(first, "is_meta", False):
+            return func(*args, **kwargs)
+        if func._schema.is_mutable:
+            return kwargs.get("out", first)
+        if (key := (func, _shapes(args), _shapes([*kwargs.values()]))) not in self._results:
+            self._results[key] = func(*args, **kwargs)
+        return _like(self._results[key])
+
+
+class FreeGraph:
+    def __init__(self, device: torch.device) -> None:
+        pass
+
+    @contextmanager
+    def capturing(self) -> Iterator[None]:
+        yield
+
+    def replay(self) -> None:
+        pass
+
+
+def _like(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=META)
+    return tuple(map(_like, value))
+
+
+def _shapes(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride(), value.dtype
+    return tuple(map(_shapes, value)) if isinstance(value, list | tuple) else value
+
+
+def host_milliseconds(job: TrainingJob) -> tuple[float, float, list[Route]]:
+    """The CPU time of a step over whole epochs, that of routing its ids, and some routes."""
+    workers, n_steps = Workers(META), -(-len(job.data.train) // BATCH)
+    learner, encoder = open_learner(job, workers)
+    feed, ids = Feed(job, encoder, learner.store, workers, step=0), []
+    with FreeDevice():
+        for step in range(N_EPOCHS * n_steps):
+            if step == n_steps:  # the first epoch fills the table
+                started = time.process_time()
+            request, batch, size = feed.next()
+            learner.step(request, batch, size, step)
+            ids += batch.ids[:1] * (step < n_steps - 1)
+    stepping = (time.process_time() - started) / ((N_EPOCHS - 1) * n_steps)
+    (table,), started = job.tables, time.process_time()
+    routes = [Route(each, table, N_SHARDS, torch.device("cpu")) for each in ids]
+    return 1000 * stepping, 1000 * (time.process_time() - started) / len(routes), routes
+
+
+def release_milliseconds(checkout: Path) -> list[float]:
+    """What the release's own script gives for fetching and encoding, and for routing."""
+    command = [sys.executable, "jobs/benchmarks/step.py"]
+    environment = {**os.environ, "PYTHONPATH": str(checkout)}
+    lines = subprocess.check_output(command, cwd=checkout, env=environment, text=True).splitlines()
+    return [float(line.split("|")[2]) for line in lines[-2:]]
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--checkout", type=lambda path: Path(path).resolve())
+    checkout = parser.parse_args().checkout
     torch.set_num_threads(1)
+    capture.CudaGraph = FreeGraph  # type: ignore[assignment, misc]
     flags, data = prepare_clicks(1_000_000)
-    sets = [f"training.batch_size={BATCH}", "training.epochs=2", "training.evaluations=2"]
-    overrides = make_job(flags, sets=[*sets, "network.members=3"]).overrides
-    config = default_config(data.profile).with_overrides(overrides)
-    job, worker = TrainingJob(data, config), Workers(torch.device("cpu"))
-    warm, last = train(job, worker, quiet)
-    ms_a_step = 1000 / (last.step - warm.step)
-
-    id_stats = [handle.get() for handle in data.id_stats]
-    encoder = Encoder(
-        data.profile, config.encodings, config.encodings.totals(data.profile, id_stats)
-    )
-    shuffle = Shuffle.of(data.train, row_bytes(data.train), BATCH, seed=0)
-    chunk = next(training_batches(data.train, shuffle, encoder, id_stats, worker, first_step=0))
-    (table,), started = job.tables, time.monotonic()
-    routes = [Route(batch.ids[0], table, N_SHARDS, worker.device) for batch, _ in chunk]
-    routing = (time.monotonic() - started) / len(routes)
-    network = Network(encoder.shape, data.profile.labels, config.network, seed=0)
-    n_entries = sum(len(stats.values) for stats in id_stats)
-    stats_bytes = sum(
-        t.values.nbytes + t.fold_sums.codes.nbytes + t.fold_sums.sums.nbytes for t in id_stats
-    )
-
-    print_header(["Measure", "Value"])
-    for name, value in {
-        "Columns and combinations with a statistic": len(id_stats),
+    sets = [f"training.batch_size={BATCH}", f"training.epochs={N_EPOCHS}"]
+    config = default_config(data.profile).with_overrides(make_job(flags, sets=sets).overrides)
+    stepping, routing, routes = host_milliseconds(job := TrainingJob(data, config))
+    n_entries = sum(len(stats.get().values) for stats in data.id_stats)
+    figures = {
+        "Columns and combinations with a statistic": len(data.profile.keys),
+        "Aggregates": len(data.profile.aggregates),
         "Bytes of an encoded row": row_bytes(data.train),
-        "Bytes of an entry of the id statistics": stats_bytes / n_entries,
-        "Bytes of an embedding row with its optimiser": table.n_bytes / table.n_rows,
-        "Dense weights": sum(weights.numel() for weights in network.parameters()),
-        "Lookups in a step": chunk[0][0].ids[0].numel(),
-        "Distinct rows among them": mean(sum(route.counts) for route in routes),
-        "A step, ms": (last.seconds - warm.seconds) * ms_a_step,
-        "Of which fetching and encoding, ms": (last.data_seconds - warm.data_seconds) * ms_a_step,
-        f"Routing its ids to {N_SHARDS} shards, ms": 1000 * routing,
-    }.items():
-        print_row([name, f"{value:,.1f}".removesuffix(".0")])
+        "Bytes of an entry of the id statistics": sum(s.n_bytes for s in data.id_stats) / n_entries,
+        "Dense weights": open_learner(job, Workers(META))[0].state()["weights"].numel(),
+        "Distinct embedding rows in a step": mean(sum(route.counts) for route in routes),
+        "The host's ms for a step": stepping,
+        f"And for routing its ids to {N_SHARDS} shards": routing,
+    }
+    if checkout:
+        names = ("The release's ms for fetching and encoding", "The release's for routing")
+        figures |= dict(zip(names, release_milliseconds(checkout), strict=True))
+    print_header(["Measure", "Value"])
+    for name, value in figures.items():
+        print_row([name, f"{value:,.2f}".removesuffix(".00")])
 
 
 if __name__ == "__main__":

@@ -5,12 +5,13 @@ about.json lists `targets` (name to task), the `categorical`, `numeric` and `tex
 """
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +33,7 @@ from tabray.table.source import open_table
 from tabray.training.defaults import default_config
 from tabray.training.job import TrainingData
 
+CHECKOUT = Path(__file__).resolve().parents[2]
 CLICK_IDS = {"user": 100_000, "item": 50_000, "query": 20_000, "site": 2000, "city": 500}
 CLICK_IDS |= {"brand": 300, "slot": 20, "device": 5}
 _SHARD_ROWS = 500_000
@@ -66,11 +68,29 @@ def reference_run(folder: Path, table: str, target: str, metric: str) -> dict[st
 
 def run_command(name: str, settings: dict[str, Any], out: Path) -> dict[str, Any]:
     """`tabray NAME` in a process of its own, as a user would run it. Returns its result.json."""
+    if start_command(CHECKOUT, [name], settings, out, sys.stderr).wait():
+        raise SystemExit(f"tabray {name} failed.")
+    return json.loads((out / "result.json").read_text())
+
+
+def start_command(
+    code: Path,
+    arguments: Sequence[str],
+    settings: dict[str, Any],
+    out: Path,
+    log: IO[str],
+    **environment: str,
+) -> subprocess.Popen[bytes]:
+    """Starts a command of the package in the folder `code`, which may be another checkout."""
     out.parent.mkdir(parents=True, exist_ok=True)
     (config := out.with_suffix(".yaml")).write_text(yaml.safe_dump(settings, sort_keys=False))
-    command = [sys.executable, "-m", "tabray", name, f"--config={config}", f"--out={out}"]
-    subprocess.run(command, stdout=sys.stderr, check=True)
-    return json.loads((out / "result.json").read_text())
+    return subprocess.Popen(
+        [sys.executable, "-m", "tabray", *arguments, f"--config={config}", f"--out={out}"],
+        cwd=None if code == CHECKOUT else code,  # which Ray puts first on its workers' path
+        env={**os.environ, "PYTHONPATH": str(code), **environment},
+        stdout=log,
+        stderr=log,
+    )
 
 
 def paired(run: Path, other: Path, test: str) -> Difference:

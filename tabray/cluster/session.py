@@ -41,6 +41,7 @@ _EMBEDDED_SETTINGS = {
     "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
     "LOG_NAME_UPDATE_INTERVAL_S": "2",
 }
+_WITHOUT_PRESTARTING = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _OBJECT_STORE_SHARE = 0.2
 
@@ -68,10 +69,16 @@ def storage_options(folder: Location) -> dict[str, Any]:
 
 
 @contextmanager
-def ray_session(n_workers: int = 1, log: Path = Path(os.devnull)) -> Iterator[None]:
-    """Joins Ray, or starts one whose CPUs are the current threads, or `n_workers` if more."""
+def ray_session(
+    n_workers: int = 1, log: Path = Path(os.devnull), prestarts: bool = True
+) -> Iterator[None]:
+    """Joins Ray, or starts one whose CPUs are the current threads, or `n_workers` if more.
+
+    If it `prestarts`, its own has a process waiting for each CPU's tasks.
+    """
     embedded = not is_in_cluster()
     settings = _SETTINGS | (_EMBEDDED_SETTINGS if embedded else {})
+    settings |= {} if prestarts else _WITHOUT_PRESTARTING
     with ExitStack() as stack:
         stack.enter_context(_environment({k: os.environ.get(k, v) for k, v in settings.items()}))
         import ray
@@ -92,12 +99,17 @@ def ray_session(n_workers: int = 1, log: Path = Path(os.devnull)) -> Iterator[No
         yield
 
 
+def embedded_cpus(n_workers: int) -> int:
+    """The CPUs of a Ray that the command starts."""
+    if current_hardware().threads:
+        return current_threads()
+    return min(available_cpus(), max(current_threads(), n_workers))
+
+
 def _start(n_workers: int, marks: Mapping[str, str]) -> None:
     import ray
 
-    cpus, gpus = min(available_cpus(), max(current_threads(), n_workers)), usable_gpus()
-    if current_hardware().threads:
-        cpus = current_threads()
+    cpus, gpus = embedded_cpus(n_workers), usable_gpus()
     # Ray sets these for each worker from its share, unless the worker inherits them.
     changes: dict[str, str | None] = dict.fromkeys(_THREAD_COUNTS)
     if not gpus:

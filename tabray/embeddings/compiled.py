@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from tabray.embeddings.plain import PlainTable
-from tabray.embeddings.sorting import sort_ids
 from tabray.embeddings.store import TableShape, Update
+from tabray.features.padding import PADDING
 
 
 class CompiledTable(PlainTable):
@@ -20,10 +20,32 @@ class CompiledTable(PlainTable):
 
     def step(self, ids: Tensor, gradients: Tensor, update: Update, scale: float) -> None:
         """Update each row among `ids` [n] once, with the sum of its `gradients` [n, d]."""
-        rows, order = sort_ids(ids.numpy(), len(self.weights))
+        rows, order = _sort_ids(ids.numpy(), len(self.weights))
         arrays = (self.weights.numpy(), self.moments.numpy(), rows, order)
         settings = (update.learning_rate / scale, update.beta2, update.epsilon)
         _step(*arrays, gradients.contiguous().numpy(), *map(np.float32, settings))
+
+
+def _sort_ids(ids: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sort flat ids stably, without the padding, and return them with the position of each."""
+    bits, positions = len(ids).bit_length(), np.arange(len(ids))
+    if _exceed(ids, n_rows):
+        positions = np.flatnonzero(ids != PADDING)
+        if _exceed(ids := ids[positions], n_rows):
+            raise IndexError(f"Ids {ids.min()} to {ids.max()} do not fit {n_rows} rows.")
+    # With the position in each id's low bits, numpy's vectorised sort does the work of an argsort.
+    packed = ids << bits
+    packed |= positions
+    packed.sort()
+    order = packed & ((1 << bits) - 1)
+    packed >>= bits
+    return packed, order
+
+
+def _exceed(ids: np.ndarray, n_rows: int) -> bool:
+    return bool(
+        ids.view(np.uint64).max(initial=0) >= max(1, n_rows)
+    )  # unsigned, to catch negatives
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from tabray.embeddings.store import TableShape
 from tabray.errors import InputError
-from tabray.features.bags import PADDING
+from tabray.features.padding import PADDING
 from tabray.formats.tensors import StreamedTensor, write_tensors
 from tabray.storage import Location, fetched
 

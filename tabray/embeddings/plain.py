@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from tabray.embeddings.store import TableShape, Update
-from tabray.features.bags import PADDING
+from tabray.features.padding import PADDING
 from tabray.machine.capture import Captured
 
 _RUN = 64  # the most gradients that one of a GPU's threads adds up

@@ -5,9 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from tabray.embeddings.sorting import sort_ids
 from tabray.embeddings.store import TableShape
-from tabray.features.bags import PADDING
+from tabray.features.padding import PADDING
 from tabray.machine.transfer import to_device
 
 
@@ -19,26 +18,22 @@ class Route:
     """
 
     def __init__(self, ids: Tensor, shape: TableShape, n_shards: int, device: torch.device) -> None:
-        self._shape = (*ids.shape, shape.d)
-        stride = -(-shape.n_rows // n_shards)
-        rows = ids.numpy().ravel()
-        local_rows = rows // n_shards
-        by_owner = (rows - local_rows * n_shards) * stride + local_rows
-        by_owner[rows == PADDING] = PADDING
-        keys, order = sort_ids(by_owner, stride * n_shards)
-        is_first = np.ones(len(keys), bool)
-        np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
-        starts = np.flatnonzero(is_first)
-        cuts = np.searchsorted(keys[starts], np.arange(1, n_shards) * stride)
-        self.local_rows = np.split(local_rows[order[starts]], cuts)
-        self.counts = [len(asked) for asked in self.local_rows]
+        from tabray.embeddings.by_owner import sort_by_owner  # prediction needs no Numba
+        from tabray.features.kernels import group
 
-        inverse = np.zeros_like(rows)  # padding gets any row
-        inverse[order] = np.cumsum(is_first) - 1
-        indices = to_device(np.concatenate([inverse, order, starts]), device)
-        self._inverse, self._order, self._starts = indices.split(
-            [len(rows), len(keys), len(starts)]
-        )
+        self._shape = (*ids.shape, shape.d)
+        rows = ids.numpy().ravel()
+        is_padded = bool(rows.max(initial=0) == PADDING)
+        distinct, groups = group(rows.view(np.uint64))
+        local_rows, counts, indices = sort_by_owner(distinct.view(np.int64), groups, n_shards)
+        self.counts = counts[:n_shards].tolist()
+        self.local_rows = np.split(local_rows, counts.cumsum()[:-1])[:n_shards]
+        sizes = [len(rows), len(rows), len(distinct) + 1]
+        inverse, order, starts = to_device(indices, device).split(sizes)
+        # Padding comes last: it gets any row, and its gradients are left out.
+        n_wanted = len(distinct) - is_padded
+        self._inverse = inverse.clamp(max=n_wanted - 1) if is_padded else inverse
+        self._order, self._starts = order[: indices[-1 - is_padded]], starts[:n_wanted]
 
     def assemble(self, rows: Tensor) -> Tensor:
         """Spread the shards' concatenated rows over the batch, as [n, slots, d]."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tabray.engine.protocol import Merge, Reader, Summarise, T, Transform
 from tabray.engine.resources import Resources, gpu_memory
@@ -17,9 +18,14 @@ from tabray.training.workers import Workers
 class LocalEngine:
     """An `Engine` of plain loops."""
 
+    def __init__(self, n_cpus: int | None = None) -> None:
+        """`n_cpus` are those that a search's trials share, if not all of the machine's."""
+        self._n_cpus = n_cpus
+
     @property
     def resources(self) -> Resources:
-        return Resources.of_this_machine().allowed()
+        resources = Resources.of_this_machine().allowed()
+        return replace(resources, cpus=(self._n_cpus,)) if self._n_cpus else resources
 
     @property
     def device(self) -> str:

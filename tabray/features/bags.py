@@ -13,7 +13,6 @@ from tabray.table.hashing import mix
 from tabray.table.ids import NULL_HASH
 
 NO_ITEM = "none"
-PADDING = 2**63 - 1  # in place of a row, for an empty slot: it is neither fetched nor updated
 _MIN_OVERLAP = 0.3
 _N_COMPARED = 20_000
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabray.features.bags import PADDING, Bag, word_pairs
+from tabray.features.bags import Bag, word_pairs
 from tabray.features.block import Block
 from tabray.features.class_counts import ClassCounts
 from tabray.features.encodings import Encodings
@@ -18,8 +18,8 @@ from tabray.features.ids import IdEncoder, hashed_rows
 from tabray.features.inputs import Inputs, InputShape
 from tabray.features.key_stats import StatisticsStore
 from tabray.features.keys import KeyHasher, has_class
-from tabray.features.labels import row_sums
 from tabray.features.numbers import NumberEncoder
+from tabray.features.padding import PADDING
 from tabray.features.profile import Profile
 from tabray.features.statistic_encoder import StatisticEncoder, StatisticGroup
 from tabray.features.statistics import N_HOLDOUT_SUBFOLDS, Prior
@@ -125,9 +125,9 @@ class Encoder:
 
     def for_training(self, seed: int) -> Callable[[Block], Inputs]:
         """The transform of training rows under one draw of the folds, orders and dropped ids."""
-        held, is_timed = self._store.held, self._profile.time is not None
+        held, profile, is_timed = self._store.held, self._profile, self._profile.time is not None
         drawn = [
-            None if group.span.start in self._sharded else group.for_training(held, is_timed, seed)
+            None if group.span.start in self._sharded else group.for_training(held, profile, seed)
             for group in self._groups
         ]
         by_fold = [(e, e.by_fold(held[at], is_timed)) for at, e in self._class_counts.items()]
@@ -136,13 +136,14 @@ class Encoder:
 
         def transform(block: Block) -> Inputs:
             encoder, block, id_stats = self._pulled(block, is_training=True)
-            evidence = row_sums(self._profile.labels, block.targets, block.weight)
+            indices = to_device(block.indices, self._device)
             statistics = [
-                (ready or group.for_training(id_stats, is_timed, seed))(block, evidence)
+                (ready or group.for_training(id_stats, profile, seed))(block, indices)
                 for group, ready in zip(self._groups, drawn, strict=True)
             ]
+            entries = block.indices[:, : len(self._ids)].T.astype(np.intp, order="C")
             values = [
-                id_stats[at].values.take(block.indices[:, at]) for at in range(len(self._ids))
+                stats.values.take(each) for stats, each in zip(id_stats, entries, strict=False)
             ]
             counts = [each.for_training_rows(block, seen) for each, seen in by_fold]
             described = [aggregate(block) for aggregate in aggregates]
@@ -224,13 +225,14 @@ class Encoder:
             return to_device(pack(columns, n_rows, "f4"), self._device)
 
         widened, plain = self._encode_numbers(block)
+        described = [to_device(inputs, self._device).float() for inputs in aggregates]
         labelled = zip(self._profile.labels, block.targets.T, strict=False)
         targets = [label.objective.in_model_units(label.clipped(raw)) for label, raw in labelled]
         return Inputs(
             ids=[torch.from_numpy(pack(rows, n_rows, "i8")) for rows in lookups.values()],
             filled=upload(filled),
             widened=widened,
-            dense=torch.cat([upload(dense), plain, upload(aggregates), *statistics], dim=1),
+            dense=torch.cat([upload(dense), plain, *described, *statistics], dim=1),
             targets=upload(targets),
             weights=to_device(block.weights, self._device),
             draws=None if draws is None else to_device((draws >> 33).view("i8"), self._device),

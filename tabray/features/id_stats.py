@@ -7,6 +7,7 @@ with the subfold in the low bits, so sorting codes groups each value's entries.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -74,7 +75,7 @@ class IdStats:
 
     @property
     def subfolds(self) -> np.ndarray:
-        return (self.fold_sums.codes & _SUBFOLD_BITS).astype(np.uint8)
+        return self.fold_sums.codes.astype(np.uint8) & np.uint8(_SUBFOLD_BITS)
 
     def sums_at_start(self) -> np.ndarray:
         return np.zeros_like(self.totals.sums) if self.earlier is None else self.earlier.copy()
@@ -207,7 +208,8 @@ def common_values(parts: Iterable[IdStats], n_targets: int) -> IdStats:
 
     stats = join_id_stats(list(map(most_frequent, parts)))
     common = _common(stats.totals.sums, stats.totals.rows, n_targets)
-    return select_values(stats, stats.totals.hashes[common])
+    stats = select_values(stats, stats.totals.hashes[common])
+    return replace(stats, totals=replace(stats.totals, common=np.arange(len(common), dtype="i4")))
 
 
 def spans(
@@ -241,7 +243,7 @@ def extend_id_stats(old: Totals, new: IdStats, n_added: int, n_targets: int) -> 
 
 def frequencies(sums: np.ndarray, n_targets: int) -> np.ndarray:
     """Training rows per value, by the target that has most of them labelled."""
-    return sums[:, :n_targets].max(axis=1)
+    return reduce(np.maximum, sums.T[:n_targets])
 
 
 def _end_to_end(partitions: Sequence[FoldSums]) -> FoldSums:

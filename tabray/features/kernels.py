@@ -1,6 +1,6 @@
 """Grouping, summing and searching by hash, compiled by Numba. NumPy would sort for each.
 
-Import this where it is used: Numba takes a while to load, and predicting a few rows needs none.
+Numba takes a while to load, so what predicts a few rows imports this only when it is needed.
 """
 
 from functools import partial

@@ -1,6 +1,7 @@
 """Columns that tell the target too well to be believed."""
 
 import numpy as np
+import pandas as pd
 
 from tabray.features.block import Block
 from tabray.features.profile import Profile
@@ -13,13 +14,11 @@ _FEW_VALUES = 30  # beyond the classes: a column with more names things, and is 
 
 def find_leaks(sample: Block, profile: Profile) -> dict[str, list[str]]:
     """Warnings for each target, from a sample of the training rows."""
-    from scipy.stats import rankdata
-
     fields, found = profile.fields, {}
     for label, targets in zip(profile.labels, sample.targets.T, strict=True):
         known, warnings = np.flatnonzero(~np.isnan(targets)), []
         is_amount, enough = label.task == "regression", _TOO_WELL[label.task]
-        targets = rankdata(targets[known]) if is_amount else targets[known]
+        targets = pd.Series(targets[known]).rank().to_numpy() if is_amount else targets[known]
         for field, key, hashes in zip(fields.ids, profile.keys, sample.hashes.T, strict=False):
             if _agreement(hashes[known], targets, is_amount) < enough:
                 continue
@@ -33,7 +32,7 @@ def find_leaks(sample: Block, profile: Profile) -> dict[str, list[str]]:
                 )
         few = slice(None, None, 1 + len(known) // _MAX_RANKED)
         for field, values in zip(fields.numbers, sample.numbers.T, strict=True):
-            ranks = rankdata(np.nan_to_num(values[known[few]], nan=-np.inf), "min") - 1
+            ranks = pd.Series(values[known[few]]).rank(method="min", na_option="top").to_numpy() - 1
             bins = ranks // max(4, len(ranks) // _N_BINS)
             if not field.aspect and _agreement(bins, targets[few], is_amount) >= enough:
                 warnings.append(_gives_away(field.name, label.name))

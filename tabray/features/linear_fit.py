@@ -107,8 +107,10 @@ class LinearFit:
     def _unexplained(self, inputs: np.ndarray) -> Iterator[np.ndarray]:
         """For each channel, what the fit so far leaves of the inputs."""
         for basis, scales in zip(self._basis, self._scales, strict=True):
-            rows = (inputs - inputs.mean(axis=0)) * scales[:, None]
-            yield rows - basis.T @ (basis @ rows)
+            rows = inputs - np.ones(len(inputs), np.float32) @ inputs / len(inputs)
+            rows *= scales[:, None]
+            rows -= basis.T @ (basis @ rows)
+            yield rows
 
     def _centred(self, estimates: np.ndarray) -> np.ndarray:
         channels = estimates[:, self._prior.channels] - self._prior.means

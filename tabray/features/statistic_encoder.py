@@ -10,6 +10,8 @@ from torch import Tensor
 
 from tabray.features.block import Block
 from tabray.features.id_stats import IdStats, Totals
+from tabray.features.labels import Label, row_sums
+from tabray.features.profile import Profile
 from tabray.features.statistics import (
     Prior,
     StatisticSettings,
@@ -99,36 +101,37 @@ class StatisticGroup:
         return self._together.inputs(estimates).transpose(0, 1).flatten(1)
 
     def for_training(
-        self, id_stats: Sequence[IdStats], is_timed: bool, seed: int
-    ) -> Callable[[Block, np.ndarray], Tensor]:
-        """The transform of indexed training rows and their `row_sums`, under one draw."""
+        self, id_stats: Sequence[IdStats], profile: Profile, seed: int
+    ) -> Callable[[Block, Tensor], Tensor]:
+        """The transform, under one draw, of training rows and their `indices` on the device."""
         # One draw for all keys: were their folds to differ, comparing them would leak.
-        matrices = visibilities(self._together.settings, is_timed, np.random.default_rng(seed))
+        labels, rng = profile.labels, np.random.default_rng(seed)
+        matrices = visibilities(self._together.settings, profile.time is not None, rng)
         if not matrices:
-            return lambda block, evidence: self._by_row(id_stats, block, evidence, seed)
+            return lambda block, indices: self._by_row(id_stats, labels, block, seed)
         seen = [to_device(matrix, self._device) for matrix in matrices]
         sizes = np.array([len(id_stats[at].values) for at in self.encoders])
         table = seen[0].new_empty(sizes.sum(), self._together.width)
         for at, part in zip(self.encoders, table.split(sizes.tolist()), strict=True):
             self.encoders[at].draw(id_stats[at], seen, part)
         firsts = to_device(sizes.cumsum() - sizes + 1, self._device)
+        # Where a row fits one word, a CPU copies it three times as fast as it would two numbers.
+        words = table.view(torch.int64)[:, 0] if table.shape[1] == 2 else table
 
-        def transform(block: Block, evidence: np.ndarray) -> Tensor:
-            entries = to_device(block.indices[:, self.span], self._device) + firsts
-            return (
-                table.index_select(0, entries.flatten())
-                .view(*entries.shape, table.shape[1])
-                .flatten(1)
-            )
+        def transform(block: Block, indices: Tensor) -> Tensor:
+            entries = indices[:, self.span] + firsts
+            inputs = words.index_select(0, entries.flatten()).view(torch.float32)
+            return inputs.view(len(block), len(sizes) * table.shape[1])
 
         return transform
 
     def _by_row(
-        self, id_stats: Sequence[IdStats], block: Block, evidence: np.ndarray, seed: int
+        self, id_stats: Sequence[IdStats], labels: Sequence[Label], block: Block, seed: int
     ) -> Tensor:
         values = np.array([id_stats[at].values[block.indices[:, at]] for at in self.encoders])
         by_key = zip(self.encoders, values, strict=True)
         sums = np.array([id_stats[at].totals.sums.take(each, axis=0) for at, each in by_key])
+        evidence = row_sums(labels, block.targets, block.weight)
         counted = evidence * (values >= 0)[..., None]  # a value beyond the cap has no totals
 
         def draws(channel: int) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 T = TypeVar("T")
+_EAGER_DEVICES = ("cpu",)
 _WARM_UP_CALLS = 3  # in which libraries allocate and choose kernels, as they may not while captured
 
 
@@ -28,7 +29,7 @@ class Captured(Generic[T]):
         self._results: T
 
     def __call__(self, *arguments: Tensor | float) -> T:
-        if self._device.type == "cpu":
+        if self._device.type in _EAGER_DEVICES:
             return self._function(*map(self._as_tensor, arguments))
         shapes = [each.shape if isinstance(each, Tensor) else None for each in arguments]
         if self._graph is None:

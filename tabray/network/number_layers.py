@@ -19,12 +19,12 @@ class _NumberLayer(nn.Module):
         self.weight = nn.Parameter(torch.randn(n_numbers, d_basis, d) / math.sqrt(d_basis) / _GAIN)
 
     def basis(self, values: Tensor) -> Tensor:
-        """[n_numbers, n, 1] to [n_numbers, n, d_basis]."""
+        """[n_numbers, 1, n] to [n_numbers, d_basis, n]: rows last multiply quicker."""
         raise NotImplementedError
 
     def forward(self, values: Tensor) -> Tensor:
-        basis = self.basis(values.T.contiguous().unsqueeze(2))
-        return torch.bmm(basis, _GAIN * self.weight).transpose(0, 1).flatten(1)
+        basis = self.basis(values.unsqueeze(1))
+        return torch.bmm(_GAIN * self.weight.mT.contiguous(), basis).flatten(0, 1).T
 
 
 class PiecewiseLinear(_NumberLayer):
@@ -35,7 +35,7 @@ class PiecewiseLinear(_NumberLayer):
 
     def __init__(self, n_bins: Sequence[int], d: int) -> None:
         super().__init__(len(n_bins), max(1, *n_bins), d)
-        starts = torch.arange(self.weight.shape[1], dtype=torch.float32)
+        starts = torch.arange(self.weight.shape[1], dtype=torch.float32)[:, None]
         counts = torch.tensor(n_bins).view(-1, 1, 1)
         self.register_buffer("starts", starts, persistent=False)
         self.register_buffer("centres", 0.5 * (starts < counts), persistent=False)
@@ -51,7 +51,9 @@ class Bins(_NumberLayer):
 
     def __init__(self, n_bins: Sequence[int], d: int) -> None:
         super().__init__(len(n_bins), max(n_bins) + 1, d)  # the greatest value has its own
-        self.register_buffer("starts", torch.arange(self.weight.shape[1]), persistent=False)
+        self.register_buffer(
+            "starts", torch.arange(self.weight.shape[1])[:, None], persistent=False
+        )
 
     def basis(self, values: Tensor) -> Tensor:
         return (values.floor() == self.starts).to(values.dtype)
@@ -66,8 +68,8 @@ class Periodic(_NumberLayer):
         self.frequencies = nn.Parameter(torch.randn(len(n_bins), 1, _N_FREQUENCIES) * scales)
 
     def basis(self, values: Tensor) -> Tensor:
-        angles = 2 * math.pi * values * self.frequencies
-        return torch.cat([angles.sin(), angles.cos()], dim=2)
+        angles = 2 * math.pi * values * self.frequencies.mT
+        return torch.cat([angles.sin(), angles.cos()], dim=1)
 
 
 _LAYERS = {"ple": PiecewiseLinear, "bins": Bins, "periodic": Periodic}
@@ -91,5 +93,5 @@ class NumberLayers(nn.Module):
         )
 
     def forward(self, values: Tensor) -> list[Tensor]:
-        groups = values.index_select(1, self.order).split(self.sizes, dim=1)
+        groups = values.T.index_select(0, self.order).split(self.sizes)
         return [layer(group) for layer, group in zip(self.layers, groups, strict=True)]

@@ -1,12 +1,13 @@
 """Starts a run: takes its folder, starts its engine, and publishes its results at the end."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tabray.cluster.session import is_in_cluster, ray_session
+from tabray.cluster.background import ray_in_background
+from tabray.cluster.session import embedded_cpus, is_in_cluster, ray_session
 from tabray.config.job import Job
 from tabray.engine.local import LocalEngine
 from tabray.engine.protocol import CpuMeter, Engine
@@ -28,6 +29,7 @@ from tabray.storage import Location, copy_file, writing
 _FORMAT_FILE = "format.json"  # beside a run's trials or checkpoints; format 1 wrote none
 # In one process, the parsed rows, their encoding and CatBoost's copy are all in memory at once.
 _MEMORY_PER_TABLE_BYTE = 12
+_SMALL_SEARCH_BYTES = 64 << 20  # of a table that is prepared before Ray's tasks would have started
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class RunContext(TableContext):
     folder: RunFolder
     model: ModelWriter
     cpu: CpuMeter
+    wait_for_ray: Callable[[], None] = lambda: None  # which a small search starts in the background
 
     def task(
         self, table: PreparedTable, family: str, earlier: SavedModel | None = None, **changes: Any
@@ -66,10 +69,15 @@ def start_run(job: Job, sources: Sources, is_search: bool = False) -> Iterator[R
         folder = stack.enter_context(
             open_run_folder(job.paths.out, is_search and job.options.resume)
         )
-        engine = stack.enter_context(open_engine(job, sources, folder, needs_ray=is_search))
+        if is_search and _is_small_search(job, sources):
+            engine, wait_for_ray = stack.enter_context(_beside_ray(job, folder))
+        else:
+            engine = stack.enter_context(open_engine(job, sources, folder, needs_ray=is_search))
+            wait_for_ray = RunContext.wait_for_ray
         stored = (folder.trials, "*.journal") if is_search else (folder.checkpoints, "network/*")
         job = replace(job, is_search=is_search, resumes_format_1=_was_begun_in_format_1(*stored))
-        yield RunContext(job, sources, engine, folder, ModelWriter(folder.model), CpuMeter(engine))
+        model, cpu = ModelWriter(folder.model), CpuMeter(engine)
+        yield RunContext(job, sources, engine, folder, model, cpu, wait_for_ray)
 
 
 def _was_begun_in_format_1(progress: Location, pattern: str) -> bool:
@@ -109,10 +117,7 @@ def open_engine(
             yield LocalEngine()
         return
     is_joining = is_in_cluster()
-    logger.info(f"{'Joining' if is_joining else 'Starting'} Ray; its output goes to {folder.log}")
-    with writing(folder.log) as log, ExitStack() as stack:
-        if log != folder.log and folder.log.exists():
-            copy_file(folder.log, log)  # an object on S3 cannot be appended to
+    with _ray_log(folder) as log, ExitStack() as stack:
         stack.enter_context(using(job.options.hardware, is_joining))
         stack.enter_context(ray_session(max(job.options.workers, job.options.n_trial_workers), log))
         from tabray.cluster.engine import connect
@@ -126,3 +131,29 @@ def open_engine(
                     "address, or a path on a disk that every node shares.",
                 )
             yield engine
+
+
+def _is_small_search(job: Job, sources: Sources) -> bool:
+    options = job.options
+    is_spread = options.needs_processes or options.trial_workers > 1 or is_in_cluster()
+    return options.engine == "auto" and not is_spread and sources.n_bytes <= _SMALL_SEARCH_BYTES
+
+
+@contextmanager
+def _beside_ray(job: Job, folder: RunFolder) -> Iterator[tuple[Engine, Callable[[], None]]]:
+    """An engine in this process, and a wait for the Ray that starts meanwhile for the trials."""
+    n_workers = job.options.n_trial_workers
+    with _ray_log(folder) as log, using(job.options.hardware):
+        engine = LocalEngine(embedded_cpus(n_workers))
+        with ray_in_background(n_workers, log) as wait_for_ray:
+            yield engine, wait_for_ray
+
+
+@contextmanager
+def _ray_log(folder: RunFolder) -> Iterator[Path]:
+    verb = "Joining" if is_in_cluster() else "Starting"
+    logger.info(f"{verb} Ray; its output goes to {folder.log}")
+    with writing(folder.log) as log:
+        if log != folder.log and folder.log.exists():
+            copy_file(folder.log, log)  # an object on S3 cannot be appended to
+        yield log

@@ -102,6 +102,7 @@ def open_search(
 
 def run_trials(run: RunContext, table: PreparedTable, search: Search) -> None:
     """Runs trials on Ray Tune until the scheduler has no more."""
+    run.wait_for_ray()
     from tabray.cluster.trial_runners import TrialRunners
     from tabray.cluster.tune import run_on_tune
 

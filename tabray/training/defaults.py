@@ -96,9 +96,9 @@ def _training(profile: Profile) -> TrainingSettings:
         epochs = float(max(1, _MOST_PASSED_ROWS // n_rows))
         batch_size = _batch_size(profile, epochs * n_rows / _STEPS_ON_MANY_ROWS)
         settings = replace(settings, epochs=epochs, batch_size=batch_size)
-    # Validation scores at most half as many rows as training passes over.
+    # Validation scores about a quarter as many rows as training passes over, at most.
     n_valid = min(n_rows / 8, MAX_VALID_ROWS)
-    evaluations = int(min(settings.evaluations, settings.epochs * n_rows / (2 * n_valid)))
+    evaluations = int(np.clip(settings.epochs * n_rows / (4 * n_valid), 4, settings.evaluations))
     return replace(settings, evaluations=evaluations)
 
 

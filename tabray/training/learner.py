@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
 
 from tabray.embeddings.store import Store, Update
 from tabray.features.inputs import Inputs
@@ -19,6 +18,7 @@ from tabray.training.job import TrainingJob
 from tabray.training.workers import Workers
 
 _WARM_UP = 0.03  # the share of the steps over which the learning rates rise
+_BETA1, _BETA2, _EPSILON = 0.9, 0.99, 1e-8
 _N_BATCH_TENSORS = len(fields(Inputs)) - 1
 
 
@@ -75,25 +75,15 @@ class Learner:
         return [dense, *gradients[: len(embeddings)]]
 
     def _update_dense_weights(self, gradient: Tensor, rate: Tensor, averaging: Tensor) -> None:
+        """Clipping, AdamW and averaging. Torch's fused AdamW could not be checked on `meta`."""
         settings, state = self._settings, self._state
         gradient *= (settings.clip_norm / (gradient.norm() + 1e-12)).clamp_(max=1)
-        adamw(
-            [state["weights"]],
-            [gradient],
-            [state["first_moments"]],
-            [state["second_moments"]],
-            [],
-            [state["step"]],
-            fused=True,
-            capturable=True,
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.99,
-            lr=rate,
-            weight_decay=settings.weight_decay,
-            eps=1e-8,
-            maximize=False,
-        )
+        step = state["step"].add_(1)
+        first = state["first_moments"].lerp_(gradient, 1 - _BETA1)
+        second = state["second_moments"].lerp_(gradient.square_(), 1 - _BETA2)
+        spread = torch.div(second, 1 - _BETA2**step, out=gradient).sqrt_().add_(_EPSILON)
+        change = torch.div(first, spread, out=gradient).mul_(rate / (1 - _BETA1**step))
+        state["weights"].mul_(1 - rate * settings.weight_decay).sub_(change)
         state["averaged"].lerp_(state["weights"], averaging)
 
     @torch.no_grad()

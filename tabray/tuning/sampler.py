@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 import optuna
+import pandas as pd
 from optuna.distributions import BaseDistribution
 from optuna.samplers import RandomSampler
 from optuna.trial import FrozenTrial
-from scipy.stats import rankdata
 
 from tabray.tuning.dimensions import Dimension, Range
 from tabray.tuning.suggestions import Parameters, Suggestions
@@ -149,7 +149,8 @@ def _draw_scores(
     effects = _EFFECT * rng.normal(size=len(columns))
     if len(seen) > 1:
         past = matrix[: len(seen)] - matrix[: len(seen)].mean(axis=0)
-        ranks = (rankdata([score for _, score in seen]) - (len(seen) + 1) / 2) * 12**0.5 / len(seen)
+        places = pd.Series([score for _, score in seen], dtype=float).rank().to_numpy()
+        ranks = (places - (len(seen) + 1) / 2) * 12**0.5 / len(seen)
         surprise = ranks - past @ effects - _NOISE * rng.normal(size=len(seen))
         kernel = past @ past.T + (_NOISE / _EFFECT) ** 2 * np.eye(len(seen))
         effects += past.T @ np.linalg.solve(kernel, surprise)

@@ -21,7 +21,7 @@ def saved(tmp_path, monkeypatch):
     """First values, as three shards save them a few rows at a time."""
     monkeypatch.setattr(shard, "_CHUNK", 50)
     for index in range(3):
-        EmbeddingShard(SHAPES, 0, CPU, index, 3).save(tmp_path)
+        EmbeddingShard(SHAPES, 0, CPU, index, 3).save(tmp_path)()
     return tmp_path
 
 
@@ -78,14 +78,14 @@ def test_a_missing_table_is_named(tmp_path):
 
 
 def test_two_layouts_in_one_folder_are_refused(saved):
-    LocalStore(SHAPES, 0, CPU).save(saved)
+    LocalStore(SHAPES, 0, CPU).save(saved)()
     with pytest.raises(InputError, match="mixes"):
         MappedRows(saved, SHAPES)
 
 
 def test_a_table_of_no_rows_survives_a_save(tmp_path):
     shapes = [TableShape(0, 4)]
-    LocalStore(shapes, 0, CPU).save(tmp_path)
+    LocalStore(shapes, 0, CPU).save(tmp_path)()
     assert_same(every_row(MappedRows(tmp_path, shapes), shapes), [torch.empty(0, 4)])
 
 

@@ -1,12 +1,16 @@
 import pytest
 import torch
 
+from tabray.embeddings import shard
 from tabray.embeddings.compiled import CompiledTable
 from tabray.embeddings.local import LocalStore
 from tabray.embeddings.plain import PlainTable
 from tabray.embeddings.routing import Route
+from tabray.embeddings.served import RowServer, ServedStore
 from tabray.embeddings.shard import INITIAL_STD
 from tabray.embeddings.store import TableShape, Update
+from tabray.features.key_stats import in_this_process
+from tabray.features.padding import PADDING
 from tests.embeddings.contract import (
     CPU,
     SHAPES,
@@ -62,6 +66,31 @@ def test_compiled_equals_plain_on_any_number_of_threads(d):
     assert_same(results[3], results[1])
 
 
+@pytest.mark.parametrize("n_filled", [0, 1, 300])
+@pytest.mark.parametrize("kind", ["plain", "compiled", "served"])
+def test_padding_is_neither_fetched_nor_updated(monkeypatch, kind, n_filled):
+    shapes, generator = [TableShape(7, 3)], torch.Generator().manual_seed(0)
+    if kind == "plain":
+        monkeypatch.setattr(shard, "_new_table", PlainTable)
+    store = LocalStore(shapes, 0, CPU)
+    if kind == "served":
+        servers = [in_this_process(RowServer(shapes, 0, index, 2, 1)) for index in range(2)]
+        store = ServedStore(shapes, servers, 0, CPU)
+    reference = Reference(every_row(store, shapes))
+    ids, gradients = torch.full((500, 1), PADDING), torch.randn(500, 1, 3, generator=generator)
+    filled = torch.randperm(500, generator=generator)[:n_filled]
+    ids[filled, 0] = torch.randint(1, 4, (n_filled,), generator=generator)
+    (request,) = store.plan([[ids]])
+    if kind == "served":
+        assert sum(request.routes[0].counts) == len(ids[filled].unique())
+    (rows,) = store.pull(request)
+    assert_close([rows[filled]], [reference.tables[0][ids[filled]]])
+    assert rows.isfinite().all()
+    store.push(request, [gradients], UPDATE)
+    reference.push([ids[filled]], [gradients[filled]], UPDATE)
+    assert_close(every_row(store, shapes), reference.tables)
+
+
 def test_ids_changed_in_place_are_sorted_again():
     store = LocalStore(SHAPES, 0, CPU)
     tables, ids = every_row(store), [torch.zeros(1, 1, dtype=torch.int64) for _ in SHAPES]
@@ -85,8 +114,8 @@ def test_first_values_are_independent_with_the_spread_asked_for():
 
 def test_a_route_asks_for_each_row_once():
     route = Route(torch.tensor([[7, 4], [4, 0], [7, 7]]), TableShape(9, 1), 3, CPU)
-    assert [rows.tolist() for rows in route.local_rows] == [[0], [1, 2], []]
-    assert route.sum(torch.ones(3, 2, 1)).tolist() == [[1], [2], [3]]
+    assert [rows.tolist() for rows in route.local_rows] == [[0], [2, 1], []]
+    assert route.sum(torch.ones(3, 2, 1)).tolist() == [[1], [3], [2]]
 
 
 @pytest.mark.parametrize("row", [-1, 10])

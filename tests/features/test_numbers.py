@@ -15,7 +15,7 @@ def encode(values, name, sample=EVEN, bins=32, period=None):
 
 def basis(layer, name, bins, values):
     positions = torch.from_numpy(encode(values, name, bins=bins)).float()
-    return layer([bins], 1).basis(positions.view(1, -1, 1))[0].double().numpy()
+    return layer([bins], 1).basis(positions.view(1, 1, -1))[0].T.double().numpy()
 
 
 def test_the_hours_lie_on_a_circle():

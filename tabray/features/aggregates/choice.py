@@ -16,7 +16,7 @@ from tabray.features.statistics import StatisticSettings
 from tabray.logs import logger
 
 _MOST_IDS = _MOST_COMBINATIONS = 8  # that are tried
-_MOST_CHOSEN = 6
+_MOST_CHOSEN, _MOST_KEPT = 6, 12
 _MAX_SUMS = 50_000_000  # numbers, over all that are chosen
 _MIN_GAIN = 0.003  # of the squared error that is left, for the time that an aggregate costs
 _MIN_VARIANCES = 12.0  # and in units of its mean, which chance seldom reaches on held-out rows
@@ -36,13 +36,20 @@ def choose_aggregates(
         rows = np.unique_all(block.hashes[:, factor.position])
         fit.explain_all(np.log(rows.counts, dtype=np.float32)[rows.inverse_indices, None])
     least, sums_left = max(_MIN_GAIN * len(block), _MIN_VARIANCES), float(_MAX_SUMS)
-    gains = [fit.held_out_gain(_inputs(group, sample)) for group in groups]
+    gains, best = [], dict[int, np.ndarray]()  # the inputs of the best so far, by their index
+    for index, group in enumerate(groups):
+        best[index] = _inputs(group, sample)
+        gains.append(fit.held_out_gain(best[index]))
+        kept = sorted((at for at in best if gains[at] >= least), key=gains.__getitem__)
+        best = {at: best[at] for at in kept[-_MOST_KEPT:]}
     chosen: list[list[Aggregate]] = []
-    for index in np.argsort(np.negative(gains), kind="stable"):
+    for index in np.argsort(np.negative(gains), kind="stable").tolist():
         if gains[index] < least or len(chosen) == _MOST_CHOSEN:
             break
-        inputs, n_sums = _inputs(groups[index], sample), _n_sums(groups[index], sample)
-        if n_sums <= sums_left and fit.held_out_gain(inputs) >= least:
+        inputs = best.pop(index) if index in best else _inputs(groups[index], sample)
+        if fit.held_out_gain(inputs) < least:
+            continue
+        if (n_sums := _n_sums(groups[index], sample)) <= sums_left:
             fit.explain_all(inputs)
             chosen.append(groups[index])
             sums_left -= n_sums

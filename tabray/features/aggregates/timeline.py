@@ -13,7 +13,15 @@ import numpy as np
 from tabray.features.aggregates.base import AggregateEncoder, Sample, Transform
 from tabray.features.aggregates.spec import COMBINATIONS, Aggregate
 from tabray.features.block import Block
-from tabray.features.id_stats import FoldSums, IdStats, Totals, extend_id_stats, search, subset
+from tabray.features.id_stats import (
+    FoldSums,
+    IdStats,
+    Totals,
+    extend_id_stats,
+    frequencies,
+    search,
+    subset,
+)
 from tabray.features.keys import Factor, Key, each_key
 from tabray.features.statistics import Prior, draw_folds
 from tabray.table.hashing import uniform
@@ -79,15 +87,16 @@ class Timeline(AggregateEncoder):
             return lambda b: self._as_of(totals, b, most * uniform(b.row_number, seed, "staleness"))
         folds, sums = draw_folds(seed, self.settings.folds)[stats.subfolds], stats.fold_sums.sums
         by_entry = np.zeros((len(folds) + 1, 2 * self._width), np.float16)
+        ids = np.cumsum(np.diff(stats.totals.hashes & ~_PERIOD_BITS, prepend=np.uint64(0)) != 0)
         for fold in range(self.settings.folds):
             values = stats.values[entries := np.flatnonzero(folds == fold)]
             others = stats.totals.sums.copy()
-            for column, in_fold in zip(others.T, sums[entries].T, strict=True):
-                column -= np.bincount(values, in_fold, len(others))
-            has_rows = others[:-1, : self._prior.n_targets].any(axis=1)
-            visible = self._with_decayed_sums(
-                subset(stats.totals, np.flatnonzero(has_rows), others)
-            )
+            for column, in_fold in zip(others.T, sums.take(entries, axis=0).T, strict=True):
+                np.subtract.at(column, values, in_fold)
+            is_asked = np.zeros(len(ids) + 1, bool)
+            is_asked[ids[values]] = True
+            is_kept = is_asked[ids] & (frequencies(others[:-1], self._prior.n_targets) > 0)
+            visible = self._with_decayed_sums(subset(stats.totals, np.flatnonzero(is_kept), others))
             codes = stats.totals.hashes[values]
             by_entry[entries] = self._inputs(visible, codes, _period_of(codes))
         return lambda block: by_entry.take(stats.find(self.hashes(block), block.subfold), axis=0)
@@ -120,13 +129,21 @@ class Timeline(AggregateEncoder):
     ) -> np.ndarray:
         """How near the id's nearest period is, its masses and means, and those by half-life."""
         last, n_targets = self._centred(totals.sums.take(nearest, axis=0)), self._prior.n_targets
-        sums = np.concatenate([last[:, None], totals.recent[direction].take(nearest, 0)], axis=1)
-        masses = sums[..., :n_targets].clip(0)
-        sums[..., n_targets:] /= masses[..., self._prior.targets] + _PRIOR_ROWS
-        sums[..., :n_targets] = np.log1p(masses) / 3
+        faded = (
+            totals.recent[direction]
+            .take(nearest, axis=0)
+            .reshape(len(last), self._width - 1 - last.shape[1])
+        )
+        columns = np.empty((self._width, len(last)), np.float32)  # rows last, for long operations
+        columns[1 : 1 + last.shape[1]], columns[1 + last.shape[1] :] = last.T, faded.T
+        sums = columns[1:].reshape(1 + len(_HALF_LIVES), last.shape[1], len(last))
+        masses = sums[:, :n_targets].clip(0)
+        sums[:, n_targets:] /= masses[:, self._prior.targets] + _PRIOR_ROWS
+        sums[:, :n_targets] = np.log(masses + 1) / 3
         gaps = np.abs(periods - _period_of(totals.hashes[nearest])) / self.aggregate.constants[2]
-        nearness = (1 - np.log(gaps.clip(1 / _MOST_PERIODS, 1))) / 4  # and 0 is for no period
-        return np.column_stack([nearness, sums.reshape(len(sums), self._width - 1)])
+        gaps = gaps.astype(np.float32).clip(1 / _MOST_PERIODS, 1)
+        columns[0] = (1 - np.log(gaps)) / 4  # and 0 is for no period
+        return columns.T
 
     def _with_decayed_sums(self, totals: Totals) -> Totals:
         """Adds [n_directions, n_periods, n_half_lives, d]: up to each period, and from it on."""

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from tabray.scoring.metrics import Metric
 
@@ -13,7 +12,10 @@ def _accuracy(predictions: np.ndarray, targets: np.ndarray, weights: Any) -> flo
     return np.average(predictions.argmax(axis=1) == targets, weights=weights)
 
 
-def _ranking(score: Any, predictions: np.ndarray, targets: np.ndarray, weights: Any) -> float:
+def _ranking(name: str, predictions: np.ndarray, targets: np.ndarray, weights: Any) -> float:
+    import sklearn.metrics  # which takes a second, so only if there are two classes
+
+    score = getattr(sklearn.metrics, name)
     has_both_classes = 0 < targets.mean() < 1
     return score(targets, predictions[:, 1], sample_weight=weights) if has_both_classes else np.nan
 
@@ -31,9 +33,9 @@ def _actual_mean(predictions: np.ndarray, targets: np.ndarray, weights: Any) -> 
 
 
 ACCURACY = Metric("accuracy", ("binary", "multiclass"), _accuracy, "higher")
-AUC = Metric("AUC", ("binary",), partial(_ranking, roc_auc_score), "higher")
+AUC = Metric("AUC", ("binary",), partial(_ranking, "roc_auc_score"), "higher")
 AVERAGE_PRECISION = Metric(
-    "average precision", ("binary",), partial(_ranking, average_precision_score), "higher"
+    "average precision", ("binary",), partial(_ranking, "average_precision_score"), "higher"
 )
 MAE = Metric("MAE", ("regression",), _mae, "lower")
 PREDICTED_MEAN = Metric("mean", ("regression", "binary"), _predicted_mean, None)
