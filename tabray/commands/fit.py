@@ -14,6 +14,7 @@ from tabray.pipeline.train import train_models
 from tabray.pipeline.verdict import compare_on_test_rows
 from tabray.preprocess.choose import choose_encoders
 from tabray.preprocess.encode import encode_table
+from tabray.preprocess.csv_cells import hold_csv_cells
 from tabray.preprocess.profile import profile_table
 from tabray.preprocess.read import read_and_split
 from tabray.preprocess.sources import open_sources
@@ -22,6 +23,8 @@ from tabray.preprocess.sources import open_sources
 def fit(job: Job) -> dict[str, Any]:
     """Runs the steps in order, and returns the contents of `result.json`."""
     with start_run(job, open_sources(job)) as run:
+        run = hold_csv_cells(run)
+
         # Prepare the table. Aggregates describe an id by its other rows, such as its last ones.
         split = read_and_split(run)
         profiled = profile_table(run, split)

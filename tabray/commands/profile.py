@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 from tabray.config.job import Job
 from tabray.pipeline.run import open_engine
 from tabray.pipeline.run_folder import RunFolder
+from tabray.preprocess.csv_cells import hold_csv_cells
 from tabray.preprocess.profile import profile_table
 from tabray.preprocess.read import read_and_split
 from tabray.preprocess.sources import TableContext, open_sources
@@ -18,5 +19,5 @@ def profile(job: Job) -> TableSummary:
         TemporaryDirectory(prefix="tabray-") as scratch,
         open_engine(job, sources, RunFolder(Path(scratch))) as engine,
     ):
-        run = TableContext(job, sources, engine)
+        run = hold_csv_cells(TableContext(job, sources, engine))
         return profile_table(run, read_and_split(run)).summary

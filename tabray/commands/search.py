@@ -22,6 +22,7 @@ from tabray.pipeline.tune import (
 from tabray.pipeline.verdict import compare_on_test_rows
 from tabray.preprocess.choose import choose_encoders
 from tabray.preprocess.encode import encode_table
+from tabray.preprocess.csv_cells import hold_csv_cells
 from tabray.preprocess.profile import profile_table
 from tabray.preprocess.read import read_and_split
 from tabray.preprocess.sources import open_sources
@@ -33,6 +34,8 @@ def search(job: Job) -> dict[str, Any]:
     sources = open_sources(job)
     space = read_search_space(job, sources)
     with start_run(job, sources, is_search=True) as run:
+        run = hold_csv_cells(run)
+
         # Prepare the table once, with every encoder of the ids that any trial may ask for.
         split = read_and_split(run)
         profiled = profile_table(run, split)

@@ -22,6 +22,7 @@ from tabray.pipeline.update import (
     update_job,
 )
 from tabray.pipeline.verdict import compare_on_test_rows
+from tabray.preprocess.csv_cells import hold_csv_cells
 from tabray.preprocess.encode import extend_table
 from tabray.preprocess.read import Layout, read_and_split
 from tabray.preprocess.sources import open_sources
@@ -33,6 +34,8 @@ def update(earlier_run: str, flags: Mapping[str, Any], sets: Sequence[str] = ())
     job = update_job(earlier, flags, sets)
     sources = open_sources(job, [column.name for column in earlier.profile.fields.columns])
     with start_run(job, sources) as run:
+        run = hold_csv_cells(run)
+
         # Prepare the new rows as the earlier ones were, adding their ids.
         parsed = read_and_split(run, Layout.of(earlier, job.csv))
         table = extend_table(run, parsed, earlier)

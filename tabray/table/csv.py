@@ -45,15 +45,16 @@ class CsvFile:
     is_empty: bool
     is_padded: bool  # as in `1, "a, b"`, or aligned with spaces, which Arrow cannot split
     options: CsvOptions
+    has_last_row: bool = True  # unless `file` is an excerpt from further up
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Stream the rows with every column, since all of them decide whether a row is empty."""
-        last, quote = None, self.dialect.quote
+        last, last_line, quote = None, None, self.dialect.quote
         is_escape_open = self.options.escape is None and self.dialect.escape is None
         for batch in self._padded_batches() if self.is_padded else self._arrow_batches():
             self._check_lengths(batch)
             if quote and is_escape_open and may_have_escapes(batch, quote):
-                self._check_escapes()
+                last_line = self._check_escapes()
                 is_escape_open = False
             if self.options.quote is None:
                 self._check_stray_quotes(batch)
@@ -61,8 +62,8 @@ class CsvFile:
             last = batch if batch.num_rows else last
             # Files joined with `cat` repeat their header.
             yield _without_rows(batch, self.header) if len(self.header) > 1 else batch
-        if last is not None:
-            self._check_last_quote(last.columns[-1][-1].as_py() or "")
+        if last is not None and self.has_last_row:
+            self._check_last_quote(last.columns[-1][-1].as_py() or "", last_line)
             self._check_for_totals(last)
 
     def _arrow_batches(self) -> Iterator[pa.RecordBatch]:
@@ -145,10 +146,12 @@ class CsvFile:
         if batch.nbytes > MAX_ROW_BYTES and np.max(sum(lengths)) > MAX_ROW_BYTES:
             raise _long_row(self.file)
 
-    def _check_escapes(self) -> None:
-        escaped = f"\\{self.dialect.quote}"
+    def _check_escapes(self) -> str:
+        """Returns the last line that is not blank, which saves reading the file a third time."""
+        escaped, last_line = f"\\{self.dialect.quote}", ""
         with _open_text(self.file, self.encoding) as text:
-            for number, line in self.dialect.misquoted_lines(text):
+            lines = ((last_line := line) if line.strip() else line for line in text)
+            for number, line in self.dialect.misquoted_lines(lines):
                 if escaped in line:
                     raise InputError(
                         f"{self.file.name}, line {number}, has {escaped} in a quoted cell: "
@@ -156,6 +159,7 @@ class CsvFile:
                         "cell, as Spark and MySQL write it, pass --escape '\\'. If not, pass "
                         "--escape none."
                     )
+        return last_line
 
     def _check_stray_quotes(self, batch: pa.RecordBatch) -> None:
         if not (found := swallowed_rows(batch, self.dialect, self.is_padded)):
@@ -173,12 +177,13 @@ class CsvFile:
             f"If those lines are one cell, pass --quote {shlex.quote(self.dialect.quote or '')}."
         )
 
-    def _check_last_quote(self, last_cell: str) -> None:
+    def _check_last_quote(self, last_cell: str, last_line: str | None) -> None:
         """Refuse a quote left open in the last column, which takes in all the rows below it."""
         if "\n" not in last_cell or not self.dialect.quote:
             return
-        with _open_text(self.file, self.encoding) as text:
-            (last_line,) = deque(filter(str.strip, text), maxlen=1)
+        if last_line is None:
+            with _open_text(self.file, self.encoding) as text:
+                (last_line,) = deque(filter(str.strip, text), maxlen=1)
         if not last_line.rstrip().endswith(self.dialect.quote):
             raise InputError(
                 f"{self.file.name} has a quote that is never closed, before {last_cell!r:.60}. "

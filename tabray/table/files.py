@@ -54,6 +54,15 @@ class File:
         with self.filesystem.open_input_file(self.path) as stream:
             return bool(stream.read(5) == b"PAR1\x15")
 
+    @property
+    def is_compressed(self) -> bool:
+        return self.path.lower().endswith((".gz", ".bz2", ".zst", ".lz4", ".zip"))
+
+    def read(self, span: range) -> bytes:
+        """Some of the bytes, as they are stored."""
+        with self.filesystem.open_input_file(self.path) as stream:
+            return bytes(stream.read_at(len(span), span.start))
+
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
         """The file's bytes, decompressed by its extension."""
@@ -67,6 +76,17 @@ class File:
                 raise InputError(f"{self.name} holds {len(packed)} files. Unpack it first.")
             with archive.open(packed[0]) as stream:
                 yield pa.PythonFile(stream, mode="r")
+
+
+@dataclass(frozen=True)
+class Excerpt(File):
+    """Bytes of a file that have been read already, and stand in for it."""
+
+    content: bytes = b""
+
+    @contextmanager
+    def open(self) -> Iterator[pa.NativeFile]:
+        yield pa.BufferReader(self.content)
 
 
 @contextmanager

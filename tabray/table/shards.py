@@ -1,6 +1,6 @@
 """One file or in-memory table, described from its header alone and cut into chunks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -22,7 +22,7 @@ _INTERVAL = pa.binary(12)  # what Arrow makes of Parquet's months, days and mill
 
 
 class Chunk(Protocol):
-    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def batches(self, columns: Sequence[str]) -> Iterable[pa.RecordBatch]:
         """The rows, with at least these columns, in the shard's names and types."""
 
 
@@ -152,8 +152,7 @@ def file_shards(files: Sequence[File], csv: CsvOptions, wanted: Sequence[str]) -
 
 def _csv_shard(text: CsvFile) -> Shard:
     schema = pa.schema(pa.field(name, pa.string(), metadata=UNTYPED) for name in text.names)
-    is_packed = text.file.path.endswith((".gz", ".bz2", ".zst", ".lz4", ".zip"))
-    n_bytes = 2 * text.file.size * (_COMPRESSION_RATIO if is_packed else 1)
+    n_bytes = 2 * text.file.size * (_COMPRESSION_RATIO if text.file.is_compressed else 1)
     chunks = () if text.is_empty else ((text, None),)
     return Shard(text.file.name, schema, chunks, n_bytes, is_csv=True)
 

@@ -34,7 +34,7 @@ _UNNAMED_INDEX = "__index_level_"  # how Arrow stores a pandas index that has no
 
 @dataclass(frozen=True)
 class Piece:
-    """A CSV file, a run of Parquet row groups or a slice of a table in memory."""
+    """A CSV file or part of one, a run of Parquet row groups, or a slice of a table in memory."""
 
     name: str
     n_rows: int | None  # None when only reading can tell
