@@ -23,9 +23,10 @@ _MODULES |= {"TabrayClassifier": "estimators", "TabrayRegressor": "estimators"}
 
 def load(run: str | Path) -> "Model":
     """Open a run, or the `model` folder of one, for prediction. Needs no Ray."""
+    from tabray.cluster.predicting import open_dataset
     from tabray.models.model import Model
 
-    return Model(run)
+    return Model(run, open_dataset)
 
 
 def __getattr__(name: str) -> Any:

@@ -95,7 +95,11 @@ def search(**flags: Any) -> None:
 
 
 @main.command(
-    params=[_OPTIONAL_RUN, _OPTIONAL_DATA, *flags_of("Prediction", "Output", "Machine", "CSV")],
+    params=[
+        _OPTIONAL_RUN,
+        _OPTIONAL_DATA,
+        *flags_of("Prediction", "Output", "Engine", "Machine", "CSV"),
+    ],
     epilog=_ARGUMENTS,
 )
 def predict(config: str | None, **flags: Any) -> None:
@@ -106,18 +110,18 @@ def predict(config: str | None, **flags: Any) -> None:
     predict(make_prediction(given(flags), config))
 
 
-@main.command(params=[_RUN, _DATA, *flags_of("Machine", "CSV")], epilog=_ARGUMENTS)
-def evaluate(run: str, data: str, threads: int | None, device: str | None, **csv: Any) -> None:
+@main.command(params=[_RUN, _DATA, *flags_of("Engine", "Machine", "CSV")], epilog=_ARGUMENTS)
+def evaluate(**flags: Any) -> None:
     """Score a run's models on labelled rows."""
     from tabray.commands.evaluate import evaluate
-    from tabray.config.overrides import validated
+    from tabray.config.prediction import validated_flags
     from tabray.formats.records import as_stored
-    from tabray.machine.hardware import Hardware, using
+    from tabray.machine.hardware import Hardware
     from tabray.report.summary import describe_target
-    from tabray.table.csv import CsvOptions
 
-    with using(validated(Hardware, given({"threads": threads, "device": device}))):
-        results = as_stored(evaluate(run, data, validated(CsvOptions, given(csv))))
+    wanted = validated_flags(given(flags))
+    hardware = Hardware(wanted.threads, wanted.device)
+    results = as_stored(evaluate(wanted.run, wanted.data, wanted.csv, wanted.engine, hardware))
     print(printable("\n\n".join(map(describe_target, results, results.values()))))
 
 

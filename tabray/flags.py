@@ -67,11 +67,11 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "model": (str, "MODEL", f"best (the default), {', '.join(FAMILIES)}, blend or constant."),
         "keep": (list[str], "COL", "Copy this column. Repeats."),
         "threshold": (float, "P", "Of two classes, predict the second from this probability on."),
-        "engine": (str, "ENGINE", "auto (Ray in a cluster), ray or local."),
         "config": (str, "FILE", "A job file with any of these, `run` and `data`. Flags win."),
     },
+    "Engine": {"engine": (str, "ENGINE", "auto (Ray in a cluster), ray or local.")},
     "Output": {
-        "out": (str, "FILE", "A new .csv or .parquet file, which may be on S3, GCS or Azure."),
+        "out": (str, "PATH", "A new .csv or .parquet file, or for predict a FOLDER/ of shards."),
         "overwrite": (bool, "", "Replace --out."),
         "escape_formulas": (bool, "", "In CSV, put ' before a spreadsheet formula. On by default."),
     },

@@ -19,10 +19,11 @@ import tabray
 from tabray import InputError, storage
 from tabray.pipeline import run_folder
 from tabray.pipeline.run_folder import open_run_folder
-from tabray.storage import copy_file, fetched, find, locate, move, remove_tree, share_file
+from tabray.storage import copy_file, entries, fetched, find, locate, move, remove_tree, share_file
 from tabray.storage.lease import Lease
 from tabray.table.files import find_files
 from tabray.table.pictures import looks_like_pictures
+from tabray.table.shards import Sharded, memory_shard
 from tabray.table.source import open_table
 from tabray.tuning.journal import open_journal
 from tests import tables
@@ -140,6 +141,21 @@ def test_a_run_is_fitted_kept_and_used_there(root, tmp_path):
     written = pd.read_parquet(fetched(locate(scores)))
     pd.testing.assert_frame_equal(written, tabray.load(tmp_path / "run").predict(frame), atol=1e-6)
     assert len(root.iterdir()) == 3
+
+
+def test_shards_are_written_and_replaced(root):
+    stored = Path(__file__).parent / "stored" / "format-1"
+    frame, model = pd.read_parquet(stored / "rows.parquet"), tabray.load(stored / "run")
+    halves = (memory_shard(pa.table(rows)) for rows in (frame[:9], frame[9:]))
+    out = root / "scores"
+    model.predict(Sharded(tuple(halves)), out=str(out))
+    assert len(entries(out)) == 4
+    with pytest.raises(InputError, match="pass --overwrite"):
+        model.predict(frame, out=str(out))
+    (file,) = model.predict(frame, out=str(out), overwrite=True)["file"]
+    assert set(entries(root)) == {"scores"}
+    assert set(entries(out)) == {"_SUCCESS", "_tabray.json", "part-00000.parquet"}
+    pd.testing.assert_frame_equal(pd.read_parquet(fetched(locate(file))), model.predict(frame))
 
 
 @REMOTE

@@ -7,6 +7,7 @@ from typing import Any, Generic
 
 import pyarrow as pa
 import ray
+from ray import cloudpickle
 from ray.data import DataContext, Dataset, Datasource, ReadTask
 from ray.data.block import BlockMetadata
 
@@ -32,16 +33,42 @@ class Stored(Generic[T]):
         return ray.get(self.reference)
 
 
+@dataclass(frozen=True)
+class _Pickles:
+    """A handle on the values in a block of `pickled` tables."""
+
+    reference: ray.ObjectRef
+
+    def get(self) -> list[Any]:
+        table: pa.Table = ray.get(self.reference)
+        return [cloudpickle.loads(cell.as_buffer()) for cell in table["pickle"]]
+
+
+def pickled(value: object) -> pa.Table:
+    """Any value as a row, so that Ray Data carries it and leaves its types alone."""
+    return pa.table({"pickle": pa.array([cloudpickle.dumps(value)], pa.large_binary())})
+
+
 def read(readers: Sequence[Reader], cpus: float) -> Rows:
     with _executing():
-        return _materialise(_dataset(readers, cpus))
+        source, n_blocks = _Readers(readers), len(readers)
+        dataset = ray.data.read_datasource(source, override_num_blocks=n_blocks, num_cpus=cpus)
+        return _materialise(dataset)
 
 
-def stream(readers: Sequence[Reader], cpus: float) -> Iterator[pa.Table]:
-    """Yields the readers' tables in order. They run no further ahead than the memory allows."""
+def stream(n_tasks: int, actor: type, **options: Any) -> Iterator[Handle[list[Any]]]:
+    """Gives each task's number to an actor, and yields in order the values that it has `pickled`.
+
+    The actors run no further ahead than the memory allows.
+    """
     with _executing():
-        for bundle in _dataset(readers, cpus).iter_internal_ref_bundles():
-            yield from ray.get(list(bundle.block_refs))
+        numbers = ray.data.from_blocks([pa.table({"number": [n]}) for n in range(n_tasks)])
+        dataset = numbers.map_batches(actor, batch_size=None, batch_format="pyarrow", **options)
+    with plain_input_errors():  # the dataset has its context, and the caller's code runs meanwhile
+        for bundle in dataset.iter_internal_ref_bundles():
+            for reference, metadata in zip(bundle.block_refs, bundle.metadata, strict=True):
+                if metadata.num_rows:
+                    yield _Pickles(reference)
 
 
 def transform(rows: Rows, function: Any, **options: Any) -> Rows:
@@ -91,11 +118,6 @@ class _Readers(Datasource):
     def get_read_tasks(self, *args: Any, **kwargs: Any) -> list[ReadTask]:
         unknown = BlockMetadata(num_rows=None, size_bytes=None, exec_stats=None)
         return [ReadTask(reader, unknown) for reader in self._readers]
-
-
-def _dataset(readers: Sequence[Reader], cpus: float) -> Dataset:
-    source = _Readers(readers)
-    return ray.data.read_datasource(source, override_num_blocks=len(readers), num_cpus=cpus)
 
 
 @contextmanager

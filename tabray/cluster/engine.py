@@ -1,8 +1,8 @@
 """The engine that runs a command's steps on Ray."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from functools import partial
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,11 @@ from tabray.cluster.data import Stored
 from tabray.cluster.errors import plain_input_errors
 from tabray.cluster.nodes import announce_waits, cluster_resources, working_nodes
 from tabray.cluster.progress import Progress, in_background, relaying_progress
-from tabray.engine.protocol import Merge, Reader, Summarise, T, Transform
+from tabray.engine.protocol import Loaded, Merge, Reader, Summarise, T, Transform
 from tabray.engine.resources import Resources, gpu_memory, hardware_of, threads_of
 from tabray.errors import InputError
 from tabray.features.block import Block
-from tabray.features.rows import Rows
+from tabray.features.rows import Handle, Rows
 from tabray.machine.hardware import Hardware, using
 from tabray.storage import Location
 from tabray.training.job import TrainingJob
@@ -47,10 +47,6 @@ class RayEngine:
     def read(self, readers: Sequence[Reader]) -> Rows:
         return data.read([partial(_read, self.progress, reader) for reader in readers], self._cpus)
 
-    def stream(self, readers: Sequence[Reader]) -> Iterator[pa.Table]:
-        read = partial(_read, self.progress, hardware=self._hardware(self._cpus))
-        return data.stream([partial(read, reader) for reader in readers], self._cpus)
-
     def map(self, rows: Rows, transform: Transform) -> Rows:
         reported = partial(_call_reporting, self.progress, transform)
         # Ray Data wants a function with a name, which a partial has not.
@@ -68,9 +64,25 @@ class RayEngine:
             def __call__(self, table: pa.Table) -> pa.Table:
                 return reported(transform, table)
 
-        pool = ActorPoolStrategy(min_size=1, max_size=n_actors, initial_size=n_actors)
-        asked = {"num_cpus": share["CPU"], "num_gpus": share.get("GPU", 0)}
-        return data.transform(rows, Encode, compute=pool, **asked)
+        return data.transform(rows, Encode, **_pool(n_actors, share))
+
+    def stream_on_actors(
+        self, load: Callable[[], Loaded], tasks: Sequence[Callable[[Loaded], Iterator[T]]]
+    ) -> Iterator[Handle[list[T]]]:
+        # One slot each, however few they are: a Python caller may be using the other CPUs.
+        n_slots, progress = self.resources.n_slots, self.progress
+        share = self.resources.for_each(n_slots)
+
+        class Work:
+            def __init__(self) -> None:
+                self.load = cache(load)  # not yet: a constructor's error comes back only as text
+
+            def __call__(self, numbers: pa.Table) -> Iterator[pa.Table]:
+                with progress.reporting(), using(hardware_of(share)):
+                    for number in numbers["number"].to_pylist():
+                        yield from map(data.pickled, tasks[number](self.load()))
+
+        return data.stream(len(tasks), Work, **_pool(min(n_slots, len(tasks)), share))
 
     def gather(
         self, rows: Rows, summarise: Summarise[T], merge: Merge[T], n_partitions: int = 1
@@ -145,8 +157,14 @@ def _call_using(hardware: Hardware, function: Callable[..., T], *arguments: Any)
         return function(*arguments)
 
 
-def _read(progress: Progress, read: Reader, hardware: Hardware | None = None) -> Iterator[pa.Table]:
-    with progress.reporting(), using(hardware) if hardware else nullcontext():
+def _pool(n_actors: int, share: dict[str, float]) -> dict[str, Any]:
+    """Ray Data's options for so many actors. The work starts as soon as one of them is up."""
+    pool = ActorPoolStrategy(min_size=1, max_size=n_actors, initial_size=n_actors)
+    return {"compute": pool, "num_cpus": share["CPU"], "num_gpus": share.get("GPU", 0)}
+
+
+def _read(progress: Progress, read: Reader) -> Iterator[pa.Table]:
+    with progress.reporting():
         yield from read()
 
 

@@ -31,6 +31,7 @@ class Predictions:
     def __init__(self, run: str, model: str) -> None:
         saved = SavedModel(run)
         self._predictor = Predictor(saved, model, (), logging.getLogger("ray.serve").warning)
+        self._predictor.load()
         for column in saved.profile.fields.columns:
             if column.model:
                 with_model(column, column.model)  # or the first caller would be blamed for it

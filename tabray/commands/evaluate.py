@@ -1,15 +1,23 @@
 """`tabray evaluate`: a run's models on labelled rows, scored as its test rows were."""
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from tabray.cluster.predicting import joins_a_cluster, predicting_engine
+from tabray.config.prediction import EngineChoice
+from tabray.engine.pieces import cut_large_files
+from tabray.engine.protocol import run_one
 from tabray.errors import InputError, naming
 from tabray.features.block import Block
 from tabray.features.fields import Fields
 from tabray.features.pretrained import encode_columns
+from tabray.features.rows import Handle
 from tabray.logs import logger
+from tabray.machine.hardware import Hardware, using
 from tabray.models.saved import SavedModel
 from tabray.models.unseen import UnseenValues
 from tabray.pipeline.score import TargetScores, score_block
@@ -18,24 +26,35 @@ from tabray.preprocess.classes import count_labels, label_warnings, require_know
 from tabray.report.result import TargetResult
 from tabray.table.csv import CsvOptions
 from tabray.table.schema import Target
-from tabray.table.source import Table, open_table
+from tabray.table.source import Piece, Table, open_table
 
 
-def evaluate(run: str, data: str, csv: CsvOptions) -> dict[str, TargetResult]:
-    saved, results = SavedModel(run), {}
-    block = _score(saved, *_open(saved, data, csv), csv)
-    for index, spec in enumerate(saved.target_specs):
-        name = spec.target.name
-        scored = TargetScores.of(block, index, saved.profile, saved.families)
-        if not (n_rows := len(scored.targets)):
-            raise InputError(f'{data} has no row with a "{name}" that the run knows.')
-        note = f"Scored on {n_rows:,} rows"
-        if n_rows < len(block):
-            note += f"; {len(block) - n_rows:,} without a usable label are left out"
-        if saved.is_refitted:
-            note += ". The run was refitted, so even its test rows would flatter it"
-        results[name] = replace(target_result(scored, spec), notes=(f"{note}.",))
-    return results
+@dataclass(frozen=True)
+class _ScoredBatch:
+    block: Block  # as `score_block` makes it
+    labels: dict[str, Counter[str]]  # of each target with classes
+    doubts: list[str]
+    unseen: UnseenValues
+
+
+def evaluate(
+    run: str,
+    data: str,
+    csv: CsvOptions,
+    engine_choice: EngineChoice = "auto",
+    hardware: Hardware = Hardware(),  # noqa: B008 (it is frozen)
+) -> dict[str, TargetResult]:
+    """Actors score the pieces, and one task sums their scores up."""
+    with using(hardware, joins_a_cluster(engine_choice)):
+        saved = SavedModel(run)
+        table, fields = _open(saved, data, csv)
+        if not table.pieces:
+            raise InputError(f"{table.name} has no rows. Check the path.")
+        with predicting_engine(engine_choice, "Scoring") as engine:
+            pieces, targets = cut_large_files(table, engine).pieces, saved.targets(csv)
+            tasks = [partial(_score, piece, fields, targets) for piece in pieces]
+            scored = list(engine.stream_on_actors(partial(SavedModel, saved.folder), tasks))
+            return run_one(engine, partial(_results, saved, targets, scored, data))
 
 
 def _open(saved: SavedModel, data: str, csv: CsvOptions) -> tuple[Table, Fields]:
@@ -56,25 +75,53 @@ def _open(saved: SavedModel, data: str, csv: CsvOptions) -> tuple[Table, Fields]
     return table, fields
 
 
-def _score(saved: SavedModel, table: Table, fields: Fields, csv: CsvOptions) -> Block:
-    targets, unseen, blocks = saved.targets(csv), UnseenValues(saved.files), []
-    labels: dict[Target, Counter[str]] = {t: Counter() for t in targets if t.classes}
-    doubts: list[str] = []
-    for piece in table.pieces:
-        for batch in piece.read():
-            with naming(piece.name):
-                vectors = encode_columns(fields.columns, batch, piece.folders, logger.warning)
-                block = fields.parse(batch, targets, vectors, doubts.append)
-            for target, counts in labels.items():
-                counts.update(count_labels(target, batch[target.name]))
-            unseen.count(block)
-            blocks.append(score_block(saved.files, saved.families, block))
-    for target, counts in labels.items():
-        require_known_labels(target, counts, table.name)
-        doubts += label_warnings(target, counts)
+def _score(
+    piece: Piece, fields: Fields, targets: Sequence[Target], saved: SavedModel
+) -> Iterator[_ScoredBatch]:
+    for batch in piece.read():
+        doubts: list[str] = []
+        with naming(piece.name):
+            vectors = encode_columns(fields.columns, batch, piece.folders, doubts.append)
+            block = fields.parse(batch, targets, vectors, doubts.append)
+        labels = {t.name: count_labels(t, batch[t.name]) for t in targets if t.classes}
+        (unseen := UnseenValues()).count(block, saved.files)
+        yield _ScoredBatch(score_block(saved.files, saved.families, block), labels, doubts, unseen)
+
+
+def _results(
+    saved: SavedModel,
+    targets: Sequence[Target],
+    handles: Sequence[Handle[list[_ScoredBatch]]],
+    data: str,
+) -> dict[str, TargetResult]:
+    if not (batches := [batch for handle in handles for batch in handle.get()]):
+        raise InputError(f"{data} has no rows. Check the path.")
+    _check_rows(batches, targets, data)
+    block, results = Block.concatenate([batch.block for batch in batches]), {}
+    block = replace(block, row_number=np.arange(len(block), dtype=np.uint64))
+    for index, spec in enumerate(saved.target_specs):
+        name = spec.target.name
+        scored = TargetScores.of(block, index, saved.profile, saved.families)
+        if not (n_rows := len(scored.targets)):
+            raise InputError(f'{data} has no row with a "{name}" that the run knows.')
+        note = f"Scored on {n_rows:,} rows"
+        if n_rows < len(block):
+            note += f"; {len(block) - n_rows:,} without a usable label are left out"
+        if saved.is_refitted:
+            note += ". The run was refitted, so even its test rows would flatter it"
+        results[name] = replace(target_result(scored, spec), notes=(f"{note}.",))
+    return results
+
+
+def _check_rows(batches: Sequence[_ScoredBatch], targets: Sequence[Target], data: str) -> None:
+    """Refuses labels that are mostly unknown, and warns of what holds for the table as a whole."""
+    doubts, unseen = [doubt for batch in batches for doubt in batch.doubts], UnseenValues()
+    for target in targets:
+        if target.classes:
+            counts = sum((batch.labels[target.name] for batch in batches), Counter[str]())
+            require_known_labels(target, counts, data)
+            doubts += label_warnings(target, counts)
+    for batch in batches:
+        unseen.add(batch.unseen)
     for message in (*dict.fromkeys(doubts), *unseen.warnings()):
         logger.warning(message)
-    if not blocks:
-        raise InputError(f"{table.name} has no rows. Check the path.")
-    whole = Block.concatenate(blocks)
-    return replace(whole, row_number=np.arange(len(whole), dtype=np.uint64))

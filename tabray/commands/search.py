@@ -21,8 +21,8 @@ from tabray.pipeline.tune import (
 )
 from tabray.pipeline.verdict import compare_on_test_rows
 from tabray.preprocess.choose import choose_encoders
-from tabray.preprocess.encode import encode_table
 from tabray.preprocess.csv_cells import hold_csv_cells
+from tabray.preprocess.encode import encode_table
 from tabray.preprocess.profile import profile_table
 from tabray.preprocess.read import read_and_split
 from tabray.preprocess.sources import open_sources

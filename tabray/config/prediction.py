@@ -1,4 +1,4 @@
-"""What `tabray predict` was asked to do."""
+"""What `tabray predict` and `tabray evaluate` were asked to do."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -11,12 +11,13 @@ from tabray.machine.hardware import Device
 from tabray.storage import locate
 from tabray.table.options import CsvOptions
 
+EngineChoice = Literal["auto", "ray", "local"]
 _LISTS = ("keep", "names", "null")
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """The arguments and flags of `tabray predict`."""
+    """The arguments and flags of `tabray predict`. `tabray evaluate` has some of them."""
 
     run: str = ""
     data: str = ""
@@ -25,7 +26,7 @@ class Prediction:
     keep: tuple[str, ...] = ()
     threshold: float | None = None
     overwrite: bool = False
-    engine: Literal["auto", "ray", "local"] = "auto"
+    engine: EngineChoice = "auto"
     threads: int | None = None
     device: Device = "auto"
     csv: CsvOptions = field(default_factory=CsvOptions)
@@ -39,15 +40,15 @@ def make_prediction(flags: Mapping[str, Any], job_file: str | None = None) -> Pr
         document = read_yaml(locate(job_file))
         written = {key.replace("-", "_"): v for key, v in document.items() if v is not None}
         with naming(job_file):
-            _validated(written)
-    wanted = _validated({**written, **flags})
+            validated_flags(written)
+    wanted = validated_flags({**written, **flags})
     for key, name in {"run": "RUN", "data": "DATA", "out": "--out"}.items():
         if not getattr(wanted, key):
             raise InputError(f"{name} is missing. Give it, or `{key}:` in the job file.")
     return wanted
 
 
-def _validated(options: dict[str, Any]) -> Prediction:
+def validated_flags(options: dict[str, Any]) -> Prediction:
     options = {k: [v] if k in _LISTS and type(v) is str else v for k, v in options.items()}
     csv = {key: options.pop(key) for key in vars(CsvOptions()) if key in options}
     return replace(validated(Prediction, options), csv=validated(CsvOptions, csv))

@@ -1,9 +1,9 @@
 """The engine that runs a command's steps in this process."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from tabray.engine.protocol import Merge, Reader, Summarise, T, Transform
+from tabray.engine.protocol import Loaded, Merge, Reader, Summarise, T, Transform
 from tabray.engine.resources import Resources, gpu_memory
 from tabray.features.rows import Handle, Held, Rows
 from tabray.machine.hardware import current_device, current_threads
@@ -32,6 +32,12 @@ class LocalEngine:
         return Rows.hold(transform(table.get()) for table in rows.tables)
 
     map_on_actors = map
+
+    def stream_on_actors(
+        self, load: Callable[[], Loaded], tasks: Sequence[Callable[[Loaded], Iterator[T]]]
+    ) -> Iterator[Handle[list[T]]]:
+        loaded = load()
+        return (Held([value]) for task in tasks for value in task(loaded))
 
     def gather(
         self, rows: Rows, summarise: Summarise[T], merge: Merge[T], n_partitions: int = 1

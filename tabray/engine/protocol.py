@@ -12,6 +12,7 @@ from tabray.training.job import TrainingJob
 from tabray.training.plan import Memory
 
 T = TypeVar("T")
+Loaded = TypeVar("Loaded")
 Reader = Callable[[], Iterator[pa.Table]]
 Transform = Callable[[pa.Table], pa.Table]
 Summarise = Callable[[Block], Sequence[T]]
@@ -19,7 +20,7 @@ Merge = Callable[[Sequence[T]], T]
 
 
 class Engine(Protocol):
-    """Runs work on rows. A call returns once it is done, and its arguments must be picklable."""
+    """Runs work on rows. All but a stream return once done. Arguments must be picklable."""
 
     @property
     def resources(self) -> Resources:
@@ -36,6 +37,14 @@ class Engine(Protocol):
 
     def map_on_actors(self, rows: Rows, transform: Transform) -> Rows:
         """Maps in lasting processes, each with a GPU if any, so that a model is loaded once."""
+
+    def stream_on_actors(
+        self, load: Callable[[], Loaded], tasks: Sequence[Callable[[Loaded], Iterator[T]]]
+    ) -> Iterator[Handle[list[T]]]:
+        """Yields what the tasks yield, in order and as they run, a few values at a time.
+
+        Each actor has a GPU if any, calls `load` once, and gives the result to all of its tasks.
+        """
 
     def gather(
         self, rows: Rows, summarise: Summarise[T], merge: Merge[T], n_partitions: int = 1

@@ -1,30 +1,48 @@
 """What `tabray.load` returns: rows in, predictions out, whichever model is behind them."""
 
 import warnings
-from collections.abc import Sequence
-from contextlib import nullcontext, suppress
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.internals import create_dataframe_from_blocks
 
+from tabray.engine.local import LocalEngine
+from tabray.engine.protocol import Engine
 from tabray.machine.hardware import Device, Hardware, using
+from tabray.models.piecewise import PiecewisePredictor
 from tabray.models.predictor import Predictor
 from tabray.models.saved import SavedModel
+from tabray.storage import Location, locate
+from tabray.table.output_folder import OutputFolder
 from tabray.table.shards import Sharded, memory_shard
 from tabray.table.source import Data, in_order, is_ray_dataset
+
+# Gives a Ray Dataset as a table, and the engine to predict it on with the model in that folder.
+OpenDataset: TypeAlias = Callable[
+    [Any, Location, Hardware], AbstractContextManager[tuple[Sharded, Engine]]
+]
+
+
+@contextmanager
+def _collected(dataset: Any, _: Location, hardware: Hardware) -> Iterator[tuple[Sharded, Engine]]:
+    batches = in_order(dataset).iter_batches(batch_size=None, batch_format="pyarrow")
+    with using(hardware):
+        yield Sharded(tuple(map(memory_shard, batches))), LocalEngine()
 
 
 class Model:
     """A finished run's model, as `tabray.load` returns it."""
 
-    def __init__(self, path: str | Path) -> None:
-        """`path` is a run, or the `model` folder of one."""
-        self._saved = SavedModel(path)
-        Predictor(self._saved, "best", (), warnings.warn)  # so that damage shows now
+    def __init__(self, path: str | Path, open_dataset: OpenDataset = _collected) -> None:
+        """`path` is a run, or the `model` folder of one. `tabray.load` brings the way to Ray."""
+        self._saved, self._open_dataset = SavedModel(path), open_dataset
+        Predictor(self._saved, "best", (), warnings.warn).load()
 
     def predict(
         self,
@@ -35,21 +53,25 @@ class Model:
         threshold: float | None = None,
         threads: int | None = None,
         device: Device = "auto",
+        out: str | Path | None = None,
+        overwrite: bool = False,
     ) -> pd.DataFrame:
         """One row for each row of `data`: the `keep` columns, each target and its probabilities.
 
         `data` is a path, a frame as for `tabray.fit`, a Ray Dataset, one row as a dict, or a list
-        of such rows. `model` is `best` (what the run shipped), `network`, a baseline such as
-        `catboost`, `blend` or `constant`.
-        Of two classes, the second is predicted from the probability `threshold` on.
-        `threads` and `device` are as for `tabray predict`.
+        of such rows. A Ray Dataset is predicted by actors on its Ray.
+        `model` is `best` (what the run shipped), `network`, a baseline such as `catboost`, `blend`
+        or `constant`. Of two classes, the second is predicted from the probability `threshold` on.
+        With `out`, the rows go to that folder as shards, and the frame has each one's `file` and
+        `n_rows`. `overwrite`, `threads` and `device` are as for `tabray predict`.
         """
         keep = (keep,) if isinstance(keep, str) else tuple(keep)
-        predictor = Predictor(self._saved, model, keep, warnings.warn, threshold=threshold)
-        if is_ray_dataset(data):
-            batches = in_order(data).iter_batches(batch_size=None, batch_format="pyarrow")
-            data = Sharded(tuple(map(memory_shard, batches)))
-        hardware = Hardware(threads, device)
+        make = partial(Predictor, model=model, keep=keep, threshold=threshold)
+        predictor, hardware = make(self._saved, warn=warnings.warn), Hardware(threads, device)
+        if out is not None or is_ray_dataset(data):
+            folder = None if out is None else OutputFolder(locate(out), overwrite)
+            piecewise = PiecewisePredictor(self._saved, make, warnings.warn)
+            return self._predict_pieces(piecewise, data, hardware, folder)
         # Finding the thread pools takes longer than predicting one row.
         with nullcontext() if hardware == Hardware() else using(hardware):
             frame = _as_frame(predictor.predict(data))
@@ -58,6 +80,26 @@ class Model:
             for name in set(predictor.keep) & set(data.columns):
                 frame[name] = data[name].array  # in the caller's own type
         return frame
+
+    def _predict_pieces(
+        self,
+        predictor: PiecewisePredictor,
+        data: Data,
+        hardware: Hardware,
+        folder: OutputFolder | None,
+    ) -> pd.DataFrame:
+        engine: Engine = LocalEngine()
+        with ExitStack() as stack:
+            if is_ray_dataset(data):
+                opening = self._open_dataset(data, self._saved.folder, hardware)
+                data, engine = stack.enter_context(opening)
+            else:
+                stack.enter_context(using(hardware))
+            table = predictor.open(data)
+            if folder is None:
+                return _as_frame(pa.concat_tables(predictor.stream(table, engine)))
+            shards = predictor.write(table, engine, folder)
+        return pd.DataFrame(shards.items(), columns=["file", "n_rows"])
 
 
 def _as_frame(table: pa.Table) -> pd.DataFrame:

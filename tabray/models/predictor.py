@@ -44,13 +44,17 @@ class Predictor:
         self._needed = [*self.keep, *(column.name for column in self._fields.columns)]
         lists = ("history", "vector")
         self._singles = [c.name for c in self._fields.columns if c.kind not in lists]
-        for family in families_of(saved.blends(model)):
-            saved.files.load(family)
+        self._families = families_of(saved.blends(model))
         self._names = list(map(_column_names, saved.target_specs, saved.profile.labels))
         outputs = [name for names in self._names for name in names]
         self._batch_rows = max(1, _OUTPUT_CELLS // len(outputs))
         if clash := next((name for name in self.keep if name in outputs), None):
             raise InputError(f'--keep "{clash}" has the name of a prediction. Rename or omit it.')
+
+    def load(self) -> None:
+        """Loads the weights now, and not for the first batch, so that any damage shows."""
+        for family in self._families:
+            self._saved.files.load(family)
 
     def open(self, data: Data) -> Table:
         if is_in_memory(data):
@@ -66,8 +70,9 @@ class Predictor:
                 return pa.concat_tables(self._predict_batches([(data, self._parse(data, ()))]))
         return pa.concat_tables(self.stream(self.open(data)))
 
-    def stream(self, table: Table) -> Iterator[pa.Table]:
-        return self._predict_batches(self._parsed(table))
+    def stream(self, table: Table, unseen: UnseenValues | None = None) -> Iterator[pa.Table]:
+        """For part of a larger table, `unseen` takes the counts that would else be warned of."""
+        return self._predict_batches(self._parsed(table), unseen)
 
     def _parsed(self, table: Table) -> Iterator[tuple[pa.Table, Block]]:
         """Yields at least one batch, so that a table with no rows still gets its columns."""
@@ -91,17 +96,19 @@ class Predictor:
             self._warned.add(message)
             self._warn(message)
 
-    def _predict_batches(self, batches: Iterable[tuple[pa.Table, Block]]) -> Iterator[pa.Table]:
-        unseen = UnseenValues(self._saved.files)
+    def _predict_batches(
+        self, batches: Iterable[tuple[pa.Table, Block]], callers: UnseenValues | None = None
+    ) -> Iterator[pa.Table]:
+        unseen = callers or UnseenValues()
         for batch, block in batches:
-            unseen.count(block)
+            unseen.count(block, self._saved.files)
             if len(block) <= self._batch_rows:
                 yield self._predict_batch(batch, block)
                 continue
             for start in range(0, len(block), self._batch_rows):
                 rows = slice(start, start + self._batch_rows)
                 yield self._predict_batch(batch[rows], block[rows])
-        for message in unseen.warnings():
+        for message in () if callers else unseen.warnings():
             self._warn(message)
 
     def _predict_batch(self, batch: pa.Table, block: Block) -> pa.Table:

@@ -1,6 +1,6 @@
 """Notices when most of a column is new: ids spelled in another way, or dates in the future."""
 
-import numpy as np
+from collections import Counter
 
 from tabray.features.block import Block
 from tabray.features.fields import Field
@@ -13,14 +13,13 @@ _MIN_ROWS = 20
 class UnseenValues:
     """Counts, over a stream of blocks, the values that training did not see."""
 
-    def __init__(self, files: ModelFolder) -> None:
-        self._files = files
-        self._counts: dict[Field, np.ndarray] = {}  # rows with a value, and with a new one
+    def __init__(self) -> None:
+        self._n_rows, self._n_new = Counter[Field](), Counter[Field]()  # of those with a value
 
-    def count(self, block: Block) -> None:
+    def count(self, block: Block, files: ModelFolder) -> None:
         if len(block) < _MIN_ROWS:
             return
-        profile = self._files.profile
+        profile = files.profile
         # Times only seconds apart, across midnight, have a date but no trend.
         trends = {f.column: i for i, f in enumerate(profile.fields.numbers) if f.aspect == "trend"}
         for position, field in enumerate(profile.fields.ids):
@@ -28,17 +27,22 @@ class UnseenValues:
             if (field.aspect and not is_date) or profile.keys[position].capped:
                 continue
             present = block.hashes[:, position] != NULL_HASH
-            is_new = self._files.id_totals[position].find(block.hashes[present, position]) < 0
+            is_new = files.id_totals[position].find(block.hashes[present, position]) < 0
             if is_date:
                 trend = trends[field.column]
                 is_new &= block.numbers[present, trend] > profile.distributions[trend].quantiles[-1]
-            self._counts[field] = self._counts.get(field, 0) + np.array([len(is_new), is_new.sum()])
+            self._n_rows[field] += len(is_new)
+            self._n_new[field] += int(is_new.sum())
+
+    def add(self, other: "UnseenValues") -> None:
+        self._n_rows.update(other._n_rows)
+        self._n_new.update(other._n_new)
 
     def warnings(self) -> list[str]:
         return [
-            _warning(field, n_new / n_rows)
-            for field, (n_rows, n_new) in self._counts.items()
-            if n_rows >= _MIN_ROWS and n_new > n_rows / 2
+            _warning(field, self._n_new[field] / n_rows)
+            for field, n_rows in self._n_rows.items()
+            if n_rows >= _MIN_ROWS and self._n_new[field] > n_rows / 2
         ]
 
 

@@ -7,7 +7,7 @@ range of bytes is surveyed for both cases, and the surveys are then chained from
 import codecs
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 

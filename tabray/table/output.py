@@ -17,13 +17,13 @@ from tabray.table.cells import Cells, as_text, plain
 _SPACES = r"[\s\p{Z}]*"  # which a spreadsheet may trim before it looks
 _FORMULA = rf"^([\t\r]|{_SPACES}[=+\-@])"
 _NUMBER = r"^ *[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)? *$"
-_ADVICE = "Choose another --out."
+ADVICE = "Choose another --out."
 
 
-def check_output(path: Location, overwrite: bool) -> None:
+def check_output(path: Location, overwrite: bool, other_form: str = "") -> None:
     if not path.name.lower().endswith((".csv", ".parquet")):
-        raise InputError(f"--out {path} must end in .csv or .parquet.")
-    with reaching(path, _ADVICE, "write"):
+        raise InputError(f"--out {path} must end in .csv or .parquet{other_form}.")
+    with reaching(path, ADVICE, "write"):
         if path.exists() and not (overwrite and path.is_file()):
             raise InputError(f"{path} exists. Choose another --out, or pass --overwrite.")
 
@@ -39,24 +39,37 @@ def write_table(
     escape_formulas: bool = True,
 ) -> None:
     """Write `batches`, of which there must be at least one."""
-    partial, escaped = partial_beside(path), Counter[str]()
-    if is_csv(path):
-        batches = (_for_csv(batch, escaped if escape_formulas else None) for batch in batches)
-    writer_type = pyarrow.csv.CSVWriter if is_csv(path) else pyarrow.parquet.ParquetWriter
-    with reaching(path, _ADVICE, "write"):
+    partial = partial_beside(path)
+    with reaching(path, ADVICE, "write"):
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(b"")  # fails before any work is done
     try:
-        first = next(batches)
-        with partial.open("wb") as file, writer_type(file, first.schema) as writer:
-            for batch in chain([first], batches):
-                writer.write_table(batch)
+        escaped = write_batches(batches, partial, is_csv(path), escape_formulas)
         check_output(path, overwrite)  # another command may have written it since
-        with reaching(path, _ADVICE, "write"):
+        with reaching(path, ADVICE, "write"):
             move(partial, path)
     finally:
         partial.unlink(missing_ok=True)
-    if escaped := +escaped:
+    warn_of_escapes(escaped, path)
+
+
+def write_batches(
+    batches: Iterator[pa.Table], path: Location, as_csv: bool, escape_formulas: bool
+) -> Counter[str]:
+    """Write straight to `path`, and return how many formulas were escaped in each column."""
+    escaped = Counter[str]()
+    if as_csv:
+        batches = (_for_csv(batch, escaped if escape_formulas else None) for batch in batches)
+    writer_type = pyarrow.csv.CSVWriter if as_csv else pyarrow.parquet.ParquetWriter
+    first = next(batches)
+    with path.open("wb") as file, writer_type(file, first.schema) as writer:
+        for batch in chain([first], batches):
+            writer.write_table(batch)
+    return +escaped
+
+
+def warn_of_escapes(escaped: Counter[str], path: Location) -> None:
+    if escaped:
         listed = ", ".join(f"{count:,} in {where}" for where, count in escaped.items())
         logger.warning(
             f"{escaped.total():,} cell(s) of {path} got a leading ', so that a spreadsheet does "
