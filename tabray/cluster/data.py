@@ -63,7 +63,7 @@ def stream(n_tasks: int, actor: type, **options: Any) -> Iterator[Handle[list[An
     """
     with _executing():
         numbers = ray.data.from_blocks([pa.table({"number": [n]}) for n in range(n_tasks)])
-        dataset = numbers.map_batches(actor, batch_size=None, batch_format="pyarrow", **options)
+        dataset = numbers.map_batches(actor, batch_size=1, batch_format="pyarrow", **options)
     with plain_input_errors():  # the dataset has its context, and the caller's code runs meanwhile
         for bundle in dataset.iter_internal_ref_bundles():
             for reference, metadata in zip(bundle.block_refs, bundle.metadata, strict=True):
@@ -73,10 +73,11 @@ def stream(n_tasks: int, actor: type, **options: Any) -> Iterator[Handle[list[An
 
 def transform(rows: Rows, function: Any, **options: Any) -> Rows:
     """Maps each table with a function in tasks, or with a callable class in actors."""
+    size = max(rows.sizes) if options.get("num_gpus") else None  # Ray Data wants one for GPUs
     with _executing():
         dataset = ray.data.from_arrow_refs(references(rows))
         return _materialise(
-            dataset.map_batches(function, batch_size=None, batch_format="pyarrow", **options)
+            dataset.map_batches(function, batch_size=size, batch_format="pyarrow", **options)
         )
 
 

@@ -69,7 +69,6 @@ class RayEngine:
     def stream_on_actors(
         self, load: Callable[[], Loaded], tasks: Sequence[Callable[[Loaded], Iterator[T]]]
     ) -> Iterator[Handle[list[T]]]:
-        # One slot each, however few they are: a Python caller may be using the other CPUs.
         n_slots, progress = self.resources.n_slots, self.progress
         share = self.resources.for_each(n_slots)
 
@@ -82,7 +81,9 @@ class RayEngine:
                     for number in numbers["number"].to_pylist():
                         yield from map(data.pickled, tasks[number](self.load()))
 
-        return data.stream(len(tasks), Work, **_pool(min(n_slots, len(tasks)), share))
+        # An actor waits for no more than one CPU, since a Python caller may hold the others.
+        asked = share | {"CPU": min(share["CPU"], 1)}
+        return data.stream(len(tasks), Work, **_pool(min(n_slots, len(tasks)), asked))
 
     def gather(
         self, rows: Rows, summarise: Summarise[T], merge: Merge[T], n_partitions: int = 1

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +71,19 @@ def test_each_actor_loads_once_and_values_keep_their_order(engine):
     assert len(pids) == len(set(pids)) <= 2
     assert os.getpid() not in pids
     assert set(hardware) == {Hardware(1, "cpu")}
+
+
+@pytest.mark.slow
+def test_a_lost_actors_task_is_done_again(engine, tmp_path):
+    def task(number, _):
+        yield number
+        if number == 1 and not (tmp_path / "lost").exists():
+            (tmp_path / "lost").touch()
+            os._exit(1)
+
+    streamed = engine.stream_on_actors(dict, [partial(task, number) for number in range(3)])
+    assert [value for some in streamed for value in some.get()] == [0, 1, 2]
+    assert (tmp_path / "lost").exists()
 
 
 def test_the_models_files_are_loaded_once_for_each_actor(run, data, engine):
