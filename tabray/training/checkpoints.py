@@ -5,11 +5,11 @@ kept.
 """
 
 import json
-from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from threading import Thread
 from typing import Self
 
+import torch.distributed as dist
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -81,8 +81,10 @@ class CheckpointWriter:
 
     def __init__(self, checkpoints: Checkpoints | None, workers: Workers) -> None:
         self._checkpoints, self._rank = checkpoints, workers.rank
-        self._wait_for_all = workers.background_barrier()
-        self._writing: Future[None] | None = None
+        # Collectives of two threads must not share a group.
+        self._group = dist.new_group(backend="gloo") if workers.count > 1 else None
+        self._thread: Thread | None = None
+        self._error: Exception | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -90,8 +92,10 @@ class CheckpointWriter:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None:
             self._finish()
-        elif self._writing:  # the other workers may never come
-            wait([self._writing], _SECONDS_AFTER_AN_ERROR)
+            if self._group:
+                dist.destroy_process_group(self._group)
+        elif self._thread:  # with others, it may wait for a worker that will never come
+            self._thread.join(_SECONDS_AFTER_AN_ERROR if self._group else None)
 
     def save(self, learner: Learner, history: list[Evaluation]) -> None:
         if not (checkpoints := self._checkpoints):
@@ -103,7 +107,7 @@ class CheckpointWriter:
             files[NETWORK_FILE] = _copied(learner.averaged_network().state_dict())
             files[_STATE_FILE] = _copied(learner.state())
 
-        def write(done: Future[None]) -> None:
+        def write() -> None:
             try:
                 write_embeddings()
                 for name, tensors in files.items():
@@ -113,17 +117,22 @@ class CheckpointWriter:
                 if self._rank == 0:
                     checkpoints.commit(history)
                 self._wait_for_all()
-                done.set_result(None)
             except Exception as error:
-                done.set_exception(error)
+                self._error = error
 
-        self._writing = Future()
-        Thread(target=write, args=(self._writing,), daemon=True).start()
+        self._thread = Thread(target=write, daemon=True)
+        self._thread.start()
 
     def _finish(self) -> None:
         """Waits for the last checkpoint, and raises what its writing raised."""
-        if self._writing:
-            self._writing.result()
+        if self._thread:
+            self._thread.join()
+        if self._error:
+            raise self._error
+
+    def _wait_for_all(self) -> None:
+        if self._group:
+            dist.barrier(self._group)
 
 
 def _copied(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

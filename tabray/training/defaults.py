@@ -24,8 +24,7 @@ _BATCH_FLOATS = 1 << 24
 _MOST_BUCKET_BITS = 19
 _MONTH_DAYS = 30.0
 _FEW_ROWS = 40_000  # for which a second member of each view is worth its time
-_MANY_ROWS = 1_000_000  # from which on rows are no longer worth several passes
-_MOST_PASSED_ROWS, _STEPS_ON_MANY_ROWS = 3_000_000, 2000
+_MOST_PASSED_ROWS, _N_STEPS = 2_000_000, 2000  # over all epochs, of a table with more rows
 _FEWEST_STEPS = 1000  # that a batch for several GPUs leaves
 _MOST_BATCH_ROWS = 4096  # on one device
 # Statistics that forget, and that are stale in training as they will be in use.
@@ -91,11 +90,16 @@ def _training(profile: Profile) -> TrainingSettings:
     n_rows, settings = profile.n_rows, _in_1500_steps(profile)
     if n_rows < _FEW_ROWS:
         return settings
-    settings = replace(settings, learning_rate=0.006, embedding_learning_rate=0.02)
-    if n_rows >= _MANY_ROWS:
-        epochs = float(max(1, _MOST_PASSED_ROWS // n_rows))
-        batch_size = _batch_size(profile, epochs * n_rows / _STEPS_ON_MANY_ROWS)
-        settings = replace(settings, epochs=epochs, batch_size=batch_size)
+    epochs = min(settings.epochs, float(max(1, _MOST_PASSED_ROWS // n_rows)))
+    settings = replace(
+        settings,
+        epochs=epochs,
+        batch_size=_batch_size(profile, max(512, epochs * n_rows / _N_STEPS)),
+        learning_rate=0.006,
+        embedding_learning_rate=0.02,
+    )
+    if profile.time:  # where a closer fit to the past does not carry over
+        settings = replace(settings, learning_rate=0.004, weight_decay=0.2)
     # Validation scores about a quarter as many rows as training passes over, at most.
     n_valid = min(n_rows / 8, MAX_VALID_ROWS)
     evaluations = int(np.clip(settings.epochs * n_rows / (4 * n_valid), 4, settings.evaluations))

@@ -1,9 +1,8 @@
 """The processes that train one model together."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 import torch.distributed as dist
@@ -49,12 +48,6 @@ class Workers:
     def wait_for_all(self) -> None:
         """Block until every worker has come here."""
         self.sum(torch.zeros(1, device=self.device)).item()
-
-    def background_barrier(self) -> Callable[[], object]:
-        """A `wait_for_all` for another thread, which has a process group to itself."""
-        if self.count == 1:
-            return lambda: None
-        return partial(dist.barrier, dist.new_group(backend="gloo"))
 
     @property
     def has_fast_bfloat16(self) -> bool:

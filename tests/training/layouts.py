@@ -35,7 +35,8 @@ def train_on_processes(job, n_workers, scratch):
         for rank in range(n_workers)
     ]
     try:
-        assert [rank.wait(timeout=300) for rank in ranks] == [0] * n_workers
+        statuses = [rank.wait(timeout=300) for rank in ranks]
+        assert statuses == [0] * n_workers, statuses
     finally:
         for rank in ranks:
             rank.kill()
