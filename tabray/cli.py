@@ -1,5 +1,7 @@
 """The command line: arguments in, text out. Commands are imported late, so `--help` is quick."""
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +28,8 @@ _ARGUMENTS = (
     "DATA is a Parquet or CSV file, a folder, a glob or a URI. "
     "RUN is the folder or cloud address of a run."
 )
+# Imports make a million lasting objects, which by default are searched for cycles again and again.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 _DATA, _RUN = click.Argument(["data"]), click.Argument(["run"])
 _OPTIONAL_DATA, _OPTIONAL_RUN = (click.Argument([n], required=False) for n in ("data", "run"))
 _TRAINING = ("Table", "Split", "Training", "Baselines")
@@ -38,6 +42,8 @@ class _Commands(click.Group):
     command_class = GroupedCommand
 
     def main(self, *arguments: Any, **options: Any) -> Any:
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
         try:
             for argument in sys.argv[1:]:  # Click would repeat one that is out of place
                 refuse_credentials(argument)

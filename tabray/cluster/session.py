@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -70,15 +70,18 @@ def storage_options(folder: Location) -> dict[str, Any]:
 
 @contextmanager
 def ray_session(
-    n_workers: int = 1, log: Path = Path(os.devnull), prestarts: bool = True
+    n_workers: int = 1,
+    log: Path = Path(os.devnull),
+    only_for_tune: bool = False,
+    on_import: Callable[[], None] = lambda: None,
 ) -> Iterator[None]:
     """Joins Ray, or starts one whose CPUs are the current threads, or `n_workers` if more.
 
-    If it `prestarts`, its own has a process waiting for each CPU's tasks.
+    `on_import` is called once Ray is imported. Tune's actors cannot use prestarted processes.
     """
     embedded = not is_in_cluster()
     settings = _SETTINGS | (_EMBEDDED_SETTINGS if embedded else {})
-    settings |= {} if prestarts else _WITHOUT_PRESTARTING
+    settings |= _WITHOUT_PRESTARTING if only_for_tune else {}
     with ExitStack() as stack:
         stack.enter_context(_environment({k: os.environ.get(k, v) for k, v in settings.items()}))
         import ray
@@ -86,6 +89,7 @@ def ray_session(
         from tabray.cluster.logs import logging_to
 
         stack.enter_context(logging_to(log))
+        on_import()
         if not ray.is_initialized():
             if not faulthandler.is_enabled():  # Ray would, and fail on a stderr that is no file
                 faulthandler.enable(2, all_threads=False)

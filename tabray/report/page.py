@@ -8,8 +8,7 @@ import jinja2
 
 from tabray.models.network.sizes import Sizing
 from tabray.models.trees.boosting import TreeFit
-from tabray.report import model_charts, search_charts, summary
-from tabray.report.drawing import COLOURS
+from tabray.report import summary
 from tabray.report.embedding_map import EmbeddingMap
 from tabray.report.table_summary import TableSummary, signs
 from tabray.scoring.diagnosis import FREQUENT, Diagnosis
@@ -39,6 +38,10 @@ class ReportData:
 
 
 def render_page(result: Mapping[str, Any], shown: ReportData) -> str:
+    # Not before it is needed: matplotlib would hold up the start of every run.
+    from tabray.report import model_charts, search_charts
+    from tabray.report.drawing import COLOURS
+
     targets, embedding = shown.summary.targets, shown.embedding
     names = summary.model_names(result["targets"][targets[0].name])
     trials, best_trials = shown.trials, shown.best_trials

@@ -25,6 +25,7 @@ _MOST_BUCKET_BITS = 19
 _MONTH_DAYS = 30.0
 _FEW_ROWS = 40_000  # for which a second member of each view is worth its time
 _MOST_PASSED_ROWS, _N_STEPS = 2_000_000, 2000  # over all epochs, of a table with more rows
+_EPOCHS_BY_TIME = 3  # under drift, the loss after one pass is a matter of luck
 _FEWEST_STEPS = 1000  # that a batch for several GPUs leaves
 _MOST_BATCH_ROWS = 4096  # on one device
 # Statistics that forget, and that are stale in training as they will be in use.
@@ -90,11 +91,13 @@ def _training(profile: Profile) -> TrainingSettings:
     n_rows, settings = profile.n_rows, _in_1500_steps(profile)
     if n_rows < _FEW_ROWS:
         return settings
-    epochs = min(settings.epochs, float(max(1, _MOST_PASSED_ROWS // n_rows)))
+    fewest = _EPOCHS_BY_TIME if profile.time else 1
+    epochs = min(settings.epochs, float(max(fewest, _MOST_PASSED_ROWS // n_rows)))
     settings = replace(
         settings,
         epochs=epochs,
         batch_size=_batch_size(profile, max(512, epochs * n_rows / _N_STEPS)),
+        patience=4,
         learning_rate=0.006,
         embedding_learning_rate=0.02,
     )
