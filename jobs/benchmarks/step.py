@@ -13,10 +13,11 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 from typing import Any
 
 import torch
@@ -25,14 +26,17 @@ from workloads import prepare_clicks, print_header, print_row
 
 from tabray.config.job import make_job
 from tabray.embeddings.routing import Route
+from tabray.features.encoder import Encoder
+from tabray.features.inputs import Inputs
+from tabray.features.key_stats import StatisticsStore
 from tabray.machine import capture
-from tabray.training.batches import row_bytes
+from tabray.training.batches import row_bytes, training_batches
 from tabray.training.defaults import default_config
 from tabray.training.job import TrainingJob
 from tabray.training.loop import Feed, open_learner
 from tabray.training.workers import Workers
 
-BATCH, N_SHARDS, N_EPOCHS = 4096, 8, 5
+BATCH, N_SHARDS, N_EPOCHS = 4096, 8, 15
 META = torch.device("meta")
 
 
@@ -48,12 +52,6 @@ class FreeDevice(TorchDispatchMode):
             kwargs or {},
             args[0][0] if isinstance(args[0], list) and args[0] else args[0],
         )
-        if (
-            func is torch.ops.aten._to_copy.default
-            and first.is_cpu
-            and kwargs.get("device") == META
-        ):
-            first.clone()  # into pinned memory
         if func.is_view or not getattr(first, "is_meta", False):
             return func(*args, **kwargs)
         if func._schema.is_mutable:
@@ -87,22 +85,36 @@ def _shapes(value: Any) -> Any:
     return tuple(map(_shapes, value)) if isinstance(value, list | tuple) else value
 
 
-def host_milliseconds(job: TrainingJob) -> tuple[float, float, list[Route]]:
-    """The CPU time of a step over whole epochs, that of routing its ids, and some routes."""
-    workers, n_steps = Workers(META), -(-len(job.data.train) // BATCH)
-    learner, encoder = open_learner(job, workers)
-    feed, ids = Feed(job, encoder, learner.store, workers, step=0), []
+def milliseconds(job: TrainingJob, take_step: Callable[[int], None]) -> float:
+    """The CPU time of a step in the median epoch, whose statistics are drawn and uploaded anew."""
+    n_steps, epochs = -(-len(job.data.train) // BATCH), []
     with FreeDevice():
-        for step in range(N_EPOCHS * n_steps):
-            if step == n_steps:  # the first epoch fills the table
-                started = time.process_time()
-            request, batch, size = feed.next()
-            learner.step(request, batch, size, step)
-            ids += batch.ids[:1] * (step < n_steps - 1)
-    stepping = (time.process_time() - started) / ((N_EPOCHS - 1) * n_steps)
-    (table,), started = job.tables, time.process_time()
-    routes = [Route(each, table, N_SHARDS, torch.device("cpu")) for each in ids]
-    return 1000 * stepping, 1000 * (time.process_time() - started) / len(routes), routes
+        for first in range(0, N_EPOCHS * n_steps, n_steps):
+            started = time.process_time()
+            for step in range(first, first + n_steps):
+                take_step(step)
+            epochs.append(time.process_time() - started)
+    return 1000 * median(epochs) / n_steps
+
+
+def whole_step(job: TrainingJob) -> float:
+    learner, encoder = open_learner(job, workers := Workers(META))
+    feed = Feed(job, encoder, learner.store, workers, step=0)
+    return milliseconds(job, lambda step: learner.step(*feed.next(), step))
+
+
+def routed_batch(job: TrainingJob) -> tuple[float, float, float]:
+    """The times to make a batch with its ids on the host and to route it, and its distinct rows."""
+    (table,), statistics = job.tables, StatisticsStore(job.data.id_stats)
+    encoder = Encoder(job.data.profile, job.config.encodings, statistics, META)
+    chunks = training_batches(job, encoder, Workers(META), first_step=0)
+    batches, kept = (batch for chunk, _ in chunks for batch in chunk), deque[Inputs](maxlen=8)
+    making, n_distinct = milliseconds(job, lambda step: kept.append(next(batches))), []
+
+    def route(step: int) -> None:
+        n_distinct.append(sum(Route(kept[step % 4].ids[0], table, N_SHARDS, META).counts))
+
+    return making, milliseconds(job, route), mean(n_distinct)
 
 
 def release_milliseconds(checkout: Path) -> list[float]:
@@ -122,7 +134,8 @@ def main() -> None:
     flags, data = prepare_clicks(1_000_000)
     sets = [f"training.batch_size={BATCH}", f"training.epochs={N_EPOCHS}"]
     config = default_config(data.profile).with_overrides(make_job(flags, sets=sets).overrides)
-    stepping, routing, routes = host_milliseconds(job := TrainingJob(data, config))
+    stepping = whole_step(job := TrainingJob(data, config))
+    making, routing, n_distinct = routed_batch(job)
     n_entries = sum(len(stats.get().values) for stats in data.id_stats)
     figures = {
         "Columns and combinations with a statistic": len(data.profile.keys),
@@ -130,9 +143,10 @@ def main() -> None:
         "Bytes of an encoded row": row_bytes(data.train),
         "Bytes of an entry of the id statistics": sum(s.n_bytes for s in data.id_stats) / n_entries,
         "Dense weights": open_learner(job, Workers(META))[0].state()["weights"].numel(),
-        "Distinct embedding rows in a step": mean(sum(route.counts) for route in routes),
-        "The host's ms for a step": stepping,
-        f"And for routing its ids to {N_SHARDS} shards": routing,
+        "Distinct embedding rows in a step": n_distinct,
+        "The host's ms for a whole step, in the local placement": stepping,
+        "Its ms to fetch and encode a batch whose ids stay on the host": making,
+        f"Its ms to route those to {N_SHARDS} shards": routing,
     }
     if checkout:
         names = ("The release's ms for fetching and encoding", "The release's for routing")

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from torch import Tensor
 
 from tabray.errors import require_range
 from tabray.features.aggregates.spec import NONE
@@ -83,6 +84,15 @@ class IdEncoder:
     settings: IdSettings
     totals: Totals
 
+    @property
+    def width(self) -> int:
+        return self.settings.width(self.profile.n_values)
+
+    @property
+    def uses_hashes(self) -> bool:
+        """Whether some ids' rows follow from their hashes, and not from their values."""
+        return self.settings.encoder == "hash" or self.profile.capped
+
     def rows(self, hashes: np.ndarray, values: np.ndarray) -> list[np.ndarray]:
         """A row [n] in each table that the id decides. `values` index the totals; -1 is unknown."""
         sizes = self.settings.table_sizes(self.profile)
@@ -96,10 +106,10 @@ class IdEncoder:
             rows = np.where(values < 0, overflow, rows)
         return [rows]
 
-    def is_kept(self, draws: np.ndarray) -> np.ndarray:
-        """Which rows escape dropout, given a random uint64 for each that all columns share."""
-        own = mix(np.array([self.profile.key[0].position])) | np.uint64(1)
-        return draws * own >= np.uint64(self.settings.dropout * 2**64)
+    def is_kept(self, draws: Tensor) -> Tensor:
+        """Which rows escape dropout, given a random int64 for each that all columns share."""
+        own = mix(np.array([self.profile.key[0].position])).view(np.int64).item() | 1
+        return draws * own >= int(self.settings.dropout * 2**64) - 2**63
 
     def indicators(self, values: np.ndarray) -> np.ndarray:
         """One-hot [n, d] over the most frequent values, with one column for all others."""

@@ -1,5 +1,6 @@
 """What the encoders give the network."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -11,7 +12,8 @@ from tabray.features.bags import Bag
 class Inputs:
     """Some rows, as the network takes them, on its device."""
 
-    # For each fused table, int64 [n, n_lookups], then its bags' slots. They are on the host.
+    # For each fused table, int64 [n, n_lookups], then its bags' slots. To be routed to shards, they
+    # are on the host.
     ids: list[Tensor]
     filled: Tensor  # [n, n_slots]: 1 for each slot of the bags that holds an id
     widened: Tensor  # [n, n_widened]: numbers that have a layer in the network
@@ -29,10 +31,18 @@ class Inputs:
         """Multiplies values [..., n] by their rows' weights."""
         return values * self.weights[:, 0] if self.weights.shape[1] else values
 
+    @property
+    def all(self) -> list[Tensor]:
+        return [*self.ids, *self.tensors]
+
+    def like(self, tensors: Iterable[Tensor]) -> "Inputs":
+        """Other rows, given a tensor for each of `all`."""
+        rest = iter(tensors)
+        return Inputs([next(rest) for _ in self.ids], *rest)
+
     def split(self, sizes: list[int]) -> list["Inputs"]:
         """Consecutive batches of these sizes."""
-        parts = zip(*(each.split(sizes) for each in (*self.ids, *self.tensors)), strict=True)
-        return [Inputs(list(part[: len(self.ids)]), *part[len(self.ids) :]) for part in parts]
+        return list(map(self.like, zip(*(each.split(sizes) for each in self.all), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -45,3 +55,10 @@ class InputShape:
     counted: list[int]  # the target of each id's class counts, which are the first of them
     d_statistics: int  # the last of the dense inputs too: those of the ids, then the combinations'
     d_for_noisy: int  # just before those: the aggregates that need noise
+
+    @property
+    def row_bytes(self) -> int:
+        """About the size of one row's inputs."""
+        n_ids = sum(map(len, self.lookups.values()))
+        n_slots = sum(bag.n_slots for bag in self.bags)
+        return 8 * n_ids + 12 * n_slots + 4 * (len(self.widened) + self.d_dense)

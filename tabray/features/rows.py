@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -53,13 +53,17 @@ class Rows:
 
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[Block]:
         """The rows in [start, stop). Yields at least one block, so that shapes are known."""
-        stop = len(self) if stop is None else stop
-        first = min(int(np.searchsorted(self._starts, start, "right")), len(self.tables)) - 1
-        last = max(first + 1, int(np.searchsorted(self._starts[:-1], stop)))
-        for index in range(first, last):
-            offset = int(self._starts[index])
-            block = Block.from_arrow(self.tables[index].get())
-            yield block[max(0, start - offset) : stop - offset]
+        return self.blocks_of([(start, len(self) if stop is None else stop)])
+
+    def blocks_of(self, spans: Iterable[tuple[int, int]]) -> Iterator[Block]:
+        """`blocks` for each start and stop in turn. A table that they share is opened once."""
+        opened = lru_cache(1)(lambda index: Block.from_arrow(self.tables[index].get()))
+        for start, stop in spans:
+            first = min(int(np.searchsorted(self._starts, start, "right")), len(self.tables)) - 1
+            last = max(first + 1, int(np.searchsorted(self._starts[:-1], stop)))
+            for index in range(first, last):
+                offset = int(self._starts[index])
+                yield opened(index)[max(0, start - offset) : stop - offset]
 
     def block(self, start: int = 0, stop: int | None = None) -> Block:
         return Block.concatenate(list(self.blocks(start, stop)))

@@ -9,8 +9,13 @@ CPU = torch.device("cpu")
 
 def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """Return `values` as a tensor on `device`, without waiting for the copy."""
-    if isinstance(values, np.ndarray):
-        values = torch.from_numpy(values if values.flags.writeable else values.copy())
-    if device.type == "cpu" or not values.is_cpu:
-        return values
-    return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
+    if isinstance(values, Tensor):
+        if device.type == "cpu" or not values.is_cpu:
+            return values
+        values = values.numpy()
+    if device.type == "cpu" or not values.size:
+        return torch.from_numpy(values if values.flags.writeable else values.copy()).to(device)
+    dtype = torch.from_numpy(np.empty(0, values.dtype)).dtype
+    staged = torch.empty(values.shape, dtype=dtype, pin_memory=device.type == "cuda")
+    np.copyto(staged.numpy(), values)
+    return staged.to(device, non_blocking=True)

@@ -1,21 +1,25 @@
 """Encoded batches on the worker's device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from dataclasses import replace
+from itertools import accumulate, count, groupby
 from typing import TypeVar
 
 import numpy as np
 import torch
 
+from tabray.features.block import Block
 from tabray.features.encoder import Encoder
 from tabray.features.inputs import Inputs
 from tabray.features.rows import Rows
-from tabray.training.shuffle import Shuffle
+from tabray.machine.transfer import to_device
+from tabray.training.job import TrainingJob
+from tabray.training.shuffle import Shuffle, Window
 from tabray.training.workers import Workers
 
 # Rows are encoded this many at a time: in few calls, yet on a CPU still in the cache.
-_CPU_CHUNK_BYTES, _GPU_CHUNK_BYTES = 8 << 20, 24 << 20
+_CPU_CHUNK_BYTES, _GPU_CHUNK_BYTES = 8 << 20, 48 << 20
 _KEPT_BYTES = 384 << 20  # of encoded validation rows, over all workers
 SCORING_ROWS = 4096
 
@@ -29,30 +33,58 @@ def row_bytes(rows: Rows) -> int:
 
 
 def training_batches(
-    rows: Rows, shuffle: Shuffle, encoder: Encoder, workers: Workers, first_step: int
+    job: TrainingJob, encoder: Encoder, workers: Workers, first_step: int
 ) -> Iterator[tuple[list[Inputs], list[int]]]:
-    """This worker's part of the global batches, with their sizes, a few batches at a time."""
-    on_cpu, n_bytes = workers.device.type == "cpu", row_bytes(rows) + 4 * encoder.n_class_counts
-    chunk_bytes = _CPU_CHUNK_BYTES if on_cpu else _GPU_CHUNK_BYTES
-    per_chunk = max(1, chunk_bytes * workers.count // (n_bytes * shuffle.batch_size))
+    """This worker's part of the global batches, with their sizes, a few batches at a time.
 
-    def chunks() -> Iterator[tuple[list[Inputs], list[int]]]:
+    A window is encoded in the order that its rows are stored in, and then shuffled on the device.
+    """
+    rows, batch_size = job.data.train, job.config.training.batch_size
+    n_bytes = max(row_bytes(rows), encoder.shape.row_bytes // 2)
+    shuffle = Shuffle.of(rows, n_bytes, batch_size, job.seed)
+    chunk_rows = (_CPU_CHUNK_BYTES if workers.device.type == "cpu" else _GPU_CHUNK_BYTES) // n_bytes
+    per_chunk = max(1, chunk_rows * workers.count // batch_size)
+
+    def windows() -> Iterator[tuple[Window, Inputs]]:
         first_epoch, skipped = divmod(first_step, shuffle.steps_per_epoch)
         for epoch in count(first_epoch):
             seed = int(np.random.default_rng([shuffle.seed, epoch]).integers(2**62))
             transform = encoder.for_training(seed)
             for window in shuffle.windows(rows, epoch, skipped, workers.rank, workers.count):
-                for first in range(0, len(window.global_sizes), per_chunk):
-                    cuts = window.cuts[first : first + per_chunk + 1]
-                    chunk = transform(window.block[window.order[cuts[0] : cuts[-1]]])
-                    sizes = window.global_sizes[first : first + per_chunk]
-                    yield chunk.split(np.diff(cuts).tolist()), sizes.tolist()
-                del window  # before the next one is gathered
+                window = replace(window, blocks=list(map(encoder.trimmed, window.blocks)))
+                yield window, _encoded(window, transform, max(1, chunk_rows))
             skipped = 0
             del transform  # and its statistics, before the next are drawn
 
     # On a CPU the cores are busy training, and a thread would only take turns with them.
-    return _one_ahead(chunks(), workers.device) if workers.device.type == "cuda" else chunks()
+    ready = _one_ahead(windows(), workers.device) if workers.device.type == "cuda" else windows()
+    for window, inputs in ready:
+        on_device = {at: to_device(window.order, at) for at in {t.device for t in inputs.all}}
+        for first in range(0, len(window.global_sizes), per_chunk):
+            cuts = window.cuts[first : first + per_chunk + 1]
+            span = slice(int(cuts[0]), int(cuts[-1]))
+            chunk = inputs.like([t.index_select(0, on_device[t.device][span]) for t in inputs.all])
+            sizes = window.global_sizes[first : first + per_chunk]
+            yield chunk.split(np.diff(cuts).tolist()), sizes.tolist()
+        del window, inputs  # before the next one is encoded
+
+
+def _encoded(window: Window, transform: Callable[[Block], Inputs], chunk_rows: int) -> Inputs:
+    """The inputs of the window's blocks, which are encoded about so many rows at a time."""
+    blocks = [
+        b[at : at + chunk_rows] for b in window.blocks for at in range(0, len(b) or 1, chunk_rows)
+    ]
+    whole, n_done = None, 0
+    starts = accumulate(map(len, blocks), initial=0)
+    for _, run in groupby(zip(starts, blocks, strict=False), lambda each: each[0] // chunk_rows):
+        block = Block.concatenate([block for _, block in run])
+        part = transform(block)
+        whole = whole or part.like(t.new_empty(len(window.order), *t.shape[1:]) for t in part.all)
+        for tensor, values in zip(whole.all, part.all, strict=True):
+            tensor[n_done : n_done + len(block)] = values
+        n_done += len(block)
+    assert whole is not None
+    return whole
 
 
 class ScoringBatches:
@@ -74,7 +106,7 @@ class ScoringBatches:
             if (batch := self._kept.get(first)) is None:
                 block = self._rows.block(first, min(self._stop, first + SCORING_ROWS))
                 batch = self._encoder.transform(block)
-                self._room -= sum(tensor.nbytes for tensor in (*batch.ids, *batch.tensors))
+                self._room -= sum(tensor.nbytes for tensor in batch.all)
                 if self._room >= 0:
                     self._kept[first] = batch
             yield batch

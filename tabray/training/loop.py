@@ -12,14 +12,14 @@ from tabray.embeddings.store import Store
 from tabray.features.encoder import Encoder
 from tabray.features.inputs import Inputs
 from tabray.features.key_stats import Server, StatisticsStore, in_this_process
+from tabray.machine.transfer import CPU
 from tabray.network.network import Network
-from tabray.training.batches import ScoringBatches, row_bytes, training_batches
+from tabray.training.batches import ScoringBatches, training_batches
 from tabray.training.checkpoints import Checkpoints, CheckpointWriter, load_network
 from tabray.training.history import Evaluation, has_reached, is_finished, scheduled
 from tabray.training.job import TrainingJob
 from tabray.training.learner import Learner
 from tabray.training.limit_check import LimitCheck
-from tabray.training.shuffle import Shuffle
 from tabray.training.workers import Workers
 
 
@@ -70,9 +70,10 @@ def open_learner(
 ) -> tuple[Learner, Encoder]:
     """The job's network at its start, and the encoder of its rows, on the worker's device."""
     profile, statistics = job.data.profile, StatisticsStore(job.data.id_stats, statistics_shards)
-    encoder = Encoder(profile, job.config.encodings, statistics, workers.device)
-    network = Network(encoder.shape, profile.labels, job.config.network, job.seed)
     store = _open_store(job, workers, servers)
+    ids_device = workers.device if isinstance(store, LocalStore) else CPU  # where they are routed
+    encoder = Encoder(profile, job.config.encodings, statistics, workers.device, ids_device)
+    network = Network(encoder.shape, profile.labels, job.config.network, job.seed)
     if job.start:
         load_network(network, job.start)
         store.load(job.start)
@@ -85,9 +86,8 @@ class Feed:
     def __init__(
         self, job: TrainingJob, encoder: Encoder, store: Store[Any], workers: Workers, step: int
     ) -> None:
-        rows, self.seconds, self._store = job.data.train, 0.0, store
-        shuffle = Shuffle.of(rows, row_bytes(rows), job.config.training.batch_size, job.seed)
-        self._chunks = training_batches(rows, shuffle, encoder, workers, step)
+        self.seconds, self._store = 0.0, store
+        self._chunks = training_batches(job, encoder, workers, step)
         self._ready: list[tuple[Any, Inputs, int]] = []
 
     def next(self) -> tuple[Any, Inputs, int]:

@@ -25,8 +25,8 @@ _MIN_SEGMENT_ROWS = 64
 class Window:
     """One worker's share of a run of global batches."""
 
-    block: Block
-    order: np.ndarray  # the block's rows, in training order
+    blocks: list[Block]
+    order: np.ndarray  # the blocks' rows, in training order
     cuts: np.ndarray  # [n_batches + 1]: where each batch starts in `order`
     global_sizes: np.ndarray  # [n_batches]: rows in each batch over all workers
 
@@ -58,19 +58,18 @@ class Shuffle:
         first_window, skipped = divmod(first_step, self.window_rows // self.batch_size)
         for window in range(first_window, n_windows):
             n_rows = min(self.window_rows, self.n_rows - window * self.window_rows)
-            blocks, n_before = [next(rows.blocks(0, 0))] if not lanes else [], 0
-            dealt = np.full((-(-n_rows // N_LANES), len(lanes)), -1)  # by turn, then by lane
-            for turns, lane in zip(dealt.T, lanes, strict=True):
-                start, stop = segments[lane][window]
-                blocks += rows.blocks(start, stop)
+            spans, n_before = [segments[lane][window].tolist() for lane in lanes], 0
+            dealt = np.empty((len(lanes), -(-n_rows // N_LANES)), np.int32)  # by lane and turn
+            for turns, lane, (start, stop) in zip(dealt, lanes, spans, strict=True):
                 rng = np.random.default_rng([self.seed, epoch, lane, window + 1])
-                turns[rng.permutation(stop - start)] = np.arange(n_before, n_before + stop - start)
+                turns[: stop - start] = rng.permutation(stop - start) + n_before
                 n_before += stop - start
             starts = np.append(np.arange(0, n_rows, self.batch_size), n_rows)[skipped:]
             cuts = starts // N_LANES * len(lanes) + np.searchsorted(lanes, starts % N_LANES)
             # Only the last turn can be short, and it lacks its last lanes.
-            order = dealt.ravel()[:n_before]
-            yield Window(Block.concatenate(blocks), order, cuts, np.diff(starts))
+            order = dealt.T.ravel()[:n_before]
+            blocks = list(rows.blocks_of(spans or [(0, 0)]))
+            yield Window(blocks, order, cuts, np.diff(starts))
             skipped = 0
 
     def _segments(self, lane: int, epoch: int, n_windows: int) -> np.ndarray:

@@ -26,7 +26,7 @@ def numbered_rows(n_rows, n_blocks):
 def global_batches(shuffle, rows, epoch, n_workers, first_step=0):
     by_rank = [
         [
-            window.block.row_number[window.order[start:stop]].tolist()
+            Block.concatenate(window.blocks).row_number[window.order[start:stop]].tolist()
             for window in shuffle.windows(rows, epoch, first_step, rank, n_workers)
             for start, stop in pairwise(window.cuts)
         ]

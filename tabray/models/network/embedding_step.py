@@ -90,7 +90,7 @@ def embedding_gradients(
             ids = batch.ids[table][:, slot].numpy()
             values = known[column].totals.find(rows.hashes[:, column])
             changes = gradients[table][:, slot] * (masses / weights[column][values])[:, None]
-            has_row = (ids != model.encoder.unseen_row(names[column])) & (values >= 0)
+            has_row = (ids != model.encoder.lookups.unseen_row(names[column])) & (values >= 0)
             moves[table].append(Moves(ids[has_row], changes[has_row]))
         squares = sum(float(masses @ np.square(gradients[t][:, s]).sum(1)) for t, s, _ in slots)
         parts.append(Gradients(list(map(Moves.merge, moves)), squares, float(masses.sum())))
