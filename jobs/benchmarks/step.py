@@ -9,6 +9,7 @@ CHECKOUT is one of release 79db352, for which only fetching, encoding and routin
 """
 
 import argparse
+import math
 import os
 import subprocess
 import sys
@@ -46,12 +47,13 @@ class FreeDevice(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self._results: dict[Any, Any] = {}
+        self._pinned = torch.zeros(256 << 20, dtype=torch.uint8)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, first = (
-            kwargs or {},
-            args[0][0] if isinstance(args[0], list) and args[0] else args[0],
-        )
+        kwargs, first = kwargs or {}, args[0]
+        if func is torch.ops.aten.empty.memory_format:  # torch reuses pinned memory too
+            return self._pinned.view(kwargs["dtype"])[: math.prod(first)].view(first)
+        first = first[0] if isinstance(first, list) and first else first
         if func.is_view or not getattr(first, "is_meta", False):
             return func(*args, **kwargs)
         if func._schema.is_mutable:

@@ -153,7 +153,7 @@ def test_every_loss_trains_without_the_host(tmp_path, loss):
     shards = tables.write_shards(
         tables.only(tables.shop(300), "spent").assign(spent=np.arange(300.0)), tmp_path / "data"
     )
-    run_steps(job_of(tables.prepare(shards, "spent", loss=[loss]), {}), Workers(META))
+    run_steps(job_of(tables.prepare(shards, "spent", loss=loss), {}), Workers(META))
 
 
 @pytest.mark.parametrize(
