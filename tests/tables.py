@@ -6,12 +6,14 @@ from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
+import pytest
 import yaml
 
 import tabray
 from tabray.config.job import make_job
 from tabray.engine.local import LocalEngine
 from tabray.logs import handled_by
+from tabray.preprocess import id_stats
 from tabray.preprocess.choose import choose_encoders
 from tabray.preprocess.encode import encode_table
 from tabray.preprocess.profile import profile_table
@@ -168,3 +170,13 @@ def findings(result):
         | {"caveats": [caveat.partition(" tabray ")[0] for caveat in target["caveats"]]}
         for name, target in result["targets"].items()
     }
+
+
+@contextmanager
+def sharded_statistics(is_on=True):
+    """Even a small table's id statistics are sharded meanwhile."""
+    with pytest.MonkeyPatch.context() as patch:
+        if is_on:
+            patch.setattr(id_stats, "ROWS_PER_PARTITION", 700)
+            patch.setattr(id_stats, "_MOST_HELD_BYTES", 5000)
+        yield

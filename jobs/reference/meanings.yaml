@@ -51,7 +51,8 @@ defaults:
   history.buckets: *by_size
   history.item: the id column most like it
   combinations.statistic: *by_time
-  network.members: "{}; 3 from 3M rows; 10 on a [small table of ids](../encoders.md#the-network)"
+  network.members: 3, or 5 on a [small table of ids](../encoders.md#the-network); twice that under 40K rows
+  network.taper: "{}; 0.5 from 40K rows"
   network.noise: "{}; 0.9 on a small table of ids"
   categorical.recency: &fading "{}; 6 under `--time`"
   categorical.lag: &lagging "{}; 0.06 under `--time`"
@@ -64,8 +65,13 @@ defaults:
   categorical.distinct: *chosen
   combinations.timeline: *chosen
   network.number_dim: "{} †"
-  training.epochs: 3000 / √rows, from 1 to 100
-  training.batch_size: about 2√rows, from 64 to 4,096 †
+  training.epochs: 3000 / √rows, from 1 to 100. No more than pass over 2M rows, or than 3 under `--time` if that is more
+  training.batch_size: "about 2√rows; from 40K rows, at least 512 and what makes 2,000 steps. At most 4,096, or [more on GPUs](../scaling.md#on-gpus) †"
+  training.learning_rate: "{}; from 40K rows 0.006, or 0.004 under `--time`"
+  training.embedding_learning_rate: "{}; 0.02 from 40K rows"
+  training.weight_decay: "{}; 0.2 from 40K rows under `--time`"
+  training.evaluations: "{}; from 40K rows as few as 4, so that validation stays cheap"
+  training.patience: "{}; 4 from 40K rows"
   catboost.one_hot_max_size: "{}; 64 for a regression or under `--time`"
 
 # A setting that is not here is described by the comment beside its field.

@@ -117,6 +117,7 @@ class Job:
     # A run of format 1 goes on only if the table is prepared as it was then.
     resumes_format_1: bool = False
     is_search: bool = False
+    n_gpus: int = 0  # that trained one network when the run was begun, which sets its default batch
 
     @property
     def sizes(self) -> SizeSettings:

@@ -17,7 +17,7 @@ from tabray.table.hashing import draw, mix
 INITIAL_STD = 0.05
 _CHUNK = 1 << 17  # floats made, saved or loaded at a time: few enough to stay in cache
 # The most that is copied in order to write it later: on a CPU, and of a GPU's host's memory.
-_COPIED_BYTES, _COPIED_SHARE = 128 << 20, 1 / 16
+_COPIED_BYTES, _COPIED_SHARE = 128 << 20, 1 / 32
 _MIN_SCALE = 1e-15  # Weights grow as 1 / scale, and float32 ends at 3e38.
 
 
@@ -128,7 +128,7 @@ class EmbeddingShard:
 def _new_table(shape: TableShape, device: torch.device) -> PlainTable:
     if device.type != "cpu":
         return PlainTable(shape, device)
-    from tabray.embeddings.compiled import CompiledTable  # A GPU never needs Numba.
+    from tabray.embeddings.compiled import CompiledTable  # prediction needs no Numba
 
     return CompiledTable(shape)
 

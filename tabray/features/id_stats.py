@@ -106,7 +106,7 @@ def find_each(totals: Sequence[Totals], hashes: np.ndarray) -> np.ndarray:
     found = np.empty_like(wanted)
     for row, known in enumerate(totals):
         indices[row] = nearest = search(known.hashes, wanted[row])
-        found[row] = known.hashes.take(nearest, mode="clip")
+        found[row] = known.hashes.take(nearest, mode="clip") if len(known.hashes) else ~wanted[row]
     return np.where(found == wanted, indices, np.int32(-1))
 
 

@@ -32,17 +32,22 @@ class Inputs:
         return values * self.weights[:, 0] if self.weights.shape[1] else values
 
     @property
-    def all(self) -> list[Tensor]:
+    def ids_and_tensors(self) -> list[Tensor]:
         return [*self.ids, *self.tensors]
 
-    def like(self, tensors: Iterable[Tensor]) -> "Inputs":
-        """Other rows, given a tensor for each of `all`."""
+    def with_tensors(self, tensors: Iterable[Tensor]) -> "Inputs":
+        """Other rows, given a tensor for each of `ids_and_tensors`."""
         rest = iter(tensors)
         return Inputs([next(rest) for _ in self.ids], *rest)
 
     def split(self, sizes: list[int]) -> list["Inputs"]:
         """Consecutive batches of these sizes."""
-        return list(map(self.like, zip(*(each.split(sizes) for each in self.all), strict=True)))
+        return list(
+            map(
+                self.with_tensors,
+                zip(*(each.split(sizes) for each in self.ids_and_tensors), strict=True),
+            )
+        )
 
 
 @dataclass(frozen=True)

@@ -48,20 +48,23 @@ class KeyStats:
 class StatisticsShard:
     """Answers for the parts that it is asked about, which are all that it ever fetches."""
 
-    def __init__(self, id_stats: Sequence[KeyStats]) -> None:
-        self._part = cache(lambda position, part: id_stats[position].parts[part].get())
+    def __init__(self, id_stats: Sequence[KeyStats], keeps_parts: bool = True) -> None:
+        def part(position: int, index: int) -> IdStats:
+            return id_stats[position].parts[index].get()
+
+        self._part = cache(part) if keeps_parts else part
 
     def select(self, wanted: Sequence[Wanted]) -> list[IdStats]:
         return [select_values(self._part(at, part), hashes) for at, part, hashes in wanted]
 
 
 class StatisticsStore:
-    """The id statistics as one process sees them. Without `shards`, it reads the parts itself."""
+    """The id statistics as one process sees them. Without `shards`, it reads each part in turn."""
 
     def __init__(self, id_stats: Sequence[KeyStats], shards: Sequence[Server] = ()) -> None:
         self.held = [stats.get() for stats in id_stats]
         self.sharded = {at: len(stats.parts) for at, stats in enumerate(id_stats) if stats.parts}
-        self._shards = shards or [in_this_process(StatisticsShard(id_stats))]
+        self._shards = shards or [in_this_process(StatisticsShard(id_stats, keeps_parts=False))]
         self._pulling = threading.Lock()  # validation may pull while the next batches do
 
     def pull(self, hashes: Mapping[int, np.ndarray]) -> dict[int, IdStats]:

@@ -33,12 +33,6 @@ class StatisticEncoder:
     prior: Prior
     typical_log_count: float | Tensor  # for several keys, [n_keys, 1]
 
-    def draw(self, stats: IdStats, seen: Sequence[Tensor], out: Tensor) -> None:
-        """Writes an epoch's inputs [1 + n_entries, d]: for unknown ids, then for each entry."""
-        out[:1] = self.inputs(self.prior.estimate(out.new_zeros(1, stats.totals.sums.shape[1])))
-        for entries, estimates in entry_estimates(stats, self.prior, seen):
-            out[1:][entries] = self.inputs(estimates)
-
     def by_row(self, sums: Tensor, evidence: Tensor, draws: Callable[[int], Tensor]) -> Tensor:
         """The inputs of rows that added `evidence` to those sums: see `row_estimates`."""
         return self.inputs(
@@ -89,7 +83,8 @@ class StatisticGroup:
         def likeness(numbered: tuple[int, int]) -> tuple[object, ...]:
             number, at = numbered
             shared = [getattr(encoders[at].settings, name) for name in vars(StatisticSettings())]
-            return at - number, at in apart and at + 1, shared
+            run, alone = at - number, at if at in apart else None  # a gap starts another run
+            return run, alone, shared
 
         groups = groupby(enumerate(encoders), likeness)
         return [cls({at: encoders[at] for _, at in group}, device) for _, group in groups]
@@ -112,14 +107,19 @@ class StatisticGroup:
         seen = [to_device(matrix, self._device) for matrix in matrices]
         sizes = np.array([len(id_stats[at].values) for at in self.encoders])
         table = seen[0].new_empty(sizes.sum(), self._together.width)
-        for at, part in zip(self.encoders, table.split(sizes.tolist()), strict=True):
-            self.encoders[at].draw(id_stats[at], seen, part)
-        firsts = to_device(sizes.cumsum() - sizes + 1, self._device)
+        firsts = sizes.cumsum() - sizes + 1  # after the row for a key's unknown ids
+        d_sums = id_stats[self.span.start].totals.sums.shape[1]
+        unknown = self._together.prior.estimate(table.new_zeros(len(sizes), 1, d_sums))
+        offsets = to_device(firsts, self._device)
+        table.index_copy_(0, offsets - 1, self._together.inputs(unknown)[:, 0])
+        for (at, encoder), first in zip(self.encoders.items(), firsts.tolist(), strict=True):
+            for span, estimates in entry_estimates(id_stats[at], encoder.prior, seen):
+                table[first + span.start : first + span.stop] = encoder.inputs(estimates)
         # Where a row fits one word, a CPU copies it three times as fast as it would two numbers.
         words = table.view(torch.int64)[:, 0] if table.shape[1] == 2 else table
 
         def transform(block: Block, indices: Tensor) -> Tensor:
-            entries = indices[:, self.span] + firsts
+            entries = indices[:, self.span] + offsets
             inputs = words.index_select(0, entries.flatten()).view(torch.float32)
             return inputs.view(len(block), len(sizes) * table.shape[1])
 

@@ -160,7 +160,7 @@ def entry_estimates(
         total = prior.estimate(next(visible))
         for other in visible:
             total += prior.estimate(other)
-        yield entries, total.div_(len(seen))
+        yield entries, total if len(seen) == 1 else total.div_(len(seen))
 
 
 def faded_totals(stats: IdStats, settings: StatisticSettings) -> np.ndarray:

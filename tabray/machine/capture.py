@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, TypeVar
+from weakref import WeakMethod
 
 import torch
 from torch import Tensor
@@ -13,15 +14,16 @@ _WARM_UP_CALLS = 3  # in which libraries allocate and choose kernels, as they ma
 
 
 class Captured(Generic[T]):
-    """A function of tensors and numbers, which gets each number as a tensor on the device.
+    """A method of tensors and numbers, which gets each number as a tensor on the device.
 
     Off the CPU it is captured once it has had the same shapes a few times in a row, and from then
     on replayed for those shapes. Other shapes, such as an epoch's last batch, run as usual.
     So nothing else that it reads may be rebound, and each replay overwrites the last one's results.
     """
 
-    def __init__(self, function: Callable[..., T], device: torch.device) -> None:
-        self._function, self._device = function, device
+    def __init__(self, method: Callable[..., T], device: torch.device) -> None:
+        # Held weakly: in a cycle, its owner's tables and graphs would outlast a trial.
+        self._method, self._device = WeakMethod(method), device
         self._shapes: list[torch.Size | None] = []
         self._n_calls = 0  # in a row, with those shapes
         self._graph: CudaGraph | None = None
@@ -29,8 +31,10 @@ class Captured(Generic[T]):
         self._results: T
 
     def __call__(self, *arguments: Tensor | float) -> T:
+        function = self._method()
+        assert function is not None
         if self._device.type in _EAGER_DEVICES:
-            return self._function(*map(self._as_tensor, arguments))
+            return function(*map(self._as_tensor, arguments))
         shapes = [each.shape if isinstance(each, Tensor) else None for each in arguments]
         if self._graph is None:
             self._n_calls, self._shapes = self._n_calls * (shapes == self._shapes) + 1, shapes
@@ -38,9 +42,9 @@ class Captured(Generic[T]):
                 self._inputs = [self._as_tensor(each).clone() for each in arguments]
                 self._graph = CudaGraph(self._device)
                 with self._graph.capturing():
-                    self._results = self._function(*self._inputs)
+                    self._results = function(*self._inputs)
         if self._graph is None or shapes != self._shapes:
-            return self._function(*map(self._as_tensor, arguments))
+            return function(*map(self._as_tensor, arguments))
         _overwrite(self._inputs, arguments)
         self._graph.replay()
         return self._results
@@ -58,7 +62,8 @@ class CudaGraph:
 
     @contextmanager
     def capturing(self) -> Iterator[None]:
-        # Unlike `torch.cuda.graph`, this never waits for the GPU, and other threads go on using it.
+        torch.cuda.empty_cache()  # a graph has its own memory, and cannot use what is cached
+        # Other threads go on using the GPU, which by default would spoil the capture.
         with torch.cuda.stream(self._stream):
             self._graph.capture_begin(capture_error_mode="thread_local")
             try:

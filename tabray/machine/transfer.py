@@ -8,7 +8,7 @@ CPU = torch.device("cpu")
 
 
 def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """Return `values` as a tensor on `device`, without waiting for the copy."""
+    """Copies host values to `device`, without waiting. What is on a device stays there."""
     if isinstance(values, Tensor):
         if device.type == "cpu" or not values.is_cpu:
             return values

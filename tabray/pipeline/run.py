@@ -1,7 +1,8 @@
 """Starts a run: takes its folder, starts its engine, and publishes its results at the end."""
 
+import json
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -75,22 +76,28 @@ def start_run(job: Job, sources: Sources, is_search: bool = False) -> Iterator[R
             engine = stack.enter_context(open_engine(job, sources, folder, needs_ray=is_search))
             wait_for_ray = RunContext.wait_for_ray
         stored = (folder.trials, "*.journal") if is_search else (folder.checkpoints, "network/*")
-        job = replace(job, is_search=is_search, resumes_format_1=_was_begun_in_format_1(*stored))
+        n_workers = job.options.trial_workers if is_search else job.options.workers
+        job = _as_begun(
+            replace(job, is_search=is_search, n_gpus=n_workers * (engine.device == "cuda")), *stored
+        )
         model, cpu = ModelWriter(folder.model), CpuMeter(engine)
         yield RunContext(job, sources, engine, folder, model, cpu, wait_for_ray)
 
 
-def _was_begun_in_format_1(progress: Location, pattern: str) -> bool:
-    """Whether `pattern` finds unmarked trials or checkpoints in `progress`. Marks new ones."""
-    if not (progress / _FORMAT_FILE).exists():
-        if any(progress.glob(pattern)):
-            logger.info(
-                "An earlier version began this run, so it goes on with that version's defaults"
-            )
-            return True
-        progress.mkdir(parents=True, exist_ok=True)
-        (progress / _FORMAT_FILE).write_bytes(b'{"format": %d}' % FORMAT)
-    return False
+def _as_begun(job: Job, progress: Location, pattern: str) -> Job:
+    """The job with what its defaults depended on when `progress` was begun. Marks a new one.
+
+    Format 1 left no mark beside the trials or checkpoints that `pattern` finds.
+    """
+    if (mark := progress / _FORMAT_FILE).exists():
+        with suppress(ValueError):  # it was cut short, so nothing was trained
+            return replace(job, n_gpus=json.loads(mark.read_bytes()).get("n_gpus", 0))
+    elif any(progress.glob(pattern)):
+        logger.info("An earlier version began this run, so it goes on with that version's defaults")
+        return replace(job, resumes_format_1=True)
+    progress.mkdir(parents=True, exist_ok=True)
+    mark.write_bytes(json.dumps({"format": FORMAT, "n_gpus": job.n_gpus}).encode())
+    return job
 
 
 def check_workers(job: Job) -> None:

@@ -63,9 +63,8 @@ def resolve_settings(run: RunContext, table: ProfiledTable) -> ModelSettings:
     defaults: Overrides = {}
     if job.resumes_format_1:
         defaults = format_1_defaults(profile)
-    elif run.engine.device == "cuda":
-        n_gpus = job.options.trial_workers if job.is_search else job.options.workers
-        defaults = for_gpus(profile, job.overrides, n_gpus)
+    elif job.n_gpus:
+        defaults = for_gpus(profile, job.overrides, job.n_gpus)
     network = NETWORK.settings(profile, {**defaults, **job.overrides})
     plan_training(
         at_widest(network, job.sizes),

@@ -59,11 +59,15 @@ def training_batches(
     # On a CPU the cores are busy training, and a thread would only take turns with them.
     ready = _one_ahead(windows(), workers.device) if workers.device.type == "cuda" else windows()
     for window, inputs in ready:
-        on_device = {at: to_device(window.order, at) for at in {t.device for t in inputs.all}}
+        on_device = {
+            at: to_device(window.order, at) for at in {t.device for t in inputs.ids_and_tensors}
+        }
         for first in range(0, len(window.global_sizes), per_chunk):
             cuts = window.cuts[first : first + per_chunk + 1]
             span = slice(int(cuts[0]), int(cuts[-1]))
-            chunk = inputs.like([t.index_select(0, on_device[t.device][span]) for t in inputs.all])
+            chunk = inputs.with_tensors(
+                [t.index_select(0, on_device[t.device][span]) for t in inputs.ids_and_tensors]
+            )
             sizes = window.global_sizes[first : first + per_chunk]
             yield chunk.split(np.diff(cuts).tolist()), sizes.tolist()
         del window, inputs  # before the next one is encoded
@@ -79,8 +83,10 @@ def _encoded(window: Window, transform: Callable[[Block], Inputs], chunk_rows: i
     for _, run in groupby(zip(starts, blocks, strict=False), lambda each: each[0] // chunk_rows):
         block = Block.concatenate([block for _, block in run])
         part = transform(block)
-        whole = whole or part.like(t.new_empty(len(window.order), *t.shape[1:]) for t in part.all)
-        for tensor, values in zip(whole.all, part.all, strict=True):
+        whole = whole or part.with_tensors(
+            t.new_empty(len(window.order), *t.shape[1:]) for t in part.ids_and_tensors
+        )
+        for tensor, values in zip(whole.ids_and_tensors, part.ids_and_tensors, strict=True):
             tensor[n_done : n_done + len(block)] = values
         n_done += len(block)
     assert whole is not None
@@ -106,7 +112,7 @@ class ScoringBatches:
             if (batch := self._kept.get(first)) is None:
                 block = self._rows.block(first, min(self._stop, first + SCORING_ROWS))
                 batch = self._encoder.transform(block)
-                self._room -= sum(tensor.nbytes for tensor in batch.all)
+                self._room -= sum(tensor.nbytes for tensor in batch.ids_and_tensors)
                 if self._room >= 0:
                     self._kept[first] = batch
             yield batch

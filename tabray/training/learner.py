@@ -51,6 +51,7 @@ class Learner:
     def step(self, request: Any, batch: Inputs, global_size: int, step: int) -> None:
         """Trains on one batch. `request` is what the store planned for its ids."""
         settings, rate = self._settings, _schedule(step, self.n_steps)
+        assert len(batch.tensors) == _N_BATCH_TENSORS
         embeddings = self.store.pull(request)
         gradient, *of_embeddings = self._gradients(1 / global_size, *batch.tensors, *embeddings)
 

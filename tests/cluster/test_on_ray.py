@@ -63,7 +63,9 @@ def test_ray_train_on_two_workers_gives_one_workers_model(cluster, tmp_path):
     sets += [*(f"columns.user.{kind}=auto" for kind in AGGREGATES), "network.noise=0.5"]
     result = tables.fit_frame(frame, tmp_path / "one", "stars", sets=sets)
     assert all(f"({kind}:" in str(result["aggregates"]) for kind in AGGREGATES)
-    tables.fit_frame(frame, tmp_path / "two", "stars", sets=sets, engine="ray", workers=2)
+    with tables.sharded_statistics(), tables.logged() as lines:
+        tables.fit_frame(frame, tmp_path / "two", "stars", sets=sets, engine="ray", workers=2)
+    assert any(" of statistics over 2 worker(s)" in line for line in lines)
     assert list((tmp_path / "two").rglob("embeddings-0-00001-of-00002.safetensors"))
     one, two = (tabray.load(tmp_path / name / "run").predict(frame) for name in ("one", "two"))
     pd.testing.assert_frame_equal(one.iloc[:, 1:], two.iloc[:, 1:], atol=1e-3)
@@ -82,7 +84,8 @@ def test_content_and_an_update_on_servers_give_one_processs_model(cluster, tmp_p
     )
     new = tables.write_shards(frame.assign(item=frame["item"] + "0"), tmp_path / "new", 2)
     for name, flags in {"one": {"engine": "local"}, "two": {"workers": 2, "servers": 2}}.items():
-        run_tabray("update", tmp_path / "run", new, out=tmp_path / name, set=sets[:2], **flags)
+        with tables.sharded_statistics(name == "two"):
+            run_tabray("update", tmp_path / "run", new, out=tmp_path / name, set=sets[:2], **flags)
     one, two = (tabray.load(tmp_path / name).predict(frame) for name in ("one", "two"))
     pd.testing.assert_frame_equal(one.iloc[:, 1:], two.iloc[:, 1:], atol=1e-3)
 

@@ -1,5 +1,7 @@
 """What a GPU would run, checked without one."""
 
+import gc
+import weakref
 from dataclasses import replace
 from typing import get_args
 
@@ -183,3 +185,14 @@ def test_replayed_graphs_reach_the_same_weights(shop_job, tmp_path, monkeypatch,
     train(replayed, Workers(CPU), lambda history: None)
     assert RecordedGraph.n_replays > 0.7 * n_steps * (2 + len(eager.tables))
     assert_same_weights(replayed, eager)
+
+
+def test_a_learner_frees_its_tables_and_graphs_as_soon_as_it_is_dropped(shop_job):
+    gc.disable()
+    try:
+        learner, _ = open_learner(shop_job, Workers(META))
+        references = list(map(weakref.ref, (learner, *learner.store._shard._tables)))
+        del learner
+        assert [reference() for reference in references] == [None] * 3
+    finally:
+        gc.enable()

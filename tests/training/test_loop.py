@@ -1,11 +1,17 @@
+import errno
+import shutil
 from dataclasses import replace
+from threading import Event
 
 import pytest
 import torch
 
+from tabray.features.encoder import Encoder
+from tabray.training import batches, checkpoints
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import Evaluation, is_finished
 from tabray.training.job import Limit
+from tabray.training.learner import Learner
 from tabray.training.loop import train
 from tabray.training.plan import Plan
 from tabray.training.workers import Workers
@@ -54,6 +60,50 @@ def test_a_half_written_checkpoint_does_not_count(alone, tmp_path):
     (tmp_path / "step-000000000099" / "network.safetensors").write_bytes(b"cut short")
     assert_same_weights(run(alone, tmp_path), alone)
     assert len(list(tmp_path.iterdir())) <= 2  # the latest and the best
+
+
+def test_training_goes_on_while_a_checkpoint_is_written(alone, tmp_path, monkeypatch):
+    has_moved_on, save_file, step = Event(), checkpoints.save_file, Learner.step
+    first, *_ = history = Checkpoints(alone.checkpoints).history()
+
+    def watched_step(learner, *arguments):
+        step(learner, *arguments)
+        if arguments[-1] > first.step:
+            has_moved_on.set()
+
+    def slow_save(*arguments):
+        assert has_moved_on.wait(60)
+        save_file(*arguments)
+
+    at_first = run(alone, tmp_path / "first", until=first.done)
+    monkeypatch.setattr(Learner, "step", watched_step)
+    monkeypatch.setattr(checkpoints, "save_file", slow_save)
+    monkeypatch.setattr(Checkpoints, "_remove_all_but", lambda self, history: None)
+    job = run(alone, tmp_path / "slow")
+    for later in history[1:]:
+        shutil.rmtree(Checkpoints(job.checkpoints).folder(later))
+    torch.testing.assert_close(last_weights(job), last_weights(at_first), rtol=0, atol=0)
+
+
+def test_an_error_in_writing_a_checkpoint_ends_training(alone, tmp_path, monkeypatch):
+    def fill_the_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(checkpoints, "save_file", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        run(alone, tmp_path)
+    assert Checkpoints(tmp_path).history() == []
+
+
+@pytest.mark.parametrize(("room", "n_encodings"), [(1 << 30, 1), (0, 4)])
+def test_validation_rows_are_encoded_once_if_they_fit(
+    alone, tmp_path, monkeypatch, room, n_encodings
+):
+    transform, sizes = Encoder.transform, []
+    monkeypatch.setattr(Encoder, "transform", lambda e, b: sizes.append(len(b)) or transform(e, b))
+    monkeypatch.setattr(batches, "_KEPT_BYTES", room)
+    assert_same_weights(run(alone, tmp_path), alone)
+    assert sum(sizes) == n_encodings * len(alone.data.valid)
 
 
 def test_the_seed_alone_decides_the_weights(alone, tmp_path):

@@ -8,6 +8,9 @@ import torch.distributed as dist
 
 from tabray.embeddings.local import LocalStore
 from tabray.embeddings.sharded import ShardedStore
+from tabray.features.key_stats import StatisticsStore
+from tabray.models.network.model import NetworkModel
+from tabray.training.checkpoints import Checkpoints
 from tabray.training.learner import Learner
 from tabray.training.loop import train
 from tabray.training.plan import Plan
@@ -73,3 +76,14 @@ def test_a_step_never_waits_for_the_gpu(shop_job, tmp_path, one_nccl_rank, place
     once, again = ([evaluation.loss for evaluation in history] for history in histories)
     assert once == again
     assert once[-1] < once[0]
+
+
+def test_a_saved_network_scores_as_on_the_cpu(shop_job, tmp_path):
+    job, history = run(shop_job, tmp_path, Workers(GPU))
+    weights, data = Checkpoints(tmp_path).folder(history[-1]), job.data
+    on_cpu, on_gpu = (
+        NetworkModel(weights, data.profile, job.config, StatisticsStore(data.id_stats), device)
+        for device in (torch.device("cpu"), GPU)
+    )
+    block = data.valid.block()
+    torch.testing.assert_close(on_gpu.scores(block), on_cpu.scores(block), rtol=1e-4, atol=1e-4)

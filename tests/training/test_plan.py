@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 
 from tabray.embeddings.store import TableShape
 from tabray.engine.resources import Resources
 from tabray.errors import InputError
-from tabray.training.plan import Memory, WorkerOptions, choose_plan
+from tabray.training.defaults import default_config, for_gpus
+from tabray.training.plan import Memory, StatisticsBytes, WorkerOptions, choose_plan
 
 GB = 10**9
 GPUS = Memory(per_worker=80 * GB, hosts=(16 * GB, 500 * GB, 500 * GB))
@@ -37,6 +40,31 @@ def test_the_plan_says_what_goes_where():
 def test_a_model_that_cannot_fit_is_refused_with_the_ways_out(gigabytes, options, message):
     with pytest.raises(InputError, match=f"{message}.*--servers.*hash.*smaller sizes"):
         choose_plan(tables(gigabytes), GPUS, WorkerOptions(**options))
+
+
+def test_statistics_count_towards_the_plan():
+    def plan(held, sharded, **options):
+        statistics = StatisticsBytes(held * GB, sharded * GB)
+        return choose_plan(tables(80), GPUS, WorkerOptions(2, **options), statistics)
+
+    assert str(plan(1, 20)) == (
+        "sharded placement, 80 GB of embeddings and 20 GB of statistics over 2 worker(s), "
+        "50 GB each; 1 GB of statistics in each worker"
+    )
+    assert plan(1, 40).placement == plan(10, 20).placement == "servers"
+    with pytest.raises(InputError, match=r"need 80 GB beside 40 GB of id statistics.*55 GB each"):
+        plan(1, 40, placement="sharded")
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_gpus", "batch_size"),
+    [(50_000, 8, 512), (2_200_000, 1, 2048), (10**7, 1, 4096), (10**7, 8, 8192), (10**9, 8, 32768)],
+)
+def test_the_batch_grows_with_the_gpus_while_steps_are_left(shop_data, n_rows, n_gpus, batch_size):
+    profile = replace(shop_data.profile, n_rows=n_rows)
+    config = default_config(profile).with_overrides(for_gpus(profile, {}, n_gpus))
+    assert config.training.batch_size == batch_size
+    assert for_gpus(profile, {("training", "batch_size"): 256}, n_gpus) == {}
 
 
 def test_cpu_workers_share_their_nodes_memory():
