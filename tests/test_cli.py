@@ -13,7 +13,7 @@ from tabray import __version__
 from tabray.cli import main
 from tabray.engine.resources import Resources
 from tabray.models.predictor import Predictor
-from tabray.training.checkpoints import Checkpoints
+from tabray.training import checkpoints
 from tabray.training.learner import Learner
 from tests import tables
 
@@ -81,16 +81,16 @@ def test_a_full_disk_is_no_traceback(tabray, monkeypatch):
 
 
 def test_no_room_for_a_checkpoint_is_no_traceback(tabray, monkeypatch):
-    save, before = Checkpoints.save, resource.getrlimit(resource.RLIMIT_FSIZE)
+    save, before = checkpoints.save_file, resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def save_on_a_small_disk(*arguments):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, before[1]))  # enough for embeddings
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, before[1]))
         try:
             save(*arguments)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
-    monkeypatch.setattr(Checkpoints, "save", save_on_a_small_disk)
+    monkeypatch.setattr(checkpoints, "save_file", save_on_a_small_disk)
     assert "The disk is full" in tabray("fit shop.csv --target bought --out run")[0]
 
 

@@ -39,7 +39,8 @@ class PlainModel(nn.Module):
         ((d, tables),) = shape.lookups.items()
         self.tables = nn.ModuleList(nn.Embedding(size, d, sparse=True) for _, size in tables)
         self.sizes, settings = [size for _, size in tables], config.network
-        self.numbers = nn.ModuleList(nn.Linear(n, settings.number_dim) for _, n in shape.widened)
+        self.n_bins = [n for _, n in shape.widened]
+        self.numbers = nn.ModuleList(nn.Linear(n, settings.number_dim) for n in self.n_bins)
         d_in = len(tables) * d + math.comb(len(tables), 2) + shape.d_dense
         widths = [d_in + len(shape.widened) * settings.number_dim, *settings.widths]
         self.members = nn.ModuleList(
@@ -56,8 +57,8 @@ class PlainModel(nn.Module):
         rows = torch.stack([table(ids - first) for table, ids, first in columns], dim=1)
         one, other = torch.triu_indices(len(self.tables), len(self.tables), 1, device=device)
         numbers = [
-            layer((values[:, None] - torch.arange(layer.in_features, device=device)).clamp(0, 1))
-            for layer, values in zip(self.numbers, batch.widened.T, strict=True)
+            layer((values[:, None] - torch.arange(n, device=device)).clamp(0, 1))
+            for layer, n, values in zip(self.numbers, self.n_bins, batch.widened.T, strict=True)
         ]
         x = torch.cat([rows.flatten(1), (rows @ rows.mT)[:, one, other], *numbers, batch.dense], 1)
         return torch.cat([member(x) for member in self.members], dim=1)

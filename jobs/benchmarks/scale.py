@@ -97,17 +97,23 @@ def ids(scratch: Path) -> None:
         click = rng.logistic(size=len(user)) < np.sin(user) + np.cos(item) + price
         table = pa.table({"user": user, "item": item, "price": price, "click": click})
         pq.write_table(table, folder / f"part-{shard:04}.parquet")
-    pq.write_table(table[:100_000], held_out := scratch / "held-out.parquet")
+    for part, rows in {"valid": table[:100_000], "test": table[-100_000:]}.items():
+        pq.write_table(rows, scratch / f"{part}.parquet")  # the loss is of no interest
     sets = [f"max_ids={2 * n_ids}", "combinations.count=0", "network.members=1", "network.width=32"]
     flags = [f"--set={setting}" for setting in (*sets, "training.evaluations=2")]
     flags += ["--categorical=user", "--categorical=item", "--servers=4", "--no-baseline"]
-    flags += [f"--valid={held_out}", f"--test={held_out}", "--target=click"]
+    flags += [
+        f"--valid={scratch}/valid.parquet",
+        f"--test={scratch}/test.parquet",
+        "--target=click",
+    ]
     cost = tabray("fit", folder, "--out", scratch / "run", *flags)
     print_row(["fit", *cost.cells()])
     print()
     print_header(["Process", "Own memory, GB", "With mapped objects, GB"])
     for title, (own, mapped) in sorted(cost.by_title.items(), key=lambda each: -each[1][0]):
-        print_row([title, f"{own / 1e9:.2f}", f"{mapped / 1e9:.2f}"])
+        if own > cost.largest / 2:
+            print_row([title, f"{own / 1e9:.2f}", f"{mapped / 1e9:.2f}"])
 
 
 BENCHMARKS = {"rows": rows, "embeddings": embeddings, "ids": ids}

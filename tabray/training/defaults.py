@@ -61,17 +61,18 @@ def default_config(profile: Profile) -> NetworkConfig:
 
 
 def for_gpus(profile: Profile, overrides: Overrides, n_gpus: int) -> Overrides:
-    """A batch that grows with the GPUs while enough steps are left, with rates to match."""
+    """A batch that grows with the GPUs while enough steps are left."""
     usual = default_config(profile).with_overrides(overrides).training
     n_steps = usual.epochs * profile.n_rows / usual.batch_size
     most = _batch_size(profile, np.inf) * n_gpus / usual.batch_size
     factor = 2 ** int(np.log2(max(1, min(most, n_steps / _FEWEST_STEPS))))
-    if factor == 1 or ("training", "batch_size") in overrides:
-        return {}
+    return {} if ("training", "batch_size") in overrides else larger_batch(usual, factor)
+
+
+def larger_batch(usual: TrainingSettings, factor: int) -> Overrides:
+    """A batch so many times as large, and rates that grow with the root of that, up to a point."""
     rates = ("learning_rate", "embedding_learning_rate")
-    larger: Overrides = {
-        ("training", rate): getattr(usual, rate) * min(2, factor**0.5) for rate in rates
-    }
+    larger: Overrides = {("training", r): getattr(usual, r) * min(2, factor**0.5) for r in rates}
     return {**larger, ("training", "batch_size"): usual.batch_size * factor}
 
 
