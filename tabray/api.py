@@ -4,16 +4,20 @@ import html
 import logging
 import os
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
+import optuna
 import pandas as pd
 import torch
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
 
 from tabray.commands import fit as fit_command
 from tabray.commands import search as search_command
@@ -21,11 +25,13 @@ from tabray.config.job import SEARCH_ONLY, Job, make_job
 from tabray.config.overrides import flatten
 from tabray.errors import InputError
 from tabray.logs import ProgressLines, handled_by, logger, printable
-from tabray.pipeline.run_folder import REPORT_FILE
+from tabray.pipeline.run_folder import REPORT_FILE, RunFolder
+from tabray.pipeline.tune import Extensions
 from tabray.report.summary import describe_result
 from tabray.storage import locate
 from tabray.table.frames import as_arrow, categories, is_frame
 from tabray.table.source import is_ray_dataset
+from tabray.tuning.journal import JOURNAL_FILE, open_journal
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +40,21 @@ class Run:
 
     path: str
     result: dict[str, Any]  # `result.json`
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """A search's trials, one in each row, with a column for each setting. A fit has none."""
+        trials = self.result.get("search", {}).get("trials", [])
+        settings = pd.DataFrame([trial["settings"] for trial in trials])
+        return pd.DataFrame(trials).drop(columns="settings", errors="ignore").join(settings)
+
+    @property
+    def study(self) -> optuna.Study:
+        """The Optuna study of a search's networks, to read and to plot."""
+        if "search" not in self.result:
+            raise InputError(f"{self.path} has no study. Only `tabray.search` makes one.")
+        journal = open_journal(RunFolder(locate(self.path)).trials / JOURNAL_FILE)
+        return optuna.load_study(study_name="network", storage=journal)
 
     def __repr__(self) -> str:
         return printable(describe_result(self.result, locate(self.path) / REPORT_FILE))
@@ -52,9 +73,23 @@ def fit(data: Any = None, *, quiet: bool = False, **options: Any) -> Run:
     return run_command(fit_command.fit, job_of(data, options), quiet)
 
 
-def search(data: Any = None, *, quiet: bool = False, **options: Any) -> Run:
-    """`fit`, after tuning the network and CatBoost. It also takes `budget`, `trials`, `space`."""
-    return run_command(search_command.search, job_of(data, options, searches=True), quiet)
+def search(
+    data: Any = None,
+    *,
+    quiet: bool = False,
+    callbacks: Sequence[Any] | None = None,
+    sampler: BaseSampler | None = None,
+    pruner: BasePruner | None = None,
+    **options: Any,
+) -> Run:
+    """`fit`, after tuning the network and CatBoost. It also takes `budget`, `trials`, `space`.
+
+    `callbacks` are Ray Tune's. `sampler` and `pruner` are Optuna's, and replace the built-in ones.
+    """
+    command = partial(
+        search_command.search, extensions=Extensions(callbacks or (), sampler, pruner)
+    )
+    return run_command(command, job_of(data, options, searches=True), quiet)
 
 
 def job_of(data: Any, options: Mapping[str, Any], searches: bool = False) -> Job:

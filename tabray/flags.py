@@ -9,6 +9,7 @@ import click
 from tabray.models import EXTRA_BASELINES, FAMILIES
 from tabray.objectives import LOSSES
 
+_METRICS = "loss (the default), auc, average_precision, accuracy, mae or wape"
 # By their heading in the help: name -> (type, placeholder, help).
 _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
     "Table": {
@@ -17,6 +18,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "group": (str, "COL", "Keep rows that share this id together: predict for new groups."),
         "weight": (str, "COL", "Weigh each row by this column, in training and in the scores."),
         "loss": (str, "LOSS", f"For counts and amounts: {', '.join(LOSSES)}. rmse by default."),
+        "metric": (str, "NAME", f"What stopping, the search and the verdict go by: {_METRICS}."),
         "task": (list[str], "[COL=]TASK", "binary, multiclass or regression. Repeats."),
         "categorical": (list[str], "COL", "Read this column as ids. Repeats."),
         "numeric": (list[str], "COL", "Read this column as numbers. Repeats."),

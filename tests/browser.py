@@ -56,6 +56,22 @@ def browser():
             chromium.close()
 
 
+def unreadable(page, width):
+    """At that width: whatever must be scrolled sideways, and each chart's text under 9 px."""
+    page.set_viewport_size({"width": width, "height": 900})
+    return page.evaluate("""() => {
+        document.querySelectorAll("details").forEach(details => { details.open = true; });
+        const boxes = [document.documentElement, ...document.querySelectorAll("section")];
+        const size = text => parseFloat(getComputedStyle(text).fontSize)
+            * Math.hypot(text.getScreenCTM().a, text.getScreenCTM().b);
+        return [
+            ...boxes.filter(box => box.scrollWidth > box.clientWidth).map(box => box.id),
+            ...[...document.querySelectorAll("svg text")].filter(text => size(text) < 9)
+                .map(text => text.textContent),
+        ];
+    }""")
+
+
 @contextmanager
 def dashboard(run):
     """Gives the address of `tabray dashboard` on a free port, and ends it with Ctrl-C."""

@@ -1,8 +1,8 @@
-"""The structured sampler against random draws from the same space, at equal trials.
+"""tabray's sampler against Optuna's TPE and GP samplers, with the same starts and trials.
 
-    python jobs/benchmarks/samplers.py FOLDER TABLE ... [--trials 12] [--seeds 3] [--set K=V]
+    python jobs/benchmarks/samplers.py FOLDER TABLE ... [--trials 16] [--seeds 3] [--set K=V]
 
-Both start with the defaults, prune alike, and run their best few again on other seeds.
+All begin with the defaults, screening and two settings of the portfolio, and prune alike.
 """
 
 import argparse
@@ -22,31 +22,34 @@ SPACE = Path(__file__).parents[2] / "search_spaces" / "default.yaml"
 
 def losses(
     table: Path, sampler: str, n_trials: int, seed: int, sets: list[str]
-) -> tuple[float, float]:
-    """The best trial's on the validation rows, and the winner's on the test rows."""
+) -> tuple[float, float, float]:
+    """The best network's on the validation and the test rows, and the shipped model's test loss."""
     with TemporaryDirectory() as scratch:
         space = Path(scratch) / "space.yaml"
-        settings = yaml.safe_load(SPACE.read_text()) | {"search.sampler": sampler}
+        settings = yaml.safe_load(SPACE.read_text())
+        settings["search"] |= {"sampler": sampler, "portfolio": 2}
         space.write_text(yaml.safe_dump(settings, sort_keys=False))
         flags: dict[str, Any] = {"space": space, "trials": n_trials, "seed": seed}
         flags |= {"baseline": False, "out": f"{scratch}/run", "set": sets}
         result = tabray.search(**table_flags(table), **flags, quiet=True).result
     (target,) = result["targets"].values()
-    return min(point["valid"] for point in result["front"]), target["test"]["network"]
+    return target["valid"]["network"], target["test"]["network"], target["test"][target["shipped"]]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("tables", nargs="+")
-    parser.add_argument("--trials", type=int, default=12)
+    parser.add_argument("--trials", type=int, default=16)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--set", action="append", default=[], help="as tabray's, for both")
     options = parser.parse_args()
-    print_header(["Table", "Sampler", "Validation loss (by seed)", "Test loss (by seed)"])
+    print_header(
+        ["Table", "Sampler", "Best network: validation", "Its test loss", "Shipped: test loss"]
+    )
     with ray_session():
         for table in options.tables:
-            for sampler in ("structured", "random"):
+            for sampler in ("structured", "tpe", "gp"):
                 folder, seeds = options.folder / table, range(options.seeds)
                 runs = [
                     losses(folder, sampler, options.trials, seed, options.set) for seed in seeds

@@ -1,65 +1,76 @@
-"""What a search with a budget gains over the defaults, and over CatBoost tuned beside it.
+"""What a search with a budget ships, against what `fit` ships and against AutoGluon.
 
-    python jobs/benchmarks/search.py FOLDER TABLE ... [--budget 900] [--keep RUNS]
+    python jobs/benchmarks/search.py FOLDER TABLE ... --keep RUNS [--budget 600] [--peer FOLDER]
 
-FOLDER is laid out as quality.py says. The interval is paired, over the test rows.
+FOLDER is laid out as workloads.py says, and --peer is the --out of autogluon_peer.py. Runs that are
+already in RUNS are used as they are. Intervals are paired, over the test rows or their times.
 """
 
 import argparse
+import json
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from workloads import (
-    as_change,
-    paired,
-    print_header,
-    print_row,
-    reference_run,
-    run_command,
-    table_flags,
-)
+import numpy as np
+from scipy.special import logit
+from workloads import as_change, print_header, print_row, run_command, scores_on, table_flags
+
+from tabray.scoring.verdict import paired_difference
 
 
-def compare(folder: Path, table: str, budget: float, runs: Path) -> list[Any]:
-    flags, searched, default = table_flags(folder / table), runs / "search", runs / "default"
-    started = time.monotonic()
-    result = run_command("search", flags | {"budget": budget}, searched)
-    seconds = time.monotonic() - started
-    run_command("fit", flags | {"baseline": False}, default)
-    ((name, target),) = result["targets"].items()
-    test, gain = target["test"], paired(searched, default, flags["test"])
-    before = test["network"] - gain.mean
-    reference = reference_run(folder, table, name, target["metric"])[target["metric"]]
-    catboosts = reference, test["catboost_default"], test["catboost"]
-    return [
-        table,
-        f"{before:.5f}",
-        f"{test['network']:.5f}",
-        as_change(gain, before),
-        ", ".join(f"{loss:.5f}" for loss in catboosts),
-        f"{test['network'] / min(catboosts) - 1:+.1%}",
-        f"{result['trials']}, {result['catboost_trials']}",
-        ", ".join(f"{result['cpu_seconds'][name]:.0f}" for name in ("network", "catboost")),
-        f"{seconds:.0f}",
-    ]
+def kept_run(command: str, settings: dict[str, Any], out: Path) -> tuple[dict[str, Any], float]:
+    """The run's result, and its wall seconds."""
+    if not (timed := out.with_suffix(".seconds")).exists():
+        started = time.monotonic()
+        run_command(command, settings, out)
+        timed.write_text(str(time.monotonic() - started))
+    return json.loads((out / "result.json").read_text()), float(timed.read_text())
+
+
+def compare(table: Path, budget: float, runs: Path, peer: Path | None) -> tuple[list[Any], float]:
+    """The table's row, and the search's change in loss against `fit`."""
+    flags = table_flags(table)
+    result, seconds = kept_run("search", flags | {"budget": budget}, runs / "search")
+    kept_run("fit", flags, runs / "fit")
+    (truth, searched), (_, fitted) = (
+        scores_on(runs / name, flags["test"], "best") for name in ("search", "fit")
+    )
+    others = [fitted]
+    if peer:
+        predicted = np.load(peer / f"{table.name}.npy").astype(np.float64)[:, None]
+        is_binary = truth.label.task == "binary"
+        others.append(
+            logit(predicted) if is_binary else truth.label.objective.in_model_units(predicted)
+        )
+    cells: list[Any] = [table.name, f"{truth.loss(searched):.5f}"]
+    for other in others:
+        difference = paired_difference(truth, searched, other)
+        cells += [f"{truth.loss(other):.5f}", as_change(difference, truth.loss(other))]
+    n_shipped = sum(trial["weight"] > 0 for trial in result["search"]["trials"])
+    cells += [f"{result['trials']}, {result['catboost_trials']}", n_shipped, f"{seconds:.0f}"]
+    return cells, truth.loss(searched) / truth.loss(fitted) - 1
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("tables", nargs="+")
-    parser.add_argument("--budget", type=float, default=900)
-    parser.add_argument("--keep", type=Path, help="a new folder for the runs")
+    parser.add_argument("--budget", type=float, default=600)
+    parser.add_argument("--keep", type=Path, required=True, help="a folder for the runs")
+    parser.add_argument("--peer", type=Path)
     options = parser.parse_args()
-    titles = ["Table", "Default network", "Searched", "Change (95% interval)"]
-    titles += ["CatBoost: reference, default, tuned", "Against the best CatBoost"]
-    print_header([*titles, "Trials", "CPU s", "Wall s"])
-    with TemporaryDirectory() as scratch:
-        for table in options.tables:
-            runs = (options.keep or Path(scratch)) / table
-            print_row(compare(options.folder, table, options.budget, runs))
+    titles = ["Table", "Search", "`fit`", "Against it (95% interval)"]
+    titles += ["AutoGluon", "Against it"] * bool(options.peer)
+    print_header([*titles, "Trials: network, CatBoost", "Shipped", "Wall s"])
+    changes = []
+    for name in options.tables:
+        cells, change = compare(
+            options.folder / name, options.budget, options.keep / name, options.peer
+        )
+        print_row(cells)
+        changes.append(change)
+    print(f"On average, {np.mean(changes):+.2%} against `fit`.")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
@@ -21,7 +22,9 @@ import yaml
 from tabray.config.job import make_job
 from tabray.engine.local import LocalEngine
 from tabray.engine.protocol import Engine
+from tabray.features.block import Block
 from tabray.models.saved import SavedModel
+from tabray.pipeline.score import TargetScores, score_block
 from tabray.preprocess.choose import choose_encoders
 from tabray.preprocess.encode import encode_table
 from tabray.preprocess.profile import profile_table
@@ -93,17 +96,22 @@ def start_command(
     )
 
 
-def paired(run: Path, other: Path, test: str) -> Difference:
-    """The first run's test loss minus the other's, for their calibrated networks."""
-    scores = []
-    for saved in map(SavedModel, (run, other)):
-        (spec,), fields = saved.target_specs, saved.profile.fields
-        columns = [spec.target.name, *(column.name for column in fields.columns)]
-        pieces = open_table(test, columns, only_required=True).pieces
-        blocks = [fields.parse(batch, [spec.target], {}) for p in pieces for batch in p.read()]
-        scores.append(np.vstack([saved.scores("network", block)[0] for block in blocks]))
-    targets = np.concatenate([block.targets[:, 0] for block in blocks])
-    return paired_difference(GroundTruth(saved.profile.labels[0], targets), scores[0], scores[1])
+def scores_on(run: Path, test: str, model: str) -> tuple[GroundTruth, np.ndarray]:
+    """A table's first target, grouped as the verdict's interval does, and a model's raw scores."""
+    saved = SavedModel(run)
+    (spec,), fields = saved.target_specs, saved.profile.fields
+    columns = [spec.target.name, *(column.name for column in fields.columns)]
+    pieces = open_table(test, columns, only_required=True).pieces
+    blocks = [fields.parse(batch, [spec.target], {}) for p in pieces for batch in p.read()]
+    scored = Block.concatenate([score_block(saved.files, saved.models, block) for block in blocks])
+    rows = TargetScores.of(scored, 0, saved.profile, saved.models)
+    return replace(rows, groups=rows.draws), rows.apply(saved.blends(model)[0])
+
+
+def paired(run: Path, other: Path, test: str, model: str = "network") -> Difference:
+    """The first run's test loss minus the other's."""
+    (truth, one), (_, another) = (scores_on(each, test, model) for each in (run, other))
+    return paired_difference(truth, one, another)
 
 
 def as_change(difference: Difference, base: float) -> str:

@@ -137,7 +137,9 @@ def _python() -> Iterator[str]:
         yield f"## {name}"
         yield inspect.cleandoc(kind.__doc__ or "")
         if kind is Run:
-            yield f"Its attributes are {' and '.join(f'`{f.name}`' for f in fields(Run))}."
+            yield f"Its attributes are {' and '.join(f'`{f.name}`' for f in fields(Run))}, and:"
+            properties = {k: v for k, v in vars(Run).items() if isinstance(v, property)}
+            yield "\n".join(f"- `{key}`: {value.__doc__}" for key, value in properties.items())
         elif hasattr(kind, "get_params"):  # an estimator, which users construct
             yield from _function(name, kind.__init__)
         for method, function in vars(kind).items():

@@ -33,6 +33,7 @@ sections:
   network: The shape of the network.
   training: How the network is trained.
   sizes: How [learned embedding sizes](../search.md#smaller-embeddings) are chosen.
+  ensemble: The limits of the [ensemble](../search.md#the-ensemble) that a search ships.
   catboost: The [baseline](../verdict.md#the-baseline). From `depth` on, these are CatBoost's own parameters.
   lightgbm: The [extra baseline](../verdict.md#lightgbm). From `num_leaves` on, these are LightGBM's own parameters.
   search: How a search runs. These go in a search-space file only.
@@ -153,7 +154,7 @@ meanings:
   lightgbm.lambda_l2: *l2
   lightgbm.feature_fraction: The share of the columns that a tree may use
   lightgbm.cat_smooth: How much categorical splits are smoothed, which matters for rare ids
-  search.sampler: "`structured` is [tabray's own](../search.md#what-it-tries). `tpe` is Optuna's, and `random` skips the space's `starts`"
+  search.sampler: "`structured` is [tabray's own](../search.md#what-it-tries). `tpe` and `gp` are Optuna's. `random` also skips screening, `starts` and the portfolio"
   search.trials: The number of network trials, unless `--trials` or `--budget` is given. There are fewer if the space has nothing new left
   search.trial_rows: The most rows that the trial of the defaults trains on, over all epochs
   search.bytes_price: "[A penalty on size](../search.md#smaller-embeddings). At 0.002, a trial with twice the embedding bytes wins only if its loss is 0.2% lower"

@@ -23,7 +23,7 @@ _SETTINGS = {
     "RAY_COLOR_PREFIX": "0",
     "RAY_TQDM_PATCH_PRINT": "0",  # or Ray replaces the built-in `print`
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` rebuilds the environment for each worker
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.3",  # a worker's report waits for the last to be read
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "15",  # then it counts the nodes again, and retries
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",

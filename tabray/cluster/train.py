@@ -1,8 +1,10 @@
 """Runs the training loop on Ray Train's workers: gloo on CPUs, NCCL on GPUs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import ray.train
 from ray.train import FailureConfig, RunConfig, ScalingConfig, UserCallback
 from ray.train.torch import TorchTrainer, get_device
 
@@ -10,10 +12,11 @@ from tabray.cluster.errors import is_worth_retrying
 from tabray.cluster.progress import Progress
 from tabray.cluster.session import storage_options
 from tabray.engine.resources import hardware_of
+from tabray.formats.records import as_stored
 from tabray.logs import logger
 from tabray.machine.hardware import using
 from tabray.storage import Location
-from tabray.training.history import log_latest
+from tabray.training.history import Evaluation, log_latest
 from tabray.training.job import TrainingJob
 
 _RESTARTS, _RESTARTS_WITH_NODES = 3, 20
@@ -80,7 +83,13 @@ def _work(arguments: dict[str, Any]) -> None:
     job, progress = arguments["job"], arguments["progress"]
     workers = Workers.of_process_group(get_device())
     job = replace(job, plan=replace(job.plan, n_workers=workers.count))
-    report = log_latest if workers.rank == 0 else lambda history: None
+
+    def report(history: Sequence[Evaluation]) -> None:
+        if workers.rank == 0:
+            log_latest(job.data.error_name, history)
+        # Without a checkpoint: tabray's are sharded, and resume on any number of workers.
+        ray.train.report(as_stored(history[-1]))
+
     with (
         using(arguments["hardware"]),
         progress.reporting(),

@@ -1,6 +1,5 @@
 """Trial runners: a trial runs in its Tune actor, or on Ray Train workers of its own."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -13,13 +12,12 @@ from tabray.engine.protocol import T
 from tabray.engine.resources import hardware_of, threads_of
 from tabray.machine.hardware import using
 from tabray.models.family import Report, TrialSpec
+from tabray.models.trial import InThisProcess
 from tabray.storage import Location
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.history import Evaluation, scheduled
 from tabray.training.job import TrainingJob
-from tabray.training.loop import train
 from tabray.training.plan import Plan
-from tabray.training.workers import Workers
 
 _POLL_SECONDS = 0.5
 
@@ -39,27 +37,13 @@ class TrialRunners:
         return self.share if self.n_workers == 1 else {"memory": 1 << 20}
 
     @contextmanager
-    def open(self, spec: TrialSpec) -> Iterator["_InActor | _OnWorkers"]:
+    def open(self, spec: TrialSpec) -> Iterator["InThisProcess | _OnWorkers"]:
         if self.n_workers == 1:
             with using(hardware_of(self.share)):
-                yield _InActor(threads_of(self.share))
+                yield InThisProcess(threads_of(self.share))
         else:
             with relaying_progress() as progress:
                 yield _OnWorkers(self, RayEngine(progress, self.storage / spec.name))
-
-
-class _InActor:
-    def __init__(self, threads: int) -> None:
-        self.threads, self._started = threads, time.process_time()
-
-    def train(self, job: TrainingJob, report: Callable[[Sequence[Evaluation]], None]) -> None:
-        train(job, Workers.alone(), report)
-
-    def call(self, task: Callable[[Report], T], report: Report) -> T:
-        return task(report)
-
-    def cpu_seconds(self) -> float:
-        return time.process_time() - self._started
 
 
 class _OnWorkers:

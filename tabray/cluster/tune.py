@@ -4,6 +4,7 @@ import logging
 import time
 import traceback
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from ray import tune
@@ -13,8 +14,8 @@ from ray.tune.search import Searcher
 from tabray.cluster.errors import is_worth_retrying, plain_input_errors
 from tabray.cluster.session import storage_options
 from tabray.cluster.trial_runners import TrialRunners
-from tabray.models import FAMILIES
 from tabray.models.family import TrialSpec, is_due_to_settings
+from tabray.models.trial import run_trial
 from tabray.storage import Location
 from tabray.training.job import TrainingData
 from tabray.tuning.scheduler import TrialScheduler
@@ -23,7 +24,11 @@ _RETRIES = 2  # of a trial whose process or node is lost; a network goes on from
 
 
 def run_on_tune(
-    scheduler: TrialScheduler, data: TrainingData, runners: TrialRunners, records: Location
+    scheduler: TrialScheduler,
+    data: TrainingData,
+    runners: TrialRunners,
+    records: Location,
+    callbacks: Sequence[tune.Callback] = (),
 ) -> None:
     """Runs trials until the scheduler has no more. A bug or a full disk in one is raised here."""
     if (first := scheduler.next()) is None:
@@ -37,9 +42,12 @@ def run_on_tune(
             num_samples=-1,
             max_concurrent_trials=runners.count,
             reuse_actors=True,
-            trial_dirname_creator=lambda trial: trial.config["spec"]().name,
+            trial_name_creator=_name_of,
+            trial_dirname_creator=_name_of,
         ),
-        run_config=tune.RunConfig(name="tune", verbose=0, **storage_options(records)),
+        run_config=tune.RunConfig(
+            name="tune", verbose=0, callbacks=[*callbacks], **storage_options(records)
+        ),
     ).fit()
     with plain_input_errors():
         searcher.raise_errors()
@@ -73,7 +81,7 @@ class _Searcher(Searcher):
         if spec is None:
             return Searcher.FINISHED if self._scheduler.is_idle else None
         self._specs[trial_id] = spec
-        return {"trial": spec.name, "spec": _Sealed(spec)}
+        return {**spec.parameters, "trial": _TrialName.of(spec)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if "step" in result:
@@ -109,6 +117,24 @@ class _Searcher(Searcher):
         return {}
 
 
+class _TrialName(str):
+    """A trial's name in its config. It carries the spec, which Tune's loggers should not show."""
+
+    spec: TrialSpec
+
+    @classmethod
+    def of(cls, spec: TrialSpec) -> "_TrialName":
+        (name := cls(spec.name)).spec = spec
+        return name
+
+    def __deepcopy__(self, memo: Any) -> "_TrialName":
+        return self
+
+
+def _name_of(trial: Any) -> str:
+    return trial.config["trial"].spec.name
+
+
 class _Sealed:
     """Hides a value from Tune, which copies, flattens and logs whatever it can see into."""
 
@@ -126,7 +152,7 @@ class _Sealed:
 
 
 def _trial(config: dict[str, Any], data: TrainingData, runners: TrialRunners) -> None:
-    spec, started, waited = config["spec"](), time.monotonic(), 0.0
+    spec, started, waited = config["trial"].spec, time.monotonic(), 0.0
 
     def report(step: int, loss: float) -> None:
         """Returns once the scheduler has seen it, and so has had its chance to stop the trial."""
@@ -137,7 +163,7 @@ def _trial(config: dict[str, Any], data: TrainingData, runners: TrialRunners) ->
 
     try:
         with runners.open(spec) as runner:
-            result = FAMILIES[spec.family].trial(spec, data, runner, report)
+            result = run_trial(spec, data, runner, report)
             seconds, cpu_seconds = time.monotonic() - started - waited, runner.cpu_seconds()
     except Exception as error:
         if is_worth_retrying(error):

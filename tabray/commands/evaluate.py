@@ -85,7 +85,7 @@ def _score(
             block = fields.parse(batch, targets, vectors, doubts.append)
         labels = {t.name: count_labels(t, batch[t.name]) for t in targets if t.classes}
         (unseen := UnseenValues()).count(block, saved.files)
-        yield _ScoredBatch(score_block(saved.files, saved.families, block), labels, doubts, unseen)
+        yield _ScoredBatch(score_block(saved.files, saved.models, block), labels, doubts, unseen)
 
 
 def _results(
@@ -101,7 +101,7 @@ def _results(
     block = replace(block, row_number=np.arange(len(block), dtype=np.uint64))
     for index, spec in enumerate(saved.target_specs):
         name = spec.target.name
-        scored = TargetScores.of(block, index, saved.profile, saved.families)
+        scored = TargetScores.of(block, index, saved.profile, saved.models)
         if not (n_rows := len(scored.targets)):
             raise InputError(f'{data} has no row with a "{name}" that the run knows.')
         note = f"Scored on {n_rows:,} rows"

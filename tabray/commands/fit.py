@@ -4,6 +4,7 @@ from typing import Any
 
 from tabray.config.job import Job
 from tabray.pipeline.encoders import save_encoders
+from tabray.pipeline.importances import measure_importances
 from tabray.pipeline.refit import refit_on_all_rows
 from tabray.pipeline.results import Results, write_results
 from tabray.pipeline.run import start_run
@@ -42,6 +43,8 @@ def fit(job: Job) -> dict[str, Any]:
         selections = select_models(run, table, models, scores)
         save_selection(run, selections)
         verdicts = compare_on_test_rows(run, scores, selections)
+        importances = measure_importances(run, table)
 
         is_refitted = refit_on_all_rows(run, table, models) if job.options.refit else None
-        return write_results(run, Results(table.summary, settings, models, verdicts, is_refitted))
+        results = Results(table.summary, settings, models, verdicts, importances, is_refitted)
+        return write_results(run, results)

@@ -6,11 +6,12 @@ from typing import Any
 
 from tabray.models.saved import SavedModel
 from tabray.pipeline.encoders import save_encoders
+from tabray.pipeline.importances import measure_importances
 from tabray.pipeline.refit import refit_on_all_rows
 from tabray.pipeline.results import Results, write_results
 from tabray.pipeline.run import start_run
 from tabray.pipeline.score import score_held_out_rows, score_saved
-from tabray.pipeline.select import save_selection
+from tabray.pipeline.select import drop_unused_members, save_selection
 from tabray.pipeline.train import train_models
 from tabray.pipeline.update import (
     UpdateGate,
@@ -50,17 +51,19 @@ def update(earlier_run: str, flags: Mapping[str, Any], sets: Sequence[str] = ())
         # Choose what to ship. If that is worse than the earlier model, go back to it.
         scores = score_held_out_rows(run, table, kept.models)
         if selections := select_updated_models(run, kept, scores, gate):
-            models, extent, summary = kept.models, kept.extent, table.summary
+            models = drop_unused_members(kept.models, selections)
+            extent, summary = kept.extent, table.summary
             save_selection(run, selections, replace(earlier.manifest, is_refitted=False))
         else:
-            models, selections = restore_earlier_model(run, kept.models, gate)
+            models, selections = kept.models, restore_earlier_model(run, gate)
             scores, extent = gate.old, "rejected"
             summary = replace(table.summary, profile=earlier.profile)
             save_selection(run, selections, earlier.manifest)
 
         verdicts = compare_on_test_rows(run, scores, selections)
         verdicts = compare_with_earlier(run, scores, verdicts, gate)
-        is_refitted = None
+        importances, is_refitted = measure_importances(run, table), None
         if job.options.refit and extent != "rejected":
             is_refitted = refit_on_all_rows(run, table, models, earlier, kept.ids_only)
-        return write_results(run, Results(summary, settings, models, verdicts, is_refitted, extent))
+        results = Results(summary, settings, models, verdicts, importances, is_refitted, extent)
+        return write_results(run, results)

@@ -37,6 +37,7 @@ class RunOptions:
     """How a command runs: the flags that are not about the table."""
 
     seed: int = 0
+    metric: str | None = None
     workers: int = 1
     placement: Placement | None = None
     servers: int | None = None
@@ -187,6 +188,8 @@ def write_job(path: Location, job: Job, settings: Overrides) -> None:
         "refit": job.options.refit,
     }
     kinds = {("columns", name, "kind"): kind for kind in KINDS for name in getattr(job.table, kind)}
+    if job.options.metric:
+        document["metric"] = job.options.metric
     if job.options.extra_baseline:
         document["extra_baseline"] = list(job.options.extra_baseline)
     for (*sections, key), value in (*kinds.items(), *settings.items()):

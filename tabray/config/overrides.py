@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from tabray.config.ensemble import EnsembleSettings
 from tabray.errors import InputError, suggestion
 from tabray.features.encodings import KINDS
 from tabray.features.fields import ASPECTS, TEXT_VECTOR
@@ -18,12 +19,21 @@ from tabray.training.config import SettingPath
 T = TypeVar("T")
 
 SECTIONS = {name: kind for family in FAMILIES.values() for name, kind in family.sections.items()}
+SECTIONS["ensemble"] = EnsembleSettings
+# A column of such a name needs `columns.` before it. Journals hold names made by this rule.
+RESERVED_NAMES = (*FAMILIES["network"].sections, "catboost", "columns")
+_COLUMN_SETTINGS = {field.name for kind, _ in KINDS.values() for field in fields(kind)}
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def parse_path(key: str) -> SettingPath:
-    """Splits a dotted key. A column's name may have dots, as in `columns.a.b.dim`."""
+    """Splits a dotted key. A column's name may have dots, as in `columns.a.b.dim`.
+
+    `columns.` may be left out where that is clear, as in `user.dim`.
+    """
     section, _, rest = key.partition(".")
+    if rest and section not in RESERVED_NAMES and key.rpartition(".")[2] in _COLUMN_SETTINGS:
+        return ("columns", *key.rsplit(".", 1))
     if section == "columns" and "." in rest:
         return (section, *rest.rsplit(".", 1))
     if section in SECTIONS and rest:
@@ -99,7 +109,7 @@ def check_column_names(paths: Collection[SettingPath], columns: Collection[str])
             if column not in columns or aspect not in (*ASPECTS, TEXT_VECTOR):
                 raise InputError(
                     f'{".".join(path)} names the column "{path[1]}", which is not among the '
-                    f"table's features.{suggestion(path[1], columns)}"
+                    f"table's features.{suggestion(path[1], [*columns, *SECTIONS])}"
                 )
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from tabray.engine.protocol import Loaded, Merge, Reader, Summarise, T, Transform
 from tabray.engine.resources import Resources, gpu_memory
@@ -61,7 +62,7 @@ class LocalEngine:
         return self.resources.memory_for(n_workers, gpu_memory())
 
     def train(self, job: TrainingJob) -> None:
-        train(job, Workers.alone(), log_latest)
+        train(job, Workers.alone(), partial(log_latest, job.data.error_name))
 
     def cpu_seconds(self) -> float:
         return time.process_time()

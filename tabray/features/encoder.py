@@ -16,7 +16,7 @@ from tabray.features.id_stats import IdStats, Totals, find_each
 from tabray.features.ids import IdEncoder
 from tabray.features.inputs import Inputs, InputShape
 from tabray.features.key_stats import StatisticsStore
-from tabray.features.keys import KeyHasher, has_class
+from tabray.features.keys import KeyHasher
 from tabray.features.lookups import Columns, Lookups
 from tabray.features.numbers import NumberEncoder
 from tabray.features.profile import Profile
@@ -67,33 +67,51 @@ class Encoder:
         aggregates = encodings.aggregates(profile).items()
         self._aggregates = dict(sorted(aggregates, key=lambda a: a[1].aggregate.needs_noise))
         self._class_counts = {
-            position: ClassCounts(key, profile.labels, self.totals[position])
-            for position, key in enumerate(profiled.key for profiled in profile.keys)
-            if has_class(key) and encodings.ids[key[0].name].statistic not in ("none", "count")
+            at: ClassCounts(profile.keys[at].key, profile.labels, self.totals[at])
+            for at in encodings.class_counts(profile)
         }
 
     @cached_property
     def shape(self) -> InputShape:
         widened = [(e.layer, len(e.borders) - 1) for e in self._numbers.values() if e.layer]
-        fields, n_ids = self._profile.fields, len(self._profile.ids)
-        no_rows = Block.empty(
+        n_ids, widths = len(self._profile.ids), self._widths
+        d_combinations = sum(widths[at] for at in self._statistics if at >= n_ids)
+        d_dense = self._transform(self._no_rows, self.totals, self.lookups).dense.shape[1]
+        counted = [encoder.target for encoder in self._class_counts.values()]
+        d_statistics = sum(widths[at] for at in self._statistics)
+        d_for_noisy = sum(
+            widths[at] for at, e in self._aggregates.items() if e.aggregate.needs_noise
+        )
+        described = (d_dense, d_combinations, counted, d_statistics, d_for_noisy)
+        return InputShape(self.lookups.tables, self.lookups.bags, widened, *described)
+
+    @cached_property
+    def spans(self) -> dict[int, slice]:
+        """By its position among the id statistics, the dense inputs that come from each."""
+        ends = np.cumsum(list(self._widths.values()), dtype=int)
+        ends[len(self._class_counts) :] += self.shape.d_dense - sum(self._widths.values())
+        by_end = zip(self._widths.items(), ends.tolist(), strict=True)
+        return {at: slice(end - width, end) for (at, width), end in by_end}
+
+    @cached_property
+    def _widths(self) -> dict[int, int]:
+        """Those of the class counts, the aggregates and the statistics, in the inputs' order."""
+        labels, none = self._profile.labels, self._no_rows
+        widths = {at: labels[e.target].n_outputs for at, e in self._class_counts.items()}
+        for at, aggregate in self._aggregates.items():
+            widths[at] = aggregate.for_new_rows(self.totals[at], none).shape[1]
+        return widths | {at: encoder.width for at, encoder in self._statistics.items()}
+
+    @cached_property
+    def _no_rows(self) -> Block:
+        fields = self._profile.fields
+        return Block.empty(
             numbers=len(fields.numbers),
-            hashes=n_ids,
+            hashes=len(self._profile.ids),
             indices=len(self._profile.keys),
             bags=sum(field.column.width for field in fields.bags),
             vectors=sum(field.column.d for field in fields.vectors),
         )
-        d_combinations = sum(e.width for at, e in self._statistics.items() if at >= n_ids)
-        d_dense = self._transform(no_rows, self.totals, self.lookups).dense.shape[1]
-        counted = [encoder.target for encoder in self._class_counts.values()]
-        d_statistics = sum(encoder.width for encoder in self._statistics.values())
-        d_for_noisy = sum(
-            encoder.for_new_rows(self.totals[at], no_rows).shape[1]
-            for at, encoder in self._aggregates.items()
-            if encoder.aggregate.needs_noise
-        )
-        widths = (d_dense, d_combinations, counted, d_statistics, d_for_noisy)
-        return InputShape(self.lookups.tables, self.lookups.bags, widened, *widths)
 
     def transform(self, block: Block) -> Inputs:
         """Encodes rows that are not trained on, once `index_new_rows` has indexed them."""

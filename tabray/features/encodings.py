@@ -15,6 +15,7 @@ from tabray.features.combinations import CombinationSettings
 from tabray.features.fields import TEXT_VECTOR
 from tabray.features.id_stats import IdStats, Totals, subset
 from tabray.features.ids import IdSettings
+from tabray.features.keys import has_class
 from tabray.features.numbers import NumberSettings
 from tabray.features.profile import Profile
 from tabray.features.statistics import StatisticSettings, faded_totals
@@ -134,6 +135,14 @@ class Encodings:
         """The settings of the profile's first keys: the ids, then the combinations in use."""
         combinations = [self.combinations] * min(self.combinations.count, len(profile.combinations))
         return [*(self.ids[name] for name in profile.ids), *combinations]
+
+    def class_counts(self, profile: Profile) -> list[int]:
+        """The positions of the keys whose class counts are in use."""
+        return [
+            at
+            for at, key in enumerate(profiled.key for profiled in profile.keys)
+            if has_class(key) and self.ids[key[0].name].statistic not in ("none", "count")
+        ]
 
     def totals(self, profile: Profile, id_stats: Iterable[tuple[int, IdStats]]) -> Iterator[Totals]:
         """The totals that encode new rows, from statistics that come with their positions."""

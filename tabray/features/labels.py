@@ -32,6 +32,7 @@ class Label:
     scale: float = 1.0
     loss: str = "rmse"
     reach: float | None = None  # from `mean`, of values that are no outliers
+    metric: str | None = None  # that choices and the verdict go by, if not the loss
 
     def __post_init__(self) -> None:
         LOSSES.check(self.loss, f'The loss of "{self.name}"')  # a saved model may name any

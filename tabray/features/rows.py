@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tabray.features.block import Block
 
+_SAMPLED_RUNS = 1024
 _RUN_BYTES = 48 << 20
 
 T_co = TypeVar("T_co", covariant=True)
@@ -67,6 +68,15 @@ class Rows:
 
     def block(self, start: int = 0, stop: int | None = None) -> Block:
         return Block.concatenate(list(self.blocks(start, stop)))
+
+    def sample(self, n_rows: int) -> Block:
+        """About so many rows, in short runs that are spread evenly, however the table is cut."""
+        if n_rows >= len(self):
+            return self.block()
+        n_runs = max(1, min(n_rows, _SAMPLED_RUNS))
+        starts = (len(self) * run // n_runs for run in range(n_runs))
+        spans = ((start, start + max(1, n_rows // n_runs)) for start in starts)
+        return Block.concatenate(list(self.blocks_of(spans)))
 
     def runs(self) -> Iterator["Rows"]:
         """The table in consecutive pieces, each worth a task and small enough for one."""

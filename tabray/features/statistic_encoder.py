@@ -82,9 +82,8 @@ class StatisticGroup:
 
         def likeness(numbered: tuple[int, int]) -> tuple[object, ...]:
             number, at = numbered
-            shared = [getattr(encoders[at].settings, name) for name in vars(StatisticSettings())]
             run, alone = at - number, at if at in apart else None  # a gap starts another run
-            return run, alone, shared
+            return run, alone, encoders[at].settings.of_statistic
 
         groups = groupby(enumerate(encoders), likeness)
         return [cls({at: encoders[at] for _, at in group}, device) for _, group in groups]

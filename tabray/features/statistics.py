@@ -49,6 +49,13 @@ class StatisticSettings:
         require_range(self, recency=(0, 64), lag=(0, 0.5), horizon=(0, 1))
 
     @property
+    def of_statistic(self) -> "StatisticSettings":
+        """Only the statistic's settings, without those that a subclass adds."""
+        return StatisticSettings(
+            **{name: getattr(self, name) for name in vars(StatisticSettings())}
+        )
+
+    @property
     def fades(self) -> bool:
         """Whether old rows count for less, under --time."""
         return self.statistic == "ordered" and self.recency > 0

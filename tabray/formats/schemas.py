@@ -18,7 +18,7 @@ SCHEMAS = {
     "Column": "name kind reason decimal date_format separator width d model typed_as_text "
     "+nulls +truths +clock +origin +is_binned +format",
     "Weight": "column unit",
-    "Label": "name task shares mean scale loss +reach",
+    "Label": "name task shares mean scale loss +reach +metric",
     "Distribution": "quantiles borders mean deviation n_distinct n_missing",
     "KeyProfile": "key n_values n_rows most_frequent typical_log_count capped",
     "Factor": "name source position borders",
@@ -37,7 +37,7 @@ SCHEMAS = {
     "NetworkSettings": "width depth taper dropout norm activation members views interactions "
     "number_dim +noise",
     "TrainingSettings": "epochs batch_size learning_rate weight_decay embedding_learning_rate "
-    "embedding_decay clip_norm averaging evaluations patience precision",
+    "embedding_decay clip_norm averaging evaluations patience precision +seed_offset",
     "Totals": "hashes sums rows common recent",
     # Checkpoints, trials, and the identity of a search
     "Evaluation": "step done loss n_rows seconds data_seconds +is_interim",
@@ -45,13 +45,18 @@ SCHEMAS = {
     "Fit": "loss curve limits is_cut rate +caps",
     "Front": "cuts",
     "Cut": "sizes n_bytes rise",
+    "Alternative": "column settings rise is_taken",
     "Range": "low high log",
     "SizeSettings": "widest tolerance max_mb",
-    "CatBoostSettings": "rate_factor max_trees max_rows max_seconds +max_classes depth l2_leaf_reg "
-    "random_strength one_hot_max_size permutation_count max_ctr_complexity",
+    "CatBoostSettings": "rate_factor max_trees max_rows max_seconds +seed_offset +max_classes "
+    "depth l2_leaf_reg random_strength one_hot_max_size permutation_count max_ctr_complexity",
     # Each target in result.json
     "TargetResult": "task metric test valid metrics difference verdict +conclusive +caveats "
-    "shipped notes before",
+    "shipped notes before +diagnosis",
+    "Diagnosis": "calibration bands",
+    "Calibration": "predicted observed",
+    "Band": "name n_rows losses",
+    "Gain": "mean low high defaults",
     "Difference": "mean low high",
     "Before": "test shipped +by_ids",
     "Change": "n_rows before after",

@@ -1,5 +1,6 @@
 """The model families, and the saved model that holds one model of each."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 from tabray.registry import Registry
@@ -15,4 +16,10 @@ FAMILIES: "Registry[Family[Any]]" = Registry(
 )
 BASELINES = tuple(name for name in FAMILIES if name != "network")
 EXTRA_BASELINES = tuple(name for name in BASELINES if name != "catboost")
-DEFAULT_CATBOOST = "catboost_default"  # a search scores it beside the tuned one, and never ships it
+DEFAULT_SUFFIX = "_default"  # of an untuned model, which a search scores and does not save
+DEFAULT_CATBOOST = "catboost" + DEFAULT_SUFFIX
+
+
+def family_of(model: str) -> str:
+    """The family of a model such as `network`, or of an ensemble's further `network-0007`."""
+    return re.sub(rf"(-[0-9]+|{DEFAULT_SUFFIX})\Z", "", model)

@@ -25,9 +25,11 @@ T = TypeVar("T")
 # that of boosted trees the number that the default learning rate would have needed.
 Report = Callable[[int, float], None]
 if TYPE_CHECKING:
+    from tabray.models.network.screening import Alternative
     from tabray.models.saved import SavedModel
 
 Settings = TypeVar("Settings")
+SCORES_FILE = "scores.safetensors"  # in a trial's folder
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,10 @@ class TrialSpec:
     seed: int
     folder: Location  # for its model
     limit: Limit
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # those settings that are searched
     wants_importances: bool = False
     sized_columns: tuple[str, ...] = ()  # whose sizes are to be learned from this trial
+    alternatives: Sequence["Alternative"] = ()  # to be screened with its network
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,8 @@ class FitTask:
     scratch: Location  # kept until the command ends
     workers: WorkerOptions = field(default_factory=WorkerOptions)
     limit: Limit = field(default_factory=Limit)
-    earlier: "SavedModel | None" = None  # in an update, the model to go on from
+    earlier: "SavedModel | None" = None  # in an update, the run to go on from
+    member: str | None = None  # its name there, if it is an ensemble's further model
 
 
 @dataclass(frozen=True)
@@ -148,6 +153,10 @@ class Family(ABC, Generic[Settings]):
         self, spec: TrialSpec, data: TrainingData, runner: TrialRunner, report: Report
     ) -> TrialResult:
         """Runs one trial of a search, into the spec's folder."""
+
+    @abstractmethod
+    def load_trial(self, spec: TrialSpec, data: TrainingData) -> tuple[Scorer, int]:
+        """Opens a trial's model, and tells about how many bytes it would take once saved."""
 
     @abstractmethod
     def save(self, task: FitTask, settings: Settings, trial: Location) -> Trained:

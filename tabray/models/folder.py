@@ -9,7 +9,7 @@ from typing import cast
 from tabray.features.id_stats import Totals
 from tabray.features.profile import Profile
 from tabray.formats.records import read_document, reading
-from tabray.models import DEFAULT_CATBOOST, FAMILIES
+from tabray.models import FAMILIES, family_of
 from tabray.models.family import Scorer
 from tabray.models.network.model import NetworkModel
 from tabray.models.network.totals import TOTALS_FILE, load_totals
@@ -20,7 +20,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 class ModelFolder:
-    """The models of each family in a folder. `elsewhere` has the folders of any outside it."""
+    """The models in a folder. `elsewhere` has the folders of any outside it."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class ModelFolder:
 
     def load(self, name: str) -> Scorer:
         if name not in self._loaded:
-            family = FAMILIES["catboost" if name == DEFAULT_CATBOOST else name]
+            family = FAMILIES[family_of(name)]
             self._loaded[name] = family.load(self.verified(name), self.profile)
         return self._loaded[name]
 

@@ -11,7 +11,7 @@ from tabray.errors import InputError, naming
 from tabray.features import pretrained
 from tabray.features.block import Block
 from tabray.features.labels import Label
-from tabray.models.saved import SavedModel, TargetSpec, families_of
+from tabray.models.saved import SavedModel, TargetSpec, models_of
 from tabray.models.unseen import UnseenValues
 from tabray.table.csv import CsvOptions
 from tabray.table.frames import as_arrow, is_in_memory
@@ -44,7 +44,7 @@ class Predictor:
         self._needed = [*self.keep, *(column.name for column in self._fields.columns)]
         lists = ("history", "vector")
         self._singles = [c.name for c in self._fields.columns if c.kind not in lists]
-        self._families = families_of(saved.blends(model))
+        self._models = models_of(saved.blends(model))
         self._names = list(map(_column_names, saved.target_specs, saved.profile.labels))
         outputs = [name for names in self._names for name in names]
         self._batch_rows = max(1, _OUTPUT_CELLS // len(outputs))
@@ -53,8 +53,8 @@ class Predictor:
 
     def load(self) -> None:
         """Loads the weights now, and not for the first batch, so that any damage shows."""
-        for family in self._families:
-            self._saved.files.load(family)
+        for name in self._models:
+            self._saved.files.load(name)
 
     def open(self, data: Data) -> Table:
         if is_in_memory(data):

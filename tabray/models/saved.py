@@ -10,7 +10,7 @@ import pyarrow as pa
 from tabray.errors import InputError
 from tabray.features.block import Block
 from tabray.formats.records import read_document, stored_as
-from tabray.models import FAMILIES
+from tabray.models import FAMILIES, family_of
 from tabray.models.folder import MANIFEST_FILE, ModelFolder
 from tabray.scoring.blend import Blend
 from tabray.storage import Location, locate, reaching
@@ -30,8 +30,9 @@ class TargetSpec:
     held_back: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        # A family's name is a folder's, and must not lead out of the model.
-        if families_of(self.blends.values()) - set(FAMILIES) or self.shipped not in self.blends:
+        # A model's name is a folder's, and must not lead out of `model`.
+        families = set(map(family_of, models_of(self.blends.values())))
+        if families - set(FAMILIES) or self.shipped not in self.blends:
             raise ValueError("unknown model")
 
     @cached_property
@@ -52,7 +53,7 @@ class Manifest:
 
 
 class SavedModel:
-    """A finished run's model: each family's files, and how they combine for each target."""
+    """A finished run's model: each model's files, and how they combine for each target."""
 
     def __init__(self, path: str | Location) -> None:
         """`path` is a run, or the `model` folder of one."""
@@ -71,8 +72,9 @@ class SavedModel:
         self.profile = self.files.profile
 
     @property
-    def families(self) -> list[str]:
-        return sorted(families_of(self.target_specs[0].blends.values()))
+    def models(self) -> list[str]:
+        """The names of its models: one for each family, and any others of an ensemble."""
+        return sorted(models_of(b for spec in self.target_specs for b in spec.blends.values()))
 
     def targets(self, csv: CsvOptions) -> tuple[Target, ...]:
         """The targets as they are read from a file that may be written unlike the training data."""
@@ -88,13 +90,21 @@ class SavedModel:
 
     def scores(self, model: str, block: Block) -> list[np.ndarray]:
         """Calibrated raw scores [n, n_outputs] for each target."""
-        blends = self.blends(model)
-        raw = {family: self.files.load(family).scores(block) for family in families_of(blends)}
-        return [
-            blend.apply({family: scores[index] for family, scores in raw.items()}, len(block))
-            for index, blend in enumerate(blends)
-        ]
+        return self.scores_of([model], block)[model]
+
+    def scores_of(self, models: Iterable[str], block: Block) -> dict[str, list[np.ndarray]]:
+        """`scores` under each of these names. What they share runs once."""
+        blends = {model: self.blends(model) for model in models}
+        needed = models_of(blend for by_target in blends.values() for blend in by_target)
+        raw = {name: self.files.load(name).scores(block) for name in needed}
+        return {
+            model: [
+                blend.apply({name: scores[index] for name, scores in raw.items()}, len(block))
+                for index, blend in enumerate(by_target)
+            ]
+            for model, by_target in blends.items()
+        }
 
 
-def families_of(blends: Iterable[Blend]) -> set[str]:
-    return {family for blend in blends for family in blend.weights}
+def models_of(blends: Iterable[Blend]) -> set[str]:
+    return {model for blend in blends for model in blend.weights}

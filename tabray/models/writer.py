@@ -19,8 +19,8 @@ class ModelWriter:
 
     folder: Location
 
-    def folder_for(self, family: str) -> Location:
-        return self.folder / family
+    def folder_for(self, model: str) -> Location:
+        return self.folder / model
 
     def write_encoders(self, profile: Profile, vocabulary: Iterable[pa.Table]) -> None:
         """Writes what all families share: how the table is read, and its ids' texts."""

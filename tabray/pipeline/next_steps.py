@@ -1,4 +1,4 @@
-"""The command that would give a verdict, where training was cut short."""
+"""The command to run next: for a verdict, for more trials, or to predict."""
 
 import shlex
 from collections.abc import Collection, Iterator
@@ -41,6 +41,24 @@ def next_step(
         replace(job, paths=paths, options=options, overrides=overrides), is_search
     )
     return f"For a verdict, run: {command}"
+
+
+def resuming_step(job: Job, n_trials: int) -> str:
+    """Advice to search for as long again. A budget is for one command, and trials for all."""
+    options = job.options
+    trials = 2 * n_trials if options.trials or not options.budget else None
+    if job.in_memory:
+        more = f" and trials={trials}" if trials else ""
+        return f"To search further, run it again with resume=True{more}."
+    again = replace(job, options=replace(options, trials=trials, resume=True))
+    return f"To search further, run: {_command_line(again, is_search=True)}"
+
+
+def predicting_step(job: Job) -> str:
+    if job.in_memory:
+        return "To predict, call tabray.load(run.path).predict(rows)."
+    words = ["tabray", "predict", job.paths.out or "", "DATA", "--out", "predictions.csv"]
+    return f"To predict, run: {shlex.join(words)}"
 
 
 def _beside(out: str) -> str:

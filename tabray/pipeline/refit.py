@@ -14,7 +14,7 @@ from tabray.features.numbers import Distribution
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
 from tabray.logs import logger
-from tabray.models import FAMILIES
+from tabray.models import FAMILIES, family_of
 from tabray.models.saved import SavedModel, TargetSpec
 from tabray.models.writer import ModelWriter
 from tabray.pipeline.encoders import save_encoders
@@ -36,7 +36,7 @@ def refit_on_all_rows(
 ) -> bool:
     """Trains each model again, for as long as the validation rows chose. False if that was worse.
 
-    An update goes on from `earlier`. `ids_only` has the targets for which a family only learns ids.
+    An update goes on from `earlier`. `ids_only` has the targets for which a model only learns ids.
     """
     logger.info("Training again on all rows, so the validation loss below is flattered")
     work, ids_only = run.folder.work, ids_only or {}
@@ -50,13 +50,14 @@ def refit_on_all_rows(
 
     again = replace(run, model=ModelWriter(work / "refit"))
     save_encoders(again, table.data, earlier, is_refit=True)
-    for name, trained in models.by_family.items():
-        task = again.task(table, name, earlier)
-        task = replace(task, checkpoints=run.folder.checkpoints / "refit", scratch=work / "again")
+    for name, trained in models.saved.items():
+        task, family = again.task(table, name, earlier), FAMILIES[family_of(name)]
+        checkpoints = run.folder.checkpoints / f"refit{task.member or ''}"
+        task = replace(task, checkpoints=checkpoints, scratch=work / "again")
         if len(targets := ids_only.get(name, ())) < len(profile.labels):
-            FAMILIES[name].refit(task, trained)
+            family.refit(task, trained)
         if targets:
-            FAMILIES[name].update_ids(task, trained.settings, targets)
+            family.update_ids(task, trained.settings, targets)
 
     scored = SavedModel(run.model.folder)
     manifest = replace(scored.manifest, is_refitted=True)

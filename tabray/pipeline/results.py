@@ -11,7 +11,7 @@ from tabray.config.job import Job, write_job
 from tabray.engine.protocol import run_one
 from tabray.models import EXTRA_BASELINES
 from tabray.models.folder import ModelFolder
-from tabray.pipeline.best_trials import SearchSummary
+from tabray.pipeline.importances import Importances
 from tabray.pipeline.next_steps import next_step
 from tabray.pipeline.run import RunContext
 from tabray.pipeline.run_folder import REPORT_FILE, RESULT_FILE, SETTINGS_FILE
@@ -20,7 +20,8 @@ from tabray.pipeline.train import TrainedModels
 from tabray.pipeline.verdict import TargetVerdict
 from tabray.report.embedding_map import map_largest_embedding
 from tabray.report.page import ReportData, render_page
-from tabray.report.result import TargetResult, result_document, search_entries
+from tabray.report.result import TargetResult, result_document
+from tabray.report.search_result import SearchSummary, search_entries
 from tabray.report.table_summary import TableSummary
 from tabray.tuning.family_spaces import front_of
 
@@ -50,6 +51,7 @@ class Results:
     settings: ModelSettings  # before any search
     models: TrainedModels
     verdicts: Sequence[TargetVerdict]
+    importances: Importances
     is_refitted: bool | None  # None if no refit was tried
     update: str | None = None  # how much an update changed: a key of `_UPDATE_NOTES`
     search: SearchSummary = field(default_factory=SearchSummary)
@@ -82,11 +84,11 @@ def _document(run: RunContext, results: Results) -> dict[str, Any]:
     }
     devices = {"network": run.engine.device, "catboost": None}
     return {
-        **result_document(results.summary, network.settings, network.importances, targets, seconds),
+        **result_document(results.summary, network.settings, results.importances, targets, seconds),
         "version": version("tabray"),
         "devices": devices | dict.fromkeys(models.baselines, "cpu"),
         "refit": bool(results.is_refitted),
-        **(search_entries(search.trials, models.baselines) if search.trials else {}),
+        **(search_entries(search, models.baselines) if search.trials else {}),
         **({"update": results.update} if results.update else {}),
     }
 
@@ -119,14 +121,13 @@ def _remedy(job: Job, results: Results, index: int) -> str:
 def _report_data(run: RunContext, results: Results) -> ReportData:
     network, search, folder = results.models.network, results.search, run.model.folder
     return ReportData(
-        data=Path(run.job.paths.data or "").name,
+        data=Path(data).name or data if (data := run.job.paths.data) else "a table in memory",
         summary=results.summary,
         history=network.history,
         epochs=network.settings.training.epochs,
         fits={name: trees.fits for name, trees in results.models.trees.items()},
-        diagnoses={v.spec.target.name: v.diagnosis for v in results.verdicts if v.diagnosis},
-        embedding=run_one(run.engine, lambda: map_largest_embedding(ModelFolder(folder).network())),
+        embedding=run_one(run.engine, lambda: map_largest_embedding(ModelFolder(folder))),
         trials=search.trials,
-        best_trials=search.best_trials,
+        best_trials={name: numbers[0] for name, numbers in search.best_trials.items()},
         front=results.settings.size_front or front_of(search.trials),
     )

@@ -43,19 +43,20 @@ class RunContext(TableContext):
     wait_for_ray: Callable[[], None] = lambda: None  # which a small search starts in the background
 
     def task(
-        self, table: PreparedTable, family: str, earlier: SavedModel | None = None, **changes: Any
+        self, table: PreparedTable, name: str, earlier: SavedModel | None = None, **changes: Any
     ) -> FitTask:
-        """The task of training that family on the table, into the run's model."""
+        """The task of training the model of that name on the table, into the run's model."""
         task = FitTask(
             data=table.data,
             identity=table.identity,
             seed=self.job.options.seed,
             engine=self.engine,
-            folder=self.model.folder_for(family),
-            checkpoints=self.folder.checkpoints / family,
+            folder=self.model.folder_for(name),
+            checkpoints=self.folder.checkpoints / name,
             scratch=self.folder.work / "scratch",
             workers=self.job.options.worker_options,
             earlier=earlier,
+            member=None if name in FAMILIES else name,
         )
         return replace(task, **changes)
 

@@ -109,7 +109,7 @@ def score_held_out_rows(
 
 
 def score_saved(engine: Engine, rows: Rows, saved: SavedModel) -> HeldOutScores:
-    folders = {name: saved.files.verified(name) for name in saved.families}
+    folders = {name: saved.files.verified(name) for name in saved.models}
     return score_rows(engine, rows, saved.folder, folders)
 
 

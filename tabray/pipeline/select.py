@@ -1,6 +1,6 @@
 """Selects the model to ship for each target, by the validation rows alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -8,15 +8,16 @@ from typing import Self
 import numpy as np
 
 from tabray.engine.protocol import run_one
-from tabray.models import BASELINES
-from tabray.models.saved import Manifest, TargetSpec
+from tabray.models import BASELINES, FAMILIES
+from tabray.models.saved import Manifest, TargetSpec, models_of
 from tabray.pipeline.run import RunContext
 from tabray.pipeline.score import HeldOutScores, TargetScores, for_each_target
 from tabray.pipeline.train import TrainedModels
 from tabray.preprocess.encode import PreparedTable
 from tabray.report.summary import NAMES
 from tabray.scoring.blend import Blend
-from tabray.storage import find, info
+from tabray.scoring.metrics import error_name
+from tabray.storage import find, info, remove_tree
 from tabray.table.schema import Target
 
 # By the name that `--model` takes: a blend, and its scores on rows that did not fit it.
@@ -28,15 +29,15 @@ class Selection:
     """The candidate models for one target, and which of them is shipped."""
 
     spec: TargetSpec
-    losses: dict[str, float]  # by candidate, on the validation rows
+    figures: dict[str, float]  # by candidate, on the validation rows
     mostly_new: tuple[str, ...]  # see `Manifest`
     notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, valid: TargetScores, target: Target, candidates: Candidates, shipped: str) -> Self:
         blends = {name: blend for name, (blend, _) in candidates.items()}
-        losses = {name: valid.loss(scores) for name, (_, scores) in candidates.items()}
-        return cls(TargetSpec(target, blends, shipped), losses, valid.mostly_new)
+        figures = {name: valid.figure(scores) for name, (_, scores) in candidates.items()}
+        return cls(TargetSpec(target, blends, shipped), figures, valid.mostly_new)
 
     def with_held_back(self, reasons: dict[str, list[str]]) -> Self:
         return replace(self, spec=replace(self.spec, held_back=reasons))
@@ -45,18 +46,40 @@ class Selection:
 def select_models(
     run: RunContext, table: PreparedTable, models: TrainedModels, scores: HeldOutScores
 ) -> list[Selection]:
-    """Ships the smallest candidate that the best does not beat by more than noise."""
-    ranked, targets = by_size(models), table.summary.targets
+    """Each target's candidates, and which of them is shipped."""
+    ranked, targets, ensemble = by_size(models), table.summary.targets, models.ensemble
 
     def select(index: int) -> Selection:
-        valid = scores.scored(index)
-        candidates = fit_candidates(valid)
-        shipped = valid.gate.choose({n: candidates[n][1] for n in ranked if n in candidates})
-        selection = Selection.of(valid, targets[index], candidates, shipped)
-        return replace(selection, notes=_why_not_the_best(selection.losses, shipped))
+        return select_model(scores.scored(index), targets[index], ranked, ensemble)
 
     selections = for_each_target(select, scores, run.engine)
     return [one.with_held_back(models.held_back(index)) for index, one in enumerate(selections)]
+
+
+def select_model(
+    valid: TargetScores, target: Target, ranked: Sequence[str], ensemble: Sequence[str] = ()
+) -> Selection:
+    """Ships the smallest candidate that the best does not beat by more than noise.
+
+    An ensemble has been through cross-fitting and is within its limits, so it need only gain.
+    """
+    candidates = fit_candidates(valid, ensemble)
+    shipped = valid.gate.choose({n: candidates[n][1] for n in ranked if n in candidates})
+    if ensemble and shipped != "constant":
+        gains = replace(valid.gate, strictness=0).passes(
+            candidates["blend"][1], candidates[shipped][1]
+        )
+        shipped = "blend" if gains else shipped
+    selection = Selection.of(valid, target, candidates, shipped)
+    return replace(selection, notes=_why_not_the_best(valid, candidates, shipped))
+
+
+def drop_unused_members(models: TrainedModels, selections: Sequence[Selection]) -> TrainedModels:
+    """Deletes the further models of an ensemble to which no target's blend gives any weight."""
+    used = models_of(blend for selection in selections for blend in selection.spec.blends.values())
+    for name in (unused := models.saved.keys() - used):
+        remove_tree(models.by_name[name].folder)
+    return models.without(unused)
 
 
 def save_selection(
@@ -68,15 +91,20 @@ def save_selection(
     run_one(run.engine, partial(run.model.write_manifest, manifest))
 
 
-def fit_candidates(valid: TargetScores) -> Candidates:
-    """The constant, each baseline as it is, the calibrated network, and the blend of them all."""
+def fit_candidates(valid: TargetScores, ensemble: Sequence[str] = ()) -> Candidates:
+    """The constant, each baseline as it is, the calibrated network, and a blend of them all.
+
+    After a search, the blend is of the `ensemble` instead.
+    """
     baselines = [name for name in BASELINES if name in valid.scores]
     fixed = {"constant": Blend.constant(valid.label)}
     fixed |= {name: Blend.unchanged(name, valid.label) for name in baselines}
     candidates = {name: (blend, valid.apply(blend)) for name, blend in fixed.items()}
     candidates["network"] = valid.fit(["network"])
-    if baselines:
-        candidates["blend"] = valid.fit(["network", *baselines])
+    if baselines or ensemble:
+        blend, scores = valid.fit(ensemble or ["network", *baselines])
+        weights = {name: w for name, w in blend.weights.items() if w or name in FAMILIES}
+        candidates["blend"] = replace(blend, weights=weights), scores
     return candidates
 
 
@@ -89,15 +117,17 @@ def by_size(models: TrainedModels) -> list[str]:
     return ["constant", *sorted(n_bytes, key=n_bytes.__getitem__), "blend"]
 
 
-def _why_not_the_best(losses: Mapping[str, float], shipped: str) -> tuple[str, ...]:
-    best = min(losses, key=losses.__getitem__)
+def _why_not_the_best(valid: TargetScores, candidates: Candidates, shipped: str) -> tuple[str, ...]:
+    errors = {name: valid.error(scores) for name, (_, scores) in candidates.items()}
+    best = min(errors, key=errors.__getitem__)
     if shipped == "constant":
         return ("No model beat the constant on the validation rows by more than noise.",)
     if best == "constant":
         return ("The constant did best on the validation rows, but they are too few to go by.",)
-    if best == shipped:
+    if errors[best] == errors[shipped]:
         return ()
+    name, gap = error_name([valid.label]), 1 - errors[best] / errors[shipped]
     return (
-        f"The {NAMES[best]} model has a validation loss {1 - losses[best] / losses[shipped]:.2%} "
-        "lower, which may be noise, so the smaller one is shipped.",
+        f"The {NAMES[best]} model has a validation {name} {gap:.2%} lower, which may be noise, so "
+        "the smaller one is shipped.",
     )

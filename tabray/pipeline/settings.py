@@ -12,8 +12,8 @@ from tabray.features.profile import Profile
 from tabray.formats.records import identity, read_document, write_document
 from tabray.logs import logger
 from tabray.models import FAMILIES
-from tabray.models.network.ablations import Ablations
 from tabray.models.network.family import NETWORK, plan_training, train_network
+from tabray.models.network.screening import Screening
 from tabray.models.network.sizes import (
     SizeFront,
     Sizing,
@@ -101,7 +101,7 @@ def learn_embedding_sizes(
         task = run.task(table, "network", checkpoints=run.folder.checkpoints / "sizes", limit=limit)
         checkpoints, _ = train_network(task, widest)
         best = checkpoints.folder(best_of(checkpoints.history()))
-        costs = run_one(run.engine, lambda: Ablations(data, widest, best).size_costs(columns))
+        costs = run_one(run.engine, lambda: Screening(data, widest, best).size_costs(columns))
         draft = run.folder.work / "sizes.json"
         write_document(draft, SizeFront(size_front(costs, widest, data.profile)))
         move(draft, kept)

@@ -1,9 +1,10 @@
 """Trains one model of each family."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
-from tabray.models import DEFAULT_CATBOOST, FAMILIES
+from tabray.models import DEFAULT_CATBOOST, DEFAULT_SUFFIX, FAMILIES
 from tabray.models.family import Trained
 from tabray.models.network.family import TrainedNetwork
 from tabray.models.saved import SavedModel
@@ -15,9 +16,19 @@ from tabray.preprocess.encode import PreparedTable
 
 @dataclass(frozen=True)
 class TrainedModels:
-    """A run's models by name: one of each family, and after a search the default CatBoost too."""
+    """A run's models by name: one of each family, and any others that a search added."""
 
     by_name: dict[str, Trained]
+    ensemble: tuple[str, ...] = ()  # the models to blend, if not one of each family
+    defaults: dict[str, str] = field(default_factory=dict)  # by family, its untuned model's name
+
+    @property
+    def saved(self) -> dict[str, Trained]:
+        return {n: model for n, model in self.by_name.items() if not n.endswith(DEFAULT_SUFFIX)}
+
+    def without(self, names: Collection[str]) -> "TrainedModels":
+        kept = {name: model for name, model in self.by_name.items() if name not in names}
+        return replace(self, by_name=kept, ensemble=tuple(n for n in self.ensemble if n in kept))
 
     @property
     def network(self) -> TrainedNetwork:
@@ -35,8 +46,8 @@ class TrainedModels:
     @property
     def trees(self) -> dict[str, TrainedTrees]:
         """The boosted trees. The default CatBoost is among them only if another trial beat it."""
-        trees = {name: m for name, m in self.by_name.items() if isinstance(m, TrainedTrees)}
-        if default := trees.pop(DEFAULT_CATBOOST, None):
+        trees = {name: m for name, m in self.by_family.items() if isinstance(m, TrainedTrees)}
+        if isinstance(default := self.by_name.get(DEFAULT_CATBOOST), TrainedTrees):
             best = trees["catboost"]
             if (default.settings, default.fits) != (best.settings, best.fits):
                 return {DEFAULT_CATBOOST: default, **trees}

@@ -4,27 +4,39 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
+
+from tabray.config.ensemble import EnsembleSettings
 from tabray.config.job import Job
 from tabray.config.overrides import check_column_names
+from tabray.engine.protocol import run_one
 from tabray.errors import InputError, naming
 from tabray.features.profile import Profile
 from tabray.formats.records import identity
 from tabray.logs import logger
 from tabray.models import EXTRA_BASELINES, FAMILIES
 from tabray.models.network.family import NETWORK
+from tabray.models.trial import scored_rows
 from tabray.pipeline.run import RunContext
 from tabray.pipeline.settings import ModelSettings
 from tabray.preprocess.encode import PreparedTable
 from tabray.preprocess.sources import Sources
+from tabray.scoring.truth import JointTruth
+from tabray.storage import Location
+from tabray.training.config import section
 from tabray.training.job import TrainingData
 from tabray.training.plan import size
-from tabray.tuning.family_search import FamilySearch
+from tabray.tuning.ensemble import TrialEnsemble
+from tabray.tuning.family_search import FamilySearch, StudyOptions
 from tabray.tuning.family_spaces import BaselineSpace, NetworkSpace
 from tabray.tuning.journal import JOURNAL_FILE, drop_torn_line, open_journal
+from tabray.tuning.records import TrialRecord
 from tabray.tuning.scheduler import Schedule, TrialScheduler
 from tabray.tuning.space import Space, read_space
 from tabray.tuning.suggestions import Suggestions, spelled_out
@@ -32,6 +44,8 @@ from tabray.tuning.suggestions import Suggestions, spelled_out
 _CLOSING_SECONDS = 20.0  # scoring, the report, and stopping Ray
 _WORKER_START_SECONDS = 25.0
 _BEFORE_REFIT = 0.55  # of the budget
+_REFIT_GROWTH = 1.5  # of the rows
+_SCORING_MARGIN = 3.0  # on the held-out rows, for saving, the defaults and the importances
 _SPEED_UP = 0.65  # of the ideal, on more CPUs
 _INTERRUPTED = "Keeping the best so far, once the trials have stopped. Ctrl-C again gives up"
 _OTHER_DATA = (
@@ -45,12 +59,30 @@ _OTHER_SETTINGS = (
 
 
 @dataclass(frozen=True)
+class Extensions:
+    """What a Python caller may add to a search."""
+
+    callbacks: Sequence[Any] = ()  # Tune's
+    sampler: BaseSampler | None = None
+    pruner: BasePruner | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind in (("sampler", BaseSampler), ("pruner", BasePruner)):
+            if not isinstance(given := getattr(self, name), kind | None):
+                raise InputError(f"{name} is {given!r:.80}. Give an object of optuna.{name}s.")
+        is_listed = isinstance(self.callbacks, list | tuple)
+        if not is_listed or not all(hasattr(each, "on_trial_result") for each in self.callbacks):
+            raise InputError(f"callbacks is {self.callbacks!r:.80}. Give a list of Ray Tune's.")
+
+
+@dataclass(frozen=True)
 class Search:
     """A search that is ready to run."""
 
     scheduler: TrialScheduler
     share: dict[str, float]  # of the CPUs and GPUs, for each worker of a trial
     trains_best_again: bool  # since trials run only some epochs, or on fewer workers
+    callbacks: Sequence[Any]
 
 
 def search_deadline(job: Job) -> float:
@@ -63,14 +95,19 @@ def read_search_space(job: Job, sources: Sources) -> Space:
     """Reads `--space`. Refuses a search that cannot run, or that names an unknown column."""
     if job.options.engine == "local":
         raise InputError("A search runs on Ray. Drop --engine local, or use `tabray fit`.")
-    space = read_space(job.options.space)
+    space = read_space(job.options.space, job.resumes_format_1)
     named = [*space.named, *(path for start in space.starts for path in start)]
     check_column_names(named, [*sources.features, *job.table.ignore])
     return space
 
 
 def open_search(
-    run: RunContext, table: PreparedTable, settings: ModelSettings, space: Space, deadline: float
+    run: RunContext,
+    table: PreparedTable,
+    settings: ModelSettings,
+    space: Space,
+    deadline: float,
+    extensions: Extensions,
 ) -> Search:
     """Opens each family's study, and shares the machines and the time out between them."""
     options, folder, resources = run.job.options, run.folder, run.engine.resources
@@ -78,7 +115,7 @@ def open_search(
         logger.warning(f'the rule with match "{pattern}" in {options.space} selects no column')
     n_at_once, room = _trials_that_fit(run, table.data, settings)
     networks, baselines = _family_spaces(run.job, table.data.profile, settings, space, room)
-    families = _open_studies(run, table, space, networks, baselines)
+    families = _open_studies(run, table, space, networks, baselines, extensions)
 
     share = resources.for_each(n_at_once * options.trial_workers)
     again = networks.fidelity < 1 or options.needs_processes
@@ -86,18 +123,30 @@ def open_search(
     final_cpus = options.workers * resources.for_each(options.workers)["CPU"]
     pace = min(1.0, options.trial_workers * share["CPU"] / final_cpus / _SPEED_UP)
 
-    def reserve(seconds: float) -> float:
-        """The time to keep for training in full a network whose trial took so long."""
-        return again * min(most, _WORKER_START_SECONDS + seconds * pace / networks.fidelity)
+    n_scored = _SCORING_MARGIN * sum(table.summary.n_rows[1:]) / final_cpus
+
+    def reserve(members: Sequence[TrialRecord]) -> float:
+        """The time to keep for scoring these, and for training the first in full."""
+        seconds = members[0].seconds * pace / networks.fidelity if members else 0.0
+        scoring = n_scored * sum(trial.measured["row_seconds"] for trial in members)
+        return min(most, scoring + again * (_WORKER_START_SECONDS + seconds))
 
     folders = (folder.trials / "models", folder.work / "trials")
     schedule = Schedule(n_at_once, deadline, reserve)
-    scheduler = TrialScheduler(families, schedule, options.seed, folders)
-    n_earlier = sum(trial.state != "lost" for trial in families[0].trials.records)
+    ensemble = _trial_ensemble(run, table.data, space, folders[0], final_cpus)
+    scheduler = TrialScheduler(
+        families, ensemble, schedule, options.seed, folders, table.data.error_name
+    )
+    n_earlier = sum(trial.counts for trial in families[0].records)
     after = f", after {n_earlier} earlier trials" if n_earlier else ""
-    n_settings = len(networks.suggestions.paths)
-    logger.info(f"Searching {n_settings} settings, {n_at_once} at a time{after}")
-    return Search(scheduler, share, again)
+    n_trials = _n_trials(run.job, space)
+    extent = (
+        f"{n_trials:,} network trial{'s' * (n_trials > 1)}"
+        if n_trials
+        else "trials until the budget ends"
+    )
+    logger.info(f"Running {extent}, {n_at_once} at a time{after}")
+    return Search(scheduler, share, again, extensions.callbacks)
 
 
 def run_trials(run: RunContext, table: PreparedTable, search: Search) -> None:
@@ -108,7 +157,7 @@ def run_trials(run: RunContext, table: PreparedTable, search: Search) -> None:
 
     count, workers = search.scheduler.schedule.n_at_once, run.job.options.trial_workers
     runners = TrialRunners(count, workers, search.share, run.folder.work / "train")
-    run_on_tune(search.scheduler, table.data, runners, run.folder.trials)
+    run_on_tune(search.scheduler, table.data, runners, run.folder.trials, search.callbacks)
 
 
 @contextmanager
@@ -129,6 +178,22 @@ def keeping_the_best_on_ctrl_c(search: Search) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+def _n_trials(job: Job, space: Space) -> int | None:
+    return job.options.trials or (None if job.options.budget else space.strategy.trials)
+
+
+def _trial_ensemble(
+    run: RunContext, data: TrainingData, space: Space, models: Location, n_cpus: float
+) -> TrialEnsemble:
+    job, labels = run.job, data.profile.labels
+    given = {} if space.strategy.ensemble else {"max_models": 1}
+    settings = EnsembleSettings(**given | section(job.overrides, "ensemble"))
+    truth = run_one(run.engine, lambda: JointTruth.of(scored_rows(data), labels))
+    for_refit = (job.options.refit and job.options.budget) or math.inf
+    for_refit *= (1 - _BEFORE_REFIT) * _SPEED_UP * n_cpus / _REFIT_GROWTH
+    return TrialEnsemble(truth, models, settings, job.sizes.max_bytes, for_refit)
 
 
 def _trials_that_fit(
@@ -167,7 +232,11 @@ def _family_spaces(
     pinned = {p: defaults[p] for p in job.overrides if p[0] == "columns" and p in defaults}
     fidelity = min(1.0, space.strategy.trial_rows / (config.training.epochs * profile.n_rows))
     searched = suggestions(*NETWORK.sections, "columns")
-    return NetworkSpace(searched, config, pinned, profile, job.sizes, room, fidelity), {
+    sizes = job.sizes
+    if share := space.strategy.bytes_share:
+        n_bytes = min(sizes.max_bytes, max(1, share * config.embedding_bytes(profile)))
+        sizes = replace(sizes, max_mb=n_bytes / 1e6)
+    return NetworkSpace(searched, config, pinned, profile, sizes, room, fidelity), {
         name: BaselineSpace(name, suggestions(*FAMILIES[name].sections), untuned)
         for name, untuned in settings.baselines.items()
     }
@@ -179,13 +248,19 @@ def _open_studies(
     space: Space,
     networks: NetworkSpace,
     baselines: Mapping[str, BaselineSpace],
+    extensions: Extensions,
 ) -> list[FamilySearch]:
     options, journal = run.job.options, run.folder.trials / JOURNAL_FILE
     drop_torn_line(journal)
-    shared = (space, open_journal(journal), options.seed, 1 / math.sqrt(len(table.data.valid)))
-    n_trials = options.trials or (None if options.budget else space.strategy.trials)
-    searches = [FamilySearch(networks, *shared, n_trials, is_exact=bool(options.trials))]
-    searches += [FamilySearch(baselines[name], *shared, None) for name in options.families[1:]]
+    storage, margin = open_journal(journal), 1 / math.sqrt(len(table.data.valid))
+    shared = StudyOptions(
+        options.seed, margin, sampler=extensions.sampler, pruner=extensions.pruner
+    )
+    counted = replace(shared, n_trials=_n_trials(run.job, space), is_exact=bool(options.trials))
+    searches = [FamilySearch(networks, space, storage, counted)]
+    searches += [
+        FamilySearch(baselines[name], space, storage, shared) for name in options.families[1:]
+    ]
 
     # Released searches hold this digest, so its terms and their order cannot change.
     catboost, price = baselines["catboost"], space.strategy.bytes_price
@@ -199,6 +274,5 @@ def _open_studies(
                 extra = baselines[search.name]
                 dimensions = sorted(extra.suggestions.dimensions.items())
                 digest = identity(vars(extra.defaults), dimensions)
-            search.trials.resume(data=rows, settings=(digest, _OTHER_SETTINGS))
-            search.repeats.resume()
+            search.study.resume(data=rows, settings=(digest, _OTHER_SETTINGS))
     return searches

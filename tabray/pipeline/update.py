@@ -9,11 +9,12 @@ import numpy as np
 
 from tabray.config.job import Job, make_job
 from tabray.errors import InputError
-from tabray.models import BASELINES, EXTRA_BASELINES, FAMILIES
-from tabray.models.network.family import NETWORK, measure_importances
+from tabray.models import BASELINES, EXTRA_BASELINES, FAMILIES, family_of
+from tabray.models.family import Trained
+from tabray.models.network.family import NETWORK
 from tabray.models.network.growth import fine_tuning_config
 from tabray.models.network.model import load_config
-from tabray.models.saved import SavedModel
+from tabray.models.saved import SavedModel, models_of
 from tabray.pipeline.run import RunContext
 from tabray.pipeline.run_folder import SETTINGS_FILE
 from tabray.pipeline.score import HeldOutScores, TargetScores, for_each_target, score_rows
@@ -23,9 +24,11 @@ from tabray.pipeline.train import TrainedModels
 from tabray.pipeline.verdict import TargetVerdict
 from tabray.preprocess.encode import PreparedTable
 from tabray.report.result import Before, Change
+from tabray.report.summary import digits
 from tabray.scoring.gate import Gate
 from tabray.table.options import TableOptions
 from tabray.table.split import Part
+from tabray.training.config import NetworkConfig
 
 # An update asks the gate several things, and chance must seldom pass any of them.
 _STRICTNESS = 1.5
@@ -50,11 +53,15 @@ class UpdateGate:
         after, before = (scores.scored(index).scores[family] for scores in (new, self.old))
         return self._gate(index, known=True).passes(after, before)
 
-    def select(self, index: int, new: HeldOutScores, ranked: Collection[str]) -> Selection | None:
+    def select(
+        self, index: int, new: HeldOutScores, ranked: Collection[str], ensemble: Sequence[str]
+    ) -> Selection | None:
         """Keeps the earlier blends and choice unless others pass. None if the update is worse."""
         valid, spec = new.scored(index), self.saved.target_specs[index]
-        gate, candidates = self._gate(index, known=True), fit_candidates(valid)
+        gate, candidates = self._gate(index, known=True), fit_candidates(valid, ensemble)
         for name in candidates.keys() & spec.blends.keys():
+            if spec.blends[name].weights.keys() - valid.scores.keys():  # under --no-baseline
+                continue
             kept = valid.apply(spec.blends[name])
             if not gate.passes(candidates[name][1], kept):
                 candidates[name] = spec.blends[name], kept
@@ -72,8 +79,8 @@ class UpdateGate:
 
     def earlier_selection(self, index: int) -> Selection:
         valid, spec = self.old.scored(index), self.saved.target_specs[index]
-        losses = {name: valid.loss(valid.apply(blend)) for name, blend in spec.blends.items()}
-        return Selection(spec, losses, valid.mostly_new)
+        figures = {name: valid.figure(valid.apply(blend)) for name, blend in spec.blends.items()}
+        return Selection(spec, figures, valid.mostly_new)
 
     def compared(self, index: int, verdict: TargetVerdict, new: HeldOutScores) -> TargetVerdict:
         """The verdict, with what the earlier run scores on the same test rows."""
@@ -82,22 +89,22 @@ class UpdateGate:
         scores = (old.apply(earlier.blends[earlier.shipped]), test.apply(spec.blends[spec.shipped]))
         is_known = self._has_known_ids(old)
         changes = {
-            name: Change(int(rows.sum()), *(test.loss(raw, rows) for raw in scores))
+            name: Change(int(rows.sum()), *(test.take(rows).figure(raw[rows]) for raw in scores))
             for name, rows in (("known", is_known), ("new", ~is_known))
-            if rows.any()
+            if rows.any() and test.take(rows).metric == test.metric
         }
-        losses = {name: old.loss(old.apply(blend)) for name, blend in earlier.blends.items()}
+        losses = {name: old.figure(old.apply(blend)) for name, blend in earlier.blends.items()}
         before, after = losses[earlier.shipped], verdict.result.test[spec.shipped]
         if earlier.shipped != "constant":
             losses.pop("constant", None)  # an update leaves it as it is
         note = (
-            f"On the new test rows, the shipped model's {test.label.loss_name} is {before:#.5g} "
-            f"before the update, and {after:#.5g} after it."
+            f"On the new test rows, the shipped model's {test.metric} is {digits(before, 5)} "
+            f"before the update, and {digits(after, 5)} after it."
         )
         for name, change in changes.items() if "new" in changes else ():
             note += (
-                f" On the {change.n_rows:,} with {name} ids it goes from {change.before:#.5g} to "
-                f"{change.after:#.5g}."
+                f" On the {change.n_rows:,} with {name} ids it goes from "
+                f"{digits(change.before, 5)} to {digits(change.after, 5)}."
             )
         result = replace(
             verdict.result, before=Before(losses, earlier.shipped, changes), notes=(note,)
@@ -125,7 +132,7 @@ class KeptUpdate:
     """The part of an update's training that passed the gate, and so is in the model."""
 
     models: TrainedModels
-    ids_only: dict[str, list[int]]  # by family: the targets for which only the ids have learned
+    ids_only: dict[str, list[int]]  # by model: the targets for which only the ids have learned
 
     @property
     def extent(self) -> str:
@@ -137,6 +144,7 @@ def update_job(earlier: SavedModel, flags: Mapping[str, Any], sets: Sequence[str
     before = make_job({}, str(earlier.folder.parent / SETTINGS_FILE))
     kept: dict[str, Any] = {"seed": before.options.seed, "max_ids": before.options.max_ids}
     kept |= {"target": before.table.target, "time": before.table.time}
+    kept["metric"] = before.options.metric
     job = make_job({**kept, **flags}, None, sets)
     borders: dict[str, Any] = {"valid_from": job.table.valid_from, "test_from": job.table.test_from}
     allowed = {**vars(TableOptions()), **kept, **borders}
@@ -149,7 +157,7 @@ def update_job(earlier: SavedModel, flags: Mapping[str, Any], sets: Sequence[str
                 "a baseline's settings. Use `tabray fit` for another network."
             )
     trees = {path: value for path, value in before.overrides.items() if path[0] in BASELINES}
-    baselines = earlier.families if job.options.baseline else []
+    baselines = earlier.models if job.options.baseline else []
     extras = tuple(name for name in baselines if name in EXTRA_BASELINES)
     options = replace(job.options, baseline="catboost" in baselines, extra_baseline=extras)
     table = replace(before.table, **borders)
@@ -160,9 +168,15 @@ def fine_tuning_settings(
     run: RunContext, table: PreparedTable, earlier: SavedModel
 ) -> ModelSettings:
     """The earlier network's settings, with a short and gentle schedule."""
-    config, profile = load_config(earlier.files.verified("network")), table.data.profile
-    network = fine_tuning_config(config, earlier.profile, profile).with_overrides(run.job.overrides)
-    return ModelSettings(network, baseline_settings(run.job, profile))
+    network = _fine_tuning_config(run, table, earlier, "network")
+    return ModelSettings(network, baseline_settings(run.job, table.data.profile))
+
+
+def _fine_tuning_config(
+    run: RunContext, table: PreparedTable, earlier: SavedModel, name: str
+) -> NetworkConfig:
+    config, profile = load_config(earlier.files.verified(name)), table.data.profile
+    return fine_tuning_config(config, earlier.profile, profile).with_overrides(run.job.overrides)
 
 
 def keep_what_gains(
@@ -180,8 +194,7 @@ def keep_what_gains(
     gains = for_each_target(gain, tuned, engine)
     if 1 not in gains or -1 in gains:  # one network serves all targets, so none may lose
         run.model.move_in(task.folder, "network")
-        importances = measure_importances(task, network.settings, network.folder)
-        network = replace(network, importances=importances, limits=())
+        network = replace(network, limits=())
         ids_only["network"] = every_target
 
     for name, settings in models.baselines.items():
@@ -191,14 +204,40 @@ def keep_what_gains(
         if failed := [target for target in every_target if not passes[target]]:
             FAMILIES[name].update_ids(run.task(table, name, gate.saved), settings, failed)
             ids_only[name] = failed
-    return KeptUpdate(TrainedModels(models.by_name | {"network": network}), ids_only)
+    members = _update_members(run, table, models, gate.saved)
+    ids_only |= dict.fromkeys(members, every_target)
+    by_name = models.by_name | {"network": network} | members
+    blended = models_of(
+        spec.blends.get("blend") or spec.blends["network"] for spec in gate.saved.target_specs
+    )
+    ensemble = tuple(name for name in by_name if name in blended) if members else ()
+    return KeptUpdate(TrainedModels(by_name, ensemble), ids_only)
+
+
+def _update_members(
+    run: RunContext, table: PreparedTable, models: TrainedModels, earlier: SavedModel
+) -> dict[str, Trained]:
+    """The further models of an ensemble, in which only the ids learn."""
+    members, every_target = dict[str, Trained](), range(len(table.data.profile.labels))
+    for name in earlier.models:
+        if name not in FAMILIES and (family := family_of(name)) in models.by_name:
+            task, best = run.task(table, name, earlier), models.by_name[family]
+            is_network = family == "network"
+            settings = (
+                _fine_tuning_config(run, table, earlier, name) if is_network else best.settings
+            )
+            FAMILIES[family].update_ids(task, settings, every_target)
+            members[name] = replace(best, settings=settings, folder=task.folder)
+    return members
 
 
 def select_updated_models(
     run: RunContext, kept: KeptUpdate, scores: HeldOutScores, gate: UpdateGate
 ) -> list[Selection] | None:
     """Selects what to ship, or returns None if any target does worse than before the update."""
-    select = partial(gate.select, new=scores, ranked=by_size(kept.models))
+    select = partial(
+        gate.select, new=scores, ranked=by_size(kept.models), ensemble=kept.models.ensemble
+    )
     selections = []
     for index, selection in enumerate(for_each_target(select, scores, run.engine)):
         if selection is None:
@@ -211,14 +250,10 @@ def select_updated_models(
     return selections
 
 
-def restore_earlier_model(
-    run: RunContext, models: TrainedModels, gate: UpdateGate
-) -> tuple[TrainedModels, list[Selection]]:
+def restore_earlier_model(run: RunContext, gate: UpdateGate) -> list[Selection]:
     """Puts the earlier run's model back, for an update that is rejected."""
     run.model.restore(gate.saved)
-    network = replace(models.network, importances={})  # they were not the earlier network's
-    selections = for_each_target(gate.earlier_selection, gate.old, run.engine)
-    return TrainedModels(models.by_name | {"network": network}), selections
+    return for_each_target(gate.earlier_selection, gate.old, run.engine)
 
 
 def compare_with_earlier(

@@ -13,8 +13,8 @@ from tabray.report.page import MAX_DETAILED_TARGETS
 from tabray.report.result import TargetResult
 from tabray.scoring import caveats
 from tabray.scoring.blend import Blend
-from tabray.scoring.diagnosis import Diagnosis, diagnose
-from tabray.scoring.metrics import measure
+from tabray.scoring.diagnosis import diagnose
+from tabray.scoring.metrics import is_higher_better
 from tabray.scoring.verdict import paired_difference
 from tabray.table.split import Part
 
@@ -24,11 +24,10 @@ _N_DIAGNOSED_COLUMNS = 3
 
 @dataclass(frozen=True)
 class TargetVerdict:
-    """One target's figures on the test rows, and for the first few targets their diagnosis."""
+    """One target's figures on the test rows."""
 
     spec: TargetSpec
     result: TargetResult
-    diagnosis: Diagnosis | None
 
 
 def compare_on_test_rows(
@@ -39,13 +38,15 @@ def compare_on_test_rows(
     def compare(index: int) -> TargetVerdict:
         test, selection, diagnosis = scores.scored(index, Part.TEST), selections[index], None
         if index < MAX_DETAILED_TARGETS:
-            blends = selection.spec.blends
-            compared = {name: test.apply(blends[name]) for name in _COMPARED if name in blends}
+            blends, shown = selection.spec.blends, (*_COMPARED, selection.spec.shipped)
+            compared = {n: test.apply(blends[n]) for n in shown if n in blends and n != "constant"}
             counts = dict(islice(test.counts.items(), _N_DIAGNOSED_COLUMNS))
             diagnosis = diagnose(test, compared, counts)
         result = target_result(test, selection.spec)
-        result = replace(result, valid=selection.losses, notes=selection.notes)
-        return TargetVerdict(selection.spec, result, diagnosis)
+        result = replace(
+            result, valid=selection.figures, notes=selection.notes, diagnosis=diagnosis
+        )
+        return TargetVerdict(selection.spec, result)
 
     return for_each_target(compare, scores, run.engine)
 
@@ -57,7 +58,6 @@ def target_result(test: TargetScores, spec: TargetSpec) -> TargetResult:
     if DEFAULT_CATBOOST in test.scores:
         scores[DEFAULT_CATBOOST] = test.scores[DEFAULT_CATBOOST]
     scores |= {name: test.apply(blend) for name, blend in spec.blends.items()}
-    losses = {name: test.loss(raw) for name, raw in scores.items()}
     difference, verdict, doubts = None, None, [caveats.NO_BASELINE]
     if "catboost" in scores:
         by_draw = replace(test, groups=test.draws)
@@ -65,15 +65,16 @@ def target_result(test: TargetScores, spec: TargetSpec) -> TargetResult:
         doubts = [
             *caveats.held_back(spec.held_back, difference.verdict),
             *caveats.too_few_rows(by_draw, test.unit),
-            *caveats.below_constant(losses),
+            *caveats.below_constant({name: test.error(raw) for name, raw in scores.items()}),
         ]
         verdict = "tie" if doubts else difference.verdict
+        difference = -difference if is_higher_better(test.metric) else difference
     return TargetResult(
         task=label.task,
-        metric=label.loss_name,
-        test=losses,
+        metric=test.metric,
+        test={name: test.figure(raw) for name, raw in scores.items()},
         valid={},
-        metrics={name: measure(test, raw) for name, raw in scores.items()},
+        metrics={name: test.measure(raw) for name, raw in scores.items()},
         difference=difference,
         verdict=verdict,
         conclusive=not doubts,

@@ -12,12 +12,13 @@ from tabray.features.aggregates.spec import Request
 from tabray.features.block import Block
 from tabray.features.class_counts import class_keys
 from tabray.features.encoder import index_new_rows, index_training_rows
-from tabray.features.id_stats import IdStats, extend_id_stats
+from tabray.features.id_stats import IdStats, Totals, extend_id_stats
 from tabray.features.key_stats import KeyStats
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
 from tabray.formats.records import identity
 from tabray.logs import logger
+from tabray.models import family_of
 from tabray.models.network.totals import load_totals
 from tabray.models.saved import SavedModel
 from tabray.preprocess.id_stats import gather_aggregates, gather_id_stats
@@ -98,9 +99,14 @@ def extend_profile(
         replace(new, typical_log_count=key.typical_log_count, capped=key.capped)
         for key, new in zip(old.keys, keys, strict=True)
     )
-    id_stats += gather_aggregates(
-        run, rows, old, lambda index: load_totals(weights, [len(keys) + index])[0]
-    )
+    networks = [earlier.files.verified(n) for n in earlier.models if family_of(n) == "network"]
+
+    def of_aggregate(index: int) -> Totals:
+        """A network keeps only the totals of the aggregates that it uses."""
+        kept = (load_totals(folder, [len(keys) + index])[0] for folder in networks)
+        return max(kept, key=lambda totals: len(totals.hashes))
+
+    id_stats += gather_aggregates(run, rows, old, of_aggregate)
     return replace(old, n_rows=n_rows, keys=grown, n_updates=old.n_updates + 1), id_stats
 
 
@@ -124,5 +130,5 @@ def _table_identity(job: Job, profile: Profile, checksum: int) -> str:
     """What must be the same for a run to resume. Released runs hold such digests."""
     layout = (profile.fields, profile.time, [key.key for key in profile.keys])
     aggregates = [aggregate.name for aggregate in profile.aggregates]
-    tasks = [(label.task, label.loss) for label in profile.labels]
+    tasks = [(label.task, label.loss, *filter(None, [label.metric])) for label in profile.labels]
     return identity(checksum, layout, tasks, job.options.seed, job.options.max_ids, *aggregates)

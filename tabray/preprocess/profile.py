@@ -23,6 +23,7 @@ from tabray.preprocess.id_stats import gather_id_stats
 from tabray.preprocess.read import ParsedTable
 from tabray.preprocess.sources import Sources, TableContext
 from tabray.report.table_summary import TableSummary
+from tabray.scoring.metrics import with_metric
 from tabray.table.ids import NULL_HASH
 from tabray.table.schema import Target
 from tabray.table.split import Part
@@ -50,6 +51,7 @@ def profile_table(run: TableContext, table: ParsedTable) -> ProfiledTable:
     labels = tuple(map(label_from_counts, targets, counts.labels, origins))
     if not job.resumes_format_1:
         labels = tuple(map(made_robust, labels, table.sample.targets.T))
+    labels = with_metric(labels, job.options.metric)
 
     logger.info(f"Counting ids in {counts.rows[Part.TRAIN]:,} training rows")
     keys = [(Factor(field.name, "id", position),) for position, field in enumerate(fields.ids)]

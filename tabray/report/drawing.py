@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -18,6 +19,7 @@ COLOURS = {
     "network": "#2563c9",
     "catboost": "#d9730d",
     "catboost_default": "#b08d68",
+    "blend": "#7c4dbe",
     "guide": "#8a93a3",
 }
 _MUTED = "#566072"
@@ -26,7 +28,7 @@ _STYLE: dict = {
     "svg.hashsalt": "tabray",  # the same run gives the same file
     "text.parse_math": False,
     "text.hinting": "no_hinting",
-    "font.size": 9,
+    "font.size": 10.5,
     "axes.edgecolor": "#c9ced8",
     "axes.labelcolor": _MUTED,
     "axes.spines.top": False,
@@ -41,8 +43,8 @@ _STYLE: dict = {
     **{f"{axis}tick.labelcolor": _MUTED for axis in "xy"},
     **{f"{axis}tick.major.size": 0 for axis in "xy"},
 }
-_HEIGHT, _HALF_WIDTH = 3.1, 4.9  # inches
-_LEFT, _RIGHT, _BOTTOM, _TOP = 0.78, 0.22, 0.5, 0.2
+_WIDTH = 4.9  # inches. No chart is wider, or its text would be too small on a phone
+_LEFT, _RIGHT, _BOTTOM, _TOP = 0.9, 0.25, 0.55, 0.2
 
 
 @dataclass(frozen=True)
@@ -65,26 +67,28 @@ def draw(
     x: str,
     y: str,
     legend: Sequence[LegendEntry] = (),
-    wide: bool = False,
+    height: float = 3.1,
 ) -> Chart:
     # matplotlib reads its SVG options from its settings alone; these are restored on the way out.
     with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE):
-        width = _HALF_WIDTH * (2 if wide else 1)
-        height = _HEIGHT * (1.25 if wide else 1)
-        figure = Figure((width, height))
+        figure = Figure((_WIDTH, height))
         # Fixed margins: a layout engine would draw everything twice.
-        size = (1 - (_LEFT + _RIGHT) / width, 1 - (_BOTTOM + _TOP) / height)
-        axes = figure.add_axes((_LEFT / width, _BOTTOM / height, *size))
-        axes.locator_params(nbins=8 if wide else 5)
+        size = (1 - (_LEFT + _RIGHT) / _WIDTH, 1 - (_BOTTOM + _TOP) / height)
+        axes = figure.add_axes((_LEFT / _WIDTH, _BOTTOM / height, *size))
+        axes.locator_params(nbins=5)
         axes.set(xlabel=x, ylabel=y)
         plot(axes)
         text = io.StringIO()
-        figure.savefig(text, format="svg", transparent=True)
+        with warnings.catch_warnings():
+            warnings.filterwarnings(
+                "ignore", "Glyph|Matplotlib currently"
+            )  # the browser has the fonts
+            figure.savefig(text, format="svg", transparent=True)
     return Chart(_inline(text.getvalue()), legend)
 
 
 def _inline(document: str) -> Markup:
     """The SVG without its prolog, its metadata, and the ids that charts would have in common."""
     svg = document[document.index("<svg") :]
-    unwanted = r'<metadata>.*?</metadata>| id="[\w.]+_\d+"|font-family: [^;"]*;?'
+    unwanted = r'<metadata>.*?</metadata>| id="[\w.]+_\d+"|(?<=[" ])font-family: [^;"<>]*;?'
     return Markup(re.sub(r"\s+", " ", re.sub(unwanted, "", svg, flags=re.DOTALL)))

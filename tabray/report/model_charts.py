@@ -9,12 +9,12 @@ from matplotlib.colors import LinearSegmentedColormap
 from tabray.models.trees.boosting import TreeFit
 from tabray.report.drawing import COLOURS, Chart, LegendEntry, draw
 from tabray.report.embedding_map import EmbeddingMap
-from tabray.scoring.diagnosis import Calibration
 from tabray.table.options import Task
 from tabray.training.history import Evaluation
 
 SCALE = ("#3b2a7a", "#2c7fb8", "#41b6a6", "#f2c230")  # from a low mean target to a high one
-_MAX_POINTS = 300
+_MAX_POINTS, _MAX_NAMES = 300, 20
+_CHARACTER, _LINE = 0.026, 0.06  # as shares of the map's width and height
 _CALIBRATION_AXES = {
     "binary": ("predicted probability", "observed share"),
     "multiclass": ("probability of the likeliest class", "share that was right"),
@@ -27,6 +27,7 @@ def learning_charts(
     epochs: float,
     fits: Mapping[str, Sequence[TreeFit]],
     names: Mapping[str, str],
+    error: str,
 ) -> list[Chart]:
     """The learning curves of the network and of the trees, as two charts on one scale."""
     network = np.array([(epochs * point.done, point.loss) for point in history]).T
@@ -46,22 +47,22 @@ def learning_charts(
 
         legend = [LegendEntry(names[model], model) for model in lines]
         legend.append(LegendEntry("lowest", "guide", "star"))
-        return draw(plot, unit, "validation loss", legend)
+        return draw(plot, unit, error, legend)
 
-    charts = [chart({"network": network}, "epochs", "o")]
-    return [*charts, chart(trees, "trees", "")] if trees else charts
+    both = (({"network": network}, "epochs", "o"), (trees, "trees", ""))
+    return [chart(*each) for each in both if any(len(x) > 1 for x, _ in each[0].values())]
 
 
 def calibration_chart(
-    task: Task, curves: Mapping[str, Calibration], names: Mapping[str, str]
+    task: Task, curves: Mapping[str, Mapping[str, list[float]]], names: Mapping[str, str]
 ) -> Chart:
     def plot(axes: Axes) -> None:
-        values = [value for curve in curves.values() for value in curve.predicted + curve.observed]
+        values = [value for curve in curves.values() for axis in curve.values() for value in axis]
         ends = [min(values), max(values)]
         axes.plot(ends, ends, "--", color=COLOURS["guide"], linewidth=1)
         for model, curve in curves.items():
             gid = f"calibration-{model}"
-            axes.plot(curve.predicted, curve.observed, "o-", color=COLOURS[model], gid=gid)
+            axes.plot(curve["predicted"], curve["observed"], "o-", color=COLOURS[model], gid=gid)
 
     legend = [LegendEntry(names[model], model) for model in curves]
     legend.append(LegendEntry("perfect", "guide", "dashes"))
@@ -90,12 +91,28 @@ def map_chart(embedding: EmbeddingMap) -> Chart:
             gid="ids",
         )
         axes.set(xticks=[], yticks=[])
+        for index in _named_points(embedding):
+            is_left = embedding.points[index, 0] < embedding.points[:, 0].mean()
+            name, side = embedding.names[index], "left" if is_left else "right"
+            axes.annotate(name, embedding.points[index], ha=side, va="bottom", gid=f"name-{index}")
 
     x, y = (
-        f"{which} principal component ({share:.0%} of the variance)"
+        f"{which} component ({share:.0%} of the variance)"
         for which, share in zip(("first", "second"), embedding.shares, strict=True)
     )
-    return draw(plot, x, y, wide=True)
+    return draw(plot, x, y, height=4.2)
+
+
+def _named_points(embedding: EmbeddingMap) -> list[int]:
+    """The most frequent ids whose names have room."""
+    places = embedding.points / np.maximum(np.ptp(embedding.points, axis=0), 1e-12)
+    chosen: list[int] = []
+    for index, name in enumerate(embedding.names):
+        room = (_CHARACTER * (len(name) + len(embedding.names[at])) for at in chosen)
+        gaps = np.abs(places[chosen] - places[index])
+        if name and all(x > needed or y > _LINE for (x, y), needed in zip(gaps, room, strict=True)):
+            chosen.append(index)
+    return chosen[:_MAX_NAMES]
 
 
 def _joint_curve(fits: Sequence[TreeFit]) -> np.ndarray:

@@ -1,18 +1,19 @@
 """The contents of `result.json`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tabray.features.aggregates import AGGREGATES
 from tabray.features.keys import key_name
 from tabray.features.profile import Profile
 from tabray.formats.records import as_stored, stored_as
 from tabray.report.table_summary import TableSummary
+from tabray.scoring.diagnosis import Diagnosis
 from tabray.scoring.verdict import Difference, Verdict
 from tabray.table.options import Task
 from tabray.training.config import NetworkConfig
-from tabray.tuning.records import TrialRecord, ended_trials, pareto_front
 
 FORMAT = 1
 
@@ -44,7 +45,7 @@ class TargetResult:
 
     task: Task
     metric: str
-    test: dict[str, float]  # each model's loss
+    test: dict[str, float]  # each model's figure in the metric
     valid: dict[str, float]  # cross-fitted where the validation rows fitted a blend
     metrics: dict[str, dict[str, float]]  # by model, on the test rows
     difference: Difference | None  # None without a baseline, as is the verdict
@@ -54,12 +55,13 @@ class TargetResult:
     shipped: str
     notes: tuple[str, ...] = ()
     before: Before | None = None
+    diagnosis: Diagnosis | None = None  # for the first few targets
 
 
 def result_document(
     summary: TableSummary,
     config: NetworkConfig,
-    importances: Mapping[str, float],
+    importances: Mapping[str, Mapping[str, float]],
     targets: dict[str, TargetResult],
     cpu_seconds: dict[str, float],
 ) -> dict[str, Any]:
@@ -79,22 +81,8 @@ def result_document(
     }
 
 
-def search_entries(trials: Sequence[TrialRecord], tuned: Mapping[str, Any]) -> dict[str, Any]:
-    """What a search adds to `result_document`. `tuned` has each baseline's best settings."""
-    return {
-        "trials": len(ended_trials(trials, "network")),
-        **{f"{name}_trials": len(ended_trials(trials, name)) for name in ("catboost", *tuned)},
-        "catboost": None,
-        **{name: vars(settings) for name, settings in tuned.items()},
-        "front": [
-            {"number": trial.number, "embedding_bytes": trial.n_bytes, "valid": trial.loss}
-            for trial in pareto_front(trials)
-        ],
-    }
-
-
 def _columns(
-    profile: Profile, config: NetworkConfig, importances: Mapping[str, float]
+    profile: Profile, config: NetworkConfig, importances: Mapping[str, Mapping[str, float]]
 ) -> dict[str, dict[str, Any]]:
     """The table's own columns, then the fields that its timestamps and texts gave."""
     columns: dict[str, dict[str, Any]] = {c.name: {"kind": c.kind} for c in profile.fields.columns}
@@ -107,6 +95,8 @@ def _columns(
             "encoder": settings.encoder,
             "statistic": settings.statistic,
             "permutations": settings.permutations,
+            "folds": settings.folds,
+            "aggregates": [kind for kind in AGGREGATES if getattr(settings, kind) != "none"],
         }
     for name, number in config.encodings.numbers.items():
         columns[name] = {"kind": "numeric", "encoder": number.encoder}
@@ -122,5 +112,7 @@ def _columns(
         columns.setdefault(field.name, {"kind": "vector"}).update(described)
     for name, column in columns.items():
         # The share by which the validation loss rises when the column is shuffled, if measured.
-        column["importance"] = math.expm1(importances[name]) if name in importances else None
+        for entry, model in (("importance", "network"), ("shipped_importance", "best")):
+            rise = importances[model].get(name)
+            column[entry] = None if rise is None else math.expm1(rise)
     return columns

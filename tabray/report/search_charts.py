@@ -22,10 +22,12 @@ _CHOSEN = LegendEntry("chosen", "guide", "star")
 Point = tuple[float, float]
 
 
-def time_chart(trials: Sequence[TrialRecord], best_trials: Mapping[str, int]) -> Chart | None:
+def time_chart(
+    trials: Sequence[TrialRecord], best_trials: Mapping[str, int], error: str
+) -> Chart | None:
     ended = {family: ended_trials(trials, family) for family in FAMILIES}
     families = {family: group for family, group in ended.items() if any(t.can_win for t in group)}
-    if not families:
+    if all(len(group) < 2 for group in families.values()):
         return None
 
     def plot(axes: Axes) -> None:
@@ -44,10 +46,12 @@ def time_chart(trials: Sequence[TrialRecord], best_trials: Mapping[str, int]) ->
         LegendEntry("trial", "guide", "dot"),
         LegendEntry("stopped early or too large", "guide", "ring"),
     ]
-    return draw(plot, "CPU seconds of search", "validation loss", [*legend, _CHOSEN], wide=True)
+    return draw(plot, "CPU seconds of search", error, [*legend, _CHOSEN])
 
 
-def bytes_chart(trials: Sequence[TrialRecord], best_trials: Mapping[str, int]) -> Chart | None:
+def bytes_chart(
+    trials: Sequence[TrialRecord], best_trials: Mapping[str, int], error: str
+) -> Chart | None:
     trained = [trial for trial in ended_trials(trials, "network") if trial.has_model]
     if len({trial.n_bytes for trial in trained}) < 2:
         return None
@@ -64,7 +68,7 @@ def bytes_chart(trials: Sequence[TrialRecord], best_trials: Mapping[str, int]) -
     legend = [LegendEntry("front", "network"), LegendEntry("trial", "guide", "dot"), _CHOSEN]
     if any(trial.is_over_cap for trial in trained):
         legend.append(LegendEntry("too large", "guide", "ring"))
-    return draw(plot, "embeddings", "validation loss", legend)
+    return draw(plot, "embeddings", error, legend)
 
 
 def estimate_chart(front: Sequence[Sizing], chosen_bytes: int) -> Chart | None:

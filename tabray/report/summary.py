@@ -5,7 +5,7 @@ from typing import Any
 
 from tabray.models import FAMILIES
 from tabray.report.table_summary import tabulate
-from tabray.scoring.metrics import METRICS
+from tabray.scoring.metrics import METRICS, is_higher_better
 from tabray.storage import Location
 
 NAMES = {"constant": "constant", "blend": "blend"} | {n: f.title for n, f in FAMILIES.items()}
@@ -22,7 +22,40 @@ Document = Mapping[str, Any]  # `result.json`, or one of its targets
 
 def describe_result(result: Document, path: Location) -> str:
     sections = [describe_target(name, target) for name, target in result["targets"].items()]
+    if "search" in result:
+        lines = (f"{winners(result)} {gain(result)}".strip(), result["search"]["next"])
+        sections.append("\n".join(lines))
     return "\n\n".join([*sections, f"{cost(result)}\nReport: {path}"])
+
+
+def digits(value: float, n_digits: int) -> str:
+    """The value with so many significant digits, zeros too."""
+    return f"{value:#.{n_digits}g}".removesuffix(".")
+
+
+def winners(result: Document) -> str:
+    """Each family's best trial, and the size of a shipped ensemble."""
+    search = result["search"]
+    best = [
+        f"the best {NAMES[name]} is trial {n}" for name, (n, *_) in search["best_trials"].items()
+    ]
+    n_shipped = sum(trial["weight"] > 0 for trial in search["trials"])
+    blended = f" The shipped blend is of {n_shipped} trials." * (n_shipped > 1)
+    return f"T{', and '.join(best)[1:]}.{blended}"
+
+
+def gain(result: Document) -> str:
+    if not (found := result["search"]["gain"]):
+        return ""
+    name, target = next(iter(result["targets"].items()))
+    mean, low, high = (
+        100 * found[key] / (found["defaults"] or 1) for key in ("mean", "low", "high")
+    )
+    of_target = f" for {name}" * (len(result["targets"]) > 1)
+    return (
+        f"Against the defaults, what is shipped{of_target} gains {mean:+.2f}% in test "
+        f"{target['metric']} (95% interval {low:+.2f}% to {high:+.2f}%)."
+    )
 
 
 def headline(target: Document) -> str:
@@ -37,7 +70,7 @@ def remarks(target: Document) -> list[str]:
 
 
 def relative_difference(target: Document) -> list[float]:
-    """The mean difference in loss and the ends of its interval, in percent of CatBoost's loss."""
+    """The mean difference and the ends of its interval, in percent of CatBoost's figure."""
     base = target["test"]["catboost"] or 1
     return [100 * target["difference"][key] / base for key in ("mean", "low", "high")]
 
@@ -76,19 +109,28 @@ def _is_tuned(target: Document) -> bool:
 
 def score_table(target: Document) -> tuple[list[str], dict[str, list[str]], list[str | None]]:
     """The headings, each model's figures on the test rows, and each column's best figure."""
-    shown = [key for key in METRICS if key in target["metrics"]["network"]]
-    shown = [key for key in shown if key not in (target["metric"], "actual_mean")]
+    shown = [k for k in target["metrics"]["network"] if k not in (target["metric"], "actual_mean")]
     figures = {
-        model: [f"{loss:#.5g}", *(f"{target['metrics'][model][key]:#.4g}" for key in shown)]
+        model: [digits(loss, 5), *(digits(target["metrics"][model][key], 4) for key in shown)]
         for model, loss in target["test"].items()
         if model != "catboost_default" or _is_tuned(target)
     }
-    directions = ["lower", *(METRICS[key].better for key in shown)]
+    directions: list[str | None] = ["higher" if is_higher_better(target["metric"]) else "lower"]
+    directions += [METRICS[key].better if key in METRICS else "lower" for key in shown]
     best = [
         better and (min if better == "lower" else max)(column, key=float)
         for better, *column in zip(directions, *figures.values(), strict=True)
     ]
-    return [f"test {target['metric']}", *(METRICS[key].title for key in shown)], figures, best
+    titles = [METRICS[key].title if key in METRICS else key for key in shown]
+    return [f"test {target['metric']}", *titles], figures, best
+
+
+def actual_means(target: Document) -> list[str]:
+    """The row of `score_table` that has the actual mean under the predicted ones, if any."""
+    if (mean := target["metrics"]["network"].get("actual_mean")) is None:
+        return []
+    beside = METRICS["predicted_mean"].title
+    return [digits(mean, 4) if heading == beside else "" for heading in score_table(target)[0]]
 
 
 def describe_target(name: str, target: Document) -> str:
@@ -98,7 +140,6 @@ def describe_target(name: str, target: Document) -> str:
         mark = "<- shipped, chosen on the validation rows" if model == target["shipped"] else ""
         rows.append([model_names(target)[model], *row, mark])
     verdict = f"{name}: {headline(target)}. {comparison(target)}".rstrip()
-    if (mean := target["metrics"]["network"].get("actual_mean")) is not None:
-        beside = METRICS["predicted_mean"].title
-        rows.append(["actual", *(f"{mean:#.4g}" if h == beside else "" for h in headings), ""])
+    if actual := actual_means(target):
+        rows.append(["actual", *actual, ""])
     return "\n".join([verdict, *remarks(target), tabulate(rows)])

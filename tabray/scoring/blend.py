@@ -9,7 +9,7 @@ from tabray.features.labels import Label
 from tabray.formats.records import stored_as
 from tabray.scoring.truth import GroundTruth
 
-_N_FOLDS = 4
+N_FOLDS = 4
 _PRIOR_ROWS = 20.0  # how firmly few validation rows are held to "equal weights, no shift"
 
 
@@ -72,10 +72,8 @@ def fit_blend(truth: GroundTruth, scores: Mapping[str, np.ndarray]) -> Blend:
 
 def cross_fitted_scores(truth: GroundTruth, scores: Mapping[str, np.ndarray]) -> np.ndarray:
     """Scores each row by a blend that other rows fitted: on its own rows, a blend cannot lose."""
-    n_rows, groups = len(truth.targets), truth.groups
-    units = np.arange(n_rows) if groups is None else np.unique_inverse(groups).inverse_indices
-    blended = np.empty((n_rows, truth.label.n_outputs))
-    for fold in np.unique(folds := units % _N_FOLDS):
+    blended = np.empty((len(truth.targets), truth.label.n_outputs))
+    for fold in np.unique(folds := truth.folds(N_FOLDS)):
         held = folds == fold
         blend = fit_blend(truth.take(~held), {model: raw[~held] for model, raw in scores.items()})
         blended[held] = blend.apply({model: raw[held] for model, raw in scores.items()})

@@ -23,12 +23,12 @@ def held_back(by_family: Mapping[str, Sequence[str]], leader: Verdict) -> list[s
     return [reason for name, reasons in by_family.items() if name in behind for reason in reasons]
 
 
-def below_constant(losses: Mapping[str, float]) -> list[str]:
+def below_constant(errors: Mapping[str, float]) -> list[str]:
     return [
         f"{name} did no better than a constant on the test rows. Check the columns' kinds with "
         "`tabray profile`, or add rows or columns that tell the target."
         for family, name in _COMPARED.items()
-        if not losses[family] < losses["constant"]
+        if not errors[family] < errors["constant"]
     ]
 
 

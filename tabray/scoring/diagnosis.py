@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tabray.formats.records import stored_as
 from tabray.scoring.truth import GroundTruth
 
 FREQUENT = 10  # training rows
@@ -14,6 +15,7 @@ _MAX_BINS, _MIN_BIN_ROWS = 12, 40
 Scores = Mapping[str, np.ndarray]  # raw [n, n_outputs], by model
 
 
+@stored_as("Calibration")
 @dataclass(frozen=True)
 class Calibration:
     """Means over bins of about as many rows each, in order of prediction."""
@@ -22,6 +24,7 @@ class Calibration:
     observed: list[float]
 
 
+@stored_as("Band")
 @dataclass(frozen=True)
 class Band:
     """The rows whose id was unseen, rare or frequent in training."""
@@ -31,6 +34,7 @@ class Band:
     losses: dict[str, float]  # by model
 
 
+@stored_as("Diagnosis")
 @dataclass(frozen=True)
 class Diagnosis:
     """One target's calibration and losses by id frequency, on the test rows."""

@@ -27,13 +27,13 @@ class Gate:
     strictness: float = 1.0  # times the evidence that is asked for
 
     def passes(self, challenger: np.ndarray, incumbent: np.ndarray) -> bool:
-        """Whether the challenger's loss is lower by more than noise."""
+        """Whether the challenger's error is lower by more than noise."""
         counted = self.truth.take(self.rows).clipped()
         if not (n_rows := len(counted.targets)):
             return False
         gain, error, _ = mean_difference(counted, incumbent[self.rows], challenger[self.rows])
-        least = _LEAST_GAIN * counted.loss(incumbent[self.rows])
-        if counted.label.task != "regression":
+        least = _LEAST_GAIN * counted.error(incumbent[self.rows])
+        if counted.metric == "logloss":
             least = max(least, self.strictness * _LEAST_NATS / n_rows)
         return gain > max(least, self.strictness * _STANDARD_ERRORS * error)
 
@@ -42,7 +42,7 @@ class Gate:
         counted = self.truth.take(self.rows).clipped()
         if not (n_rows := len(counted.targets)):
             return next(iter(candidates))
-        best = min(candidates.values(), key=lambda scores: counted.loss(scores[self.rows]))
+        best = min(candidates.values(), key=lambda scores: counted.error(scores[self.rows]))
         lenient = replace(self, strictness=min(self.strictness, n_rows / _ROWS_FOR_THE_CONSTANT))
         order = sorted(candidates, key=lambda name: name == "constant" and n_rows < _FEWEST_ROWS)
         return next(

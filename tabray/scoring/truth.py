@@ -1,10 +1,15 @@
 """What a model's raw scores are measured against."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from tabray.features.block import Block
 from tabray.features.labels import Label
+from tabray.scoring.metrics import METRICS, is_higher_better
 
 
 @dataclass(frozen=True)
@@ -24,9 +29,76 @@ class GroundTruth:
         weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
         return GroundTruth(self.label, self.targets[rows], weights, groups)
 
+    def folds(self, n_folds: int) -> np.ndarray:
+        """Each row's fold. A group stays whole."""
+        if self.groups is None:
+            return np.arange(len(self.targets)) % n_folds
+        return np.unique_inverse(self.groups).inverse_indices % n_folds
+
     def clipped(self) -> "GroundTruth":
         return replace(self, targets=self.label.clipped(self.targets))
 
     def loss(self, scores: np.ndarray, rows: np.ndarray | slice = slice(None)) -> float:
         weights = None if self.weights is None else self.weights[rows]
         return self.label.objective.loss(scores[rows], self.targets[rows], weights)
+
+    @cached_property
+    def metric(self) -> str:
+        """The name of what these rows go by: `--metric` if they define it, or else the loss."""
+        name, flat = self.label.metric, np.zeros((len(self.targets), self.label.n_outputs))
+        is_defined = name and len(flat) and math.isfinite(self._measured(name, flat))
+        return name if name and is_defined else self.label.loss_name
+
+    def figure(self, scores: np.ndarray) -> float:
+        """The value of `metric`."""
+        is_loss = self.metric == self.label.loss_name
+        return self.loss(scores) if is_loss else self._measured(self.metric, scores)
+
+    def error(self, scores: np.ndarray) -> float:
+        """The figure, turned so that lower is better."""
+        return 1 - self.figure(scores) if is_higher_better(self.metric) else self.figure(scores)
+
+    def measure(self, scores: np.ndarray) -> dict[str, float]:
+        """Every metric that applies to these rows, and the loss if they go by another."""
+        names = [name for name, metric in METRICS.items() if self.label.task in metric.tasks]
+        values = {name: self._measured(name, scores) for name in names}
+        if self.metric != self.label.loss_name:
+            values[self.label.loss_name] = self.loss(scores)
+        return {name: value for name, value in values.items() if math.isfinite(value)}
+
+    def _measured(self, name: str, scores: np.ndarray) -> float:
+        predictions = self.label.objective.predictions(scores)
+        return float(METRICS[name].compute(predictions, self.targets, self.weights))
+
+
+@dataclass(frozen=True)
+class JointTruth:
+    """All targets of some rows, without outliers. Scores come as an array for each target."""
+
+    labels: Sequence[Label]
+    rows: GroundTruth  # whose targets are [n, n_targets], with NaN for the missing
+
+    @classmethod
+    def of(cls, block: Block, labels: Sequence[Label]) -> "JointTruth":
+        return cls(labels, GroundTruth(labels[0], block.targets, block.weight, block.group))
+
+    def take(self, rows: np.ndarray | slice) -> "JointTruth":
+        return JointTruth(self.labels, self.rows.take(rows))
+
+    @cached_property
+    def by_target(self) -> dict[int, tuple[GroundTruth, np.ndarray | slice]]:
+        """By its index, each target that some rows have: its truth, and which rows those are."""
+        found = {}
+        for index, (label, targets) in enumerate(
+            zip(self.labels, self.rows.targets.T, strict=True)
+        ):
+            if (known := ~np.isnan(targets)).any():
+                rows = slice(None) if known.all() else known
+                truth = replace(self.rows, label=label, targets=targets)
+                found[index] = truth.take(rows).clipped(), rows
+        return found
+
+    def log_loss(self, scores: Sequence[np.ndarray]) -> float:
+        """The mean over the targets of the log of the loss, which no unit dominates."""
+        losses = [truth.loss(scores[at][rows]) for at, (truth, rows) in self.by_target.items()]
+        return float(np.log(np.maximum(losses, 1e-12)).mean()) if losses else 0.0

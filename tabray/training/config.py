@@ -35,6 +35,7 @@ class TrainingSettings:
     evaluations: int = 12
     patience: int = 6  # evaluations without a better loss
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    seed_offset: int = 0  # added to --seed for this model alone, so that the split stays
 
     def __post_init__(self) -> None:
         require_range(
@@ -49,6 +50,7 @@ class TrainingSettings:
             averaging=(0, 1),
             evaluations=(1, 10_000),
             patience=(1, 10_000),
+            seed_offset=(0, 10**9),
         )
 
 

@@ -10,7 +10,7 @@ from tabray.logs import logger
 @stored_as("Evaluation")
 @dataclass(frozen=True)
 class Evaluation:
-    """The validation loss at one step of training."""
+    """The validation loss at one step of training. Under --metric, it is that metric's error."""
 
     step: int
     done: float  # the share of the planned steps
@@ -42,7 +42,7 @@ def has_reached(history: Sequence[Evaluation], share: float) -> bool:
     return bool(history) and history[-1].done * (1 + 0.5 / len(history)) >= share
 
 
-def log_latest(history: Sequence[Evaluation]) -> None:
+def log_latest(error_name: str, history: Sequence[Evaluation]) -> None:
     latest = history[-1]
     mark = " (best)" if latest is best_of(history) else ""
-    logger.info(f"  network {latest.done:4.0%}: validation loss {latest.loss:.5g}{mark}")
+    logger.info(f"  network {latest.done:4.0%}: validation {error_name} {latest.loss:.5g}{mark}")

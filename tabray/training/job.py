@@ -8,6 +8,7 @@ from tabray.embeddings.store import TableShape
 from tabray.features.key_stats import KeyStats
 from tabray.features.profile import Profile
 from tabray.features.rows import Rows
+from tabray.scoring.metrics import error_name
 from tabray.storage import Location
 from tabray.training.config import NetworkConfig
 from tabray.training.plan import Plan
@@ -21,6 +22,10 @@ class TrainingData:
     id_stats: tuple[KeyStats, ...]  # one for each key of the profile, then for each aggregate
     train: Rows
     valid: Rows
+
+    @property
+    def error_name(self) -> str:
+        return error_name(self.profile.labels)
 
 
 @dataclass(frozen=True)

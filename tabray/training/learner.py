@@ -2,10 +2,12 @@
 
 import copy
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +16,7 @@ from tabray.features.inputs import Inputs
 from tabray.machine.capture import Captured
 from tabray.network.network import Network, mix, row_losses
 from tabray.network.precision import autocast
+from tabray.scoring.truth import JointTruth
 from tabray.training.job import TrainingJob
 from tabray.training.workers import Workers
 
@@ -26,12 +29,19 @@ class Learner:
     """Trains a network. Its dense weights are views of one vector, to update in single calls."""
 
     def __init__(
-        self, job: TrainingJob, network: Network, store: Store[Any], workers: Workers
+        self,
+        job: TrainingJob,
+        network: Network,
+        store: Store[Any],
+        workers: Workers,
+        n_steps: int | None = None,
     ) -> None:
+        """The schedule is of `n_steps`, or else of the job's epochs."""
         self.store, self._workers, self._labels = store, workers, job.data.profile.labels
         self._settings = settings = job.config.training
+        self._valid = job.data.valid
         self._steps_per_epoch = math.ceil(len(job.data.train) / settings.batch_size)
-        self.n_steps = math.ceil(settings.epochs * self._steps_per_epoch)
+        self.n_steps = n_steps or math.ceil(settings.epochs * self._steps_per_epoch)
         self._network = network.to(workers.device).train()
         self._averaged = copy.deepcopy(network).eval()
         self._parameters = list(network.parameters())
@@ -88,8 +98,13 @@ class Learner:
         state["averaged"].lerp_(state["weights"], averaging)
 
     @torch.no_grad()
-    def validation_sums(self, batches: Iterable[Inputs]) -> Tensor:
-        """By target, over all workers: each weighting's loss, the labelled weight, and the rows."""
+    def validation_sums(
+        self, batches: Iterable[Inputs], kept: Mapping[int, list[Tensor]] | None = None
+    ) -> Tensor:
+        """By target, over all workers: each weighting's loss, the labelled weight, and the rows.
+
+        The members' scores are added to `kept`, for the targets that it has.
+        """
         network, device = self.averaged_network(), self._workers.device
         weightings = network.weightings
         sums = torch.zeros(
@@ -99,6 +114,8 @@ class Learner:
             embeddings = self.store.pull(*self.store.plan([batch.ids]))
             with autocast(device, self._bfloat16):
                 scores = network(embeddings, batch)
+            for target, parts in (kept or {}).items():
+                parts.append(scores[target])
             mixed = [mix(weightings, members) for members in scores]
             sums[:, :-2] += self._loss_sums(mixed, batch)
             sums[:, -2] += batch.weighted(~batch.targets.T.isnan()).sum(dim=1)
@@ -106,17 +123,28 @@ class Learner:
         return self._workers.sum(sums)
 
     def evaluate(self, batches: Iterable[Inputs]) -> tuple[float, int]:
-        """The loss over every worker's batches, and their rows.
+        """The loss or `--metric` as an error, over every worker's batches, and their rows.
 
         Each target's members are weighed in the way that gives it the lowest loss. With several
-        targets the loss is the geometric mean of theirs, which no unit dominates.
+        targets the error is the geometric mean of theirs, which no unit dominates.
         """
-        sums = self.validation_sums(batches)
+        kept: dict[int, list[Tensor]] = {at: [] for at, of in enumerate(self._labels) if of.metric}
+        sums = self.validation_sums(batches, kept)
         means, best = (sums[:, :-2] / sums[:, -2:-1]).min(dim=1)
         self._averaged.member_weights.copy_(self._averaged.weightings[best])
         by_target = zip(self._labels, means.tolist(), strict=True)
-        losses = [label.objective.reported(mean) for label, mean in by_target]
-        return math.prod(loss ** (1 / len(losses)) for loss in losses), int(sums[0, -1])
+        errors = [label.objective.reported(mean) for label, mean in by_target]
+        for target, parts in kept.items():
+            mixed = mix(self._averaged.member_weights[target], torch.cat(parts, dim=1))
+            scores = np.concatenate(self._workers.gather(mixed.cpu().numpy()))
+            if math.isfinite(errors[target]):  # or it has diverged
+                truth, rows = self._truth.by_target[target]
+                errors[target] = truth.error(scores[rows])
+        return math.prod(error ** (1 / len(errors)) for error in errors), int(sums[0, -1])
+
+    @cached_property
+    def _truth(self) -> JointTruth:
+        return JointTruth.of(self._valid.block(), self._labels)
 
     def averaged_network(self) -> Network:
         for name, running in self._running_statistics().items():

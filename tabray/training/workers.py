@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from tabray.machine.hardware import current_device
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,13 @@ class Workers:
         yield
         if work:
             work.wait()
+
+    def gather(self, value: T) -> list[T]:
+        """Every worker's value, by rank."""
+        values = [value] * self.count
+        if self.has_group:
+            dist.all_gather_object(values, value)
+        return values
 
     def wait_for_all(self) -> None:
         """Block until every worker has come here."""

@@ -48,7 +48,9 @@ def is_written_as_mapping(value: Any) -> bool:
 
 def read_dimension(path: SettingPath, written: Any) -> Written:
     name = ".".join(path)
-    if path[0] == "sizes" or (path[0] in BASELINES and path[-1] in ("max_seconds", "max_rows")):
+    if path[0] in ("sizes", "ensemble") or (
+        path[0] in BASELINES and path[-1] in ("max_seconds", "max_rows")
+    ):
         raise InputError(f"{name} cannot be searched. Give it with --set.")
     check_name(path)
     values = written.get("times", written) if isinstance(written, Mapping) else written

@@ -1,27 +1,30 @@
 """One family's search: the defaults, then the starts, then sampled trials, then repeats."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
 from statistics import mean
 from typing import Any
 
-from optuna.pruners import NopPruner, SuccessiveHalvingPruner
-from optuna.samplers import RandomSampler, TPESampler
+from optuna.pruners import BasePruner, SuccessiveHalvingPruner
+from optuna.samplers import BaseSampler, GPSampler, RandomSampler, TPESampler
 from optuna.storages import BaseStorage
 
 from tabray.tuning.family_spaces import BaselineSpace, NetworkSpace
-from tabray.tuning.records import DEFAULTS, WIDEST, Ranking, TrialRecord, ended_trials
+from tabray.tuning.records import DEFAULTS, SAMPLED, WIDEST, Ranking, TrialRecord, ended_trials
 from tabray.tuning.sampler import SearchState, StructuredSampler
 from tabray.tuning.space import Space
+from tabray.tuning.starts import Starts
 from tabray.tuning.study import Study
 from tabray.tuning.suggestions import Parameters
 
 _NETWORK_RUNG, _BASELINE_RUNG = 25, 100  # the first step at which a trial may be stopped
-_REPEATS_SHARE = 0.25  # the most of a family's time
-_REPEAT_PLANS = ((3, 2), (3, 1), (2, 1))  # finalists and further seeds, the dearest first
-_TRIALS_FOR_SIZES = 3  # learning them takes two, and the first is twice as slow
+_REPEATS_SHARE, _N_REPEATED = 0.2, 3  # of a family's trials, and how many of the best they repeat
+_TO_SCREEN = 5  # the trials that there must be time for, since screening takes that of three
 _MOST_FAILURES = 5  # in a row
+_LEAST_GAIN = 0.001  # of the loss, over `search.patience` trials
+_N_STARTUP_TRIALS = 4  # for Optuna's samplers, which by default would draw ten at random
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,18 @@ class TimeBudget:
     total: float  # for the family's whole search
     left: float
     wall: float  # until all trials must have ended
-    may_grow: bool = False
+
+
+@dataclass(frozen=True)
+class StudyOptions:
+    """How a family's search is run."""
+
+    seed: int
+    margin: float  # a gap in the log of the loss that may be chance
+    n_trials: int | None = None  # a cap
+    is_exact: bool = False  # so many run even if none is new, or likely to pay
+    sampler: BaseSampler | None = None  # the user's, as is the pruner
+    pruner: BasePruner | None = None
 
 
 class FamilySearch:
@@ -42,170 +56,167 @@ class FamilySearch:
         space: NetworkSpace | BaselineSpace,
         written: Space,
         storage: BaseStorage,
-        seed: int,
-        margin: float,
-        n_trials: int | None,
-        is_exact: bool = False,
+        options: StudyOptions,
     ) -> None:
-        """`n_trials` caps the trials. Unless it is exact, they end once none would be new."""
         self.name, self.space = space.family, space
         self.networks = space if isinstance(space, NetworkSpace) else None  # None for a baseline
-        self._n_trials, self._is_exact = n_trials, is_exact
-        self._written, self._margin = written, margin
-        self._sampler = {
-            "structured": lambda: StructuredSampler(space.suggestions, seed, self._state),
-            "tpe": lambda: TPESampler(seed=seed),
-            "random": lambda: RandomSampler(seed),
-        }[written.strategy.sampler]()
+        self._written, self._options, self.patience = written, options, written.strategy.patience
+        own = (options.sampler, options.pruner)
+        sampler, pruner = own if self.networks else deepcopy(own)  # each serves one study
+        self._sampler = sampler or self._named_sampler()
         first_rung = _NETWORK_RUNG if self.networks else _BASELINE_RUNG
-        pruner = SuccessiveHalvingPruner(first_rung, reduction_factor=2)
-        self.trials = Study(storage, self.name, self.name, sampler=self._sampler, pruner=pruner)
-        self.repeats = Study(storage, f"{self.name} repeats", self.name, pruner=NopPruner())
-        self._n_earlier = len(self.trials.records)
-        self._repeats_due: list[tuple[TrialRecord, int]] | None = None  # set when the trials end
-
-    @property
-    def ranking(self) -> Ranking:
-        price = self._written.strategy.bytes_price
-        return Ranking(self.trials.records, self.repeats.records, self._margin, price)
+        pruner = pruner or SuccessiveHalvingPruner(first_rung, reduction_factor=2)
+        self.study = Study(storage, self.name, sampler=self._sampler, pruner=pruner)
+        self._n_earlier = len(self.records)
+        self._seconds_left = math.inf  # for the trial that is being chosen
 
     @property
     def records(self) -> list[TrialRecord]:
-        return self.trials.records + self.repeats.records
+        return self.study.records
+
+    @property
+    def ranking(self) -> Ranking:
+        return Ranking(self.records, self._written.strategy.bytes_price)
 
     @property
     def typical_seconds(self) -> float:
-        return mean([r.seconds for r in self.trials.records if r.seconds][-10:] or [0.0])
+        return mean([record.seconds for record in self.records if record.seconds][-10:] or [0.0])
 
     @property
     def needs_defaults(self) -> bool:
         return not self._has_tried(DEFAULTS)
 
     @property
-    def may_repeat(self) -> bool:
-        return self._repeats_due is None
+    def has_converged(self) -> bool:
+        """Whether its latest sampled trials gained next to nothing, alone or in the ensemble."""
+        ended = ended_trials(self.records[self._n_earlier :], self.name)
+        latest = [trial for trial in ended if trial.role == SAMPLED or "of" in trial.measured]
+        gain = sum(trial.measured.get("gain", 0.0) for trial in latest[-self.patience :])
+        return not self._options.is_exact and len(latest) >= self.patience and gain < _LEAST_GAIN
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether the space has no settings left that are new and within the limits."""
+        if [record.state for record in self.records[self._n_earlier :][-2:]] == ["refused"] * 2:
+            return True
+        is_fixed = all(d.single() for d in self.space.suggestions.distributions.values())
+        found_none = getattr(self._sampler, "is_exhausted", False)
+        return not self._options.is_exact and (found_none or (is_fixed and len(self.records) > 1))
+
+    def n_to_come(self) -> float:
+        """The trials still to begin, were there no deadline."""
+        latest = [record.state for record in self.records[self._n_earlier :][-_MOST_FAILURES:]]
+        if latest == ["failed"] * _MOST_FAILURES or self.is_exhausted or self.has_converged:
+            return 0
+        return max(0, (self._options.n_trials or math.inf) - sum(r.counts for r in self.records))
 
     def seconds_to_come(self) -> float:
-        """A guess at the time of the trials and repeats to come, were there no deadline."""
-        if self._repeats_due is not None:
-            return _seconds(self._repeats_due)
-        return math.inf if self._n_trials is None else self._n_to_come() * self.typical_seconds
+        """A guess at the time of those trials."""
+        return (
+            n_trials
+            if math.isinf(n_trials := self.n_to_come())
+            else n_trials * self.typical_seconds
+        )
 
-    def next(self, budget: TimeBudget) -> tuple[Study, TrialRecord] | None:
-        """Begins a trial or a repeat, unless there is none to begin just now."""
+    def next(self, budget: TimeBudget) -> TrialRecord | None:
+        """Begins a trial, unless there is none to begin just now."""
         if self.needs_defaults:
             return self._begin(DEFAULTS, self.space.suggestions.defaults)
-        if self._repeats_due is None:
-            repeats = self._plan_repeats(budget)
-            leader = self.ranking.leader
-            # Boosted trees are a model however early they are stopped.
-            needed = (leader.seconds if leader else 0) * (1 if self.networks else 0.4)
-            for_repeats = _seconds(self._plan_repeats(replace(budget, left=math.inf)))
-            has_time = min(budget.left - for_repeats, budget.wall) > needed
-            if has_time and self._n_to_come() > 0:
-                starts = self._starts(min(self._n_to_come(), budget.left / (needed or 1e-9)))
-                fixed = next((start for start in starts if not self._has_tried(start[0])), None)
-                return self._begin(*fixed or ("sampled", None))
-            if budget.may_grow or any(t.state == "running" for t in self.trials.records):
-                return None
-            self._repeats_due = repeats
-        while self._repeats_due:
-            trial, offset = self._repeats_due.pop(0)
-            if trial.seconds < budget.wall:
-                return self._repeat(trial, offset)
-        return None
+        best, self._seconds_left = self.ranking.winner, min(budget.left, budget.wall)
+        needed = self._expected_seconds(best.parameters) if best else 0.0
+        if self._seconds_left <= needed or not self.n_to_come():
+            return None
+        n_to_come, n_in_time = self.n_to_come(), budget.left / (needed or 1e-9)
+        is_screening = any(t.role == WIDEST and t.state == "running" for t in self.records)
+        if is_screening and n_to_come <= len(self.records):  # keep trials to use what it finds
+            return None
+        n_affordable, starts = min(n_to_come, n_in_time), self._starts()
+        screens_first = n_to_come > 1 and (n_in_time >= _TO_SCREEN or not self.ranking.leader)
+        if self._written.strategy.sampler != "random" or self._options.sampler:
+            for role, parameters in starts.in_order(screens_first):
+                if not self._has_tried(role) and (role == WIDEST or self._is_allowed(parameters)):
+                    return self._begin(role, parameters)
+        if n_affordable < _REPEATS_SHARE * (n_affordable + len(self.records)) and (
+            repeated := self._to_repeat()
+        ):
+            return self._begin(f"repeat of {repeated.number}", repeated.parameters, repeated)
+        trial = self._begin(SAMPLED, starts.dropped)
+        if trial.state == "refused" and (leader := self.ranking.leader):  # whose columns do fit
+            trial = self._begin(SAMPLED, self.space.suggestions.of_columns(leader.parameters))
+        return None if trial.state == "refused" else trial
 
     def should_stop(self, trial: TrialRecord) -> bool:
-        """Whether to stop a trial that ASHA would prune. Curves cross, so it must lag clearly."""
-        return trial.role not in (DEFAULTS, WIDEST) and self.ranking.lag(trial) > self._margin
+        """Whether to stop a trial as the pruner would. Curves cross, so for ours it must lag."""
+        is_behind = bool(self._options.pruner) or self.ranking.lag(trial) > self._options.margin
+        return is_behind and trial.role not in (DEFAULTS, WIDEST)
 
-    def _n_to_come(self) -> float:
-        records = self.trials.records
-        latest = records[self._n_earlier :][-_MOST_FAILURES:]
-        if [record.state for record in latest] == ["failed"] * _MOST_FAILURES:
-            return 0
-        is_fixed = all(d.single() for d in self.space.suggestions.distributions.values())
-        is_exhausted = getattr(self._sampler, "is_exhausted", False)
-        if not self._is_exact and (is_exhausted or (is_fixed and len(records) > 1)):
-            return 0
-        return max(0, (self._n_trials or math.inf) - sum(r.state != "lost" for r in records))
+    def _named_sampler(self) -> BaseSampler:
+        options: dict[str, Any] = {"seed": self._options.seed}
+        if (name := self._written.strategy.sampler) in ("tpe", "gp"):
+            options |= {"n_startup_trials": _N_STARTUP_TRIALS}
+        structured = partial(StructuredSampler, self.space.suggestions, state=self._state)
+        kinds: dict[str, Any] = {"structured": structured, "tpe": TPESampler, "gp": GPSampler}
+        return kinds.get(name, RandomSampler)(**options)
 
     def _has_tried(self, role: str) -> bool:
         """Whether a trial had that role, not counting any that an earlier command did not end."""
         return any(
             trial.role == role
             and (trial.number >= self._n_earlier or trial.state in ("finished", "pruned"))
-            for trial in self.trials.records
+            for trial in self.records
         )
 
-    def _starts(self, n_affordable: float) -> list[tuple[str, Parameters]]:
-        """The roles and parameters of the trials that come before any is sampled."""
-        suggestions, networks, leader = self.space.suggestions, self.networks, self.ranking.leader
-        base = suggestions.defaults | (leader.parameters if leader else {})
-        changes = [
-            (f"start {n}", suggestions.parameters(s)) for n, s in enumerate(self._written.starts, 1)
-        ]
-        if networks and networks.learned_sizes(self.trials.records):
-            changes.insert(0, ("learned sizes", networks.learned))
-        starts = [
-            (role, base | change)
-            for role, change in changes
-            if self._written.strategy.sampler != "random"
-            and suggestions.effective(base | change) != suggestions.effective(base)
-            and self._is_allowed(base | change)
-        ]
-        if networks and (widest := networks.widest(base)):
-            n_untried = sum(not self._has_tried(role) for role, _ in starts)
-            is_short = n_affordable < _TRIALS_FOR_SIZES + n_untried
-            starts.insert(len(starts) if is_short else 0, (WIDEST, widest))
-        return starts
+    def _starts(self) -> Starts:
+        return Starts(self.space, self._written, self.ranking, self._options.margin)
 
-    def _begin(self, role: str, fixed: Parameters | None) -> tuple[Study, TrialRecord]:
-        trial = self.trials.ask(fixed)
-        parameters = self.space.suggestions.suggest(trial, only_defaults=role == DEFAULTS)
-        described = self._describe(parameters)
-        return self.trials, self.trials.begin(trial, parameters, role=role, **described)
+    def _to_repeat(self) -> TrialRecord | None:
+        """Of the best few settings, those that have run on the fewest seeds."""
+        originals = [trial for trial in self.ranking.ranked if "of" not in trial.measured]
+        repeated = [trial.measured.get("of") for trial in self.records]
+        return min(originals[:_N_REPEATED], key=lambda t: repeated.count(t.number), default=None)
 
-    def _repeat(self, trial: TrialRecord, offset: int) -> tuple[Study, TrialRecord]:
-        attributes = {"of": trial.number, "seed_offset": offset, "sizes": trial.sizes}
-        repeat, role = self.repeats.ask(), f"repeat of {trial.number}"
-        return self.repeats, self.repeats.begin(repeat, trial.parameters, role=role, **attributes)
-
-    def _plan_repeats(self, budget: TimeBudget) -> list[tuple[TrialRecord, int]]:
-        done = {
-            (repeat.measured["of"], repeat.measured["seed_offset"])
-            for repeat in self.repeats.records
-            if repeat.state == "finished"
-        }
-        finalists = self.ranking.finalists
-        for n_finalists, n_seeds in _REPEAT_PLANS:
-            plan = [(t, seed + 1) for seed in range(n_seeds) for t in finalists[:n_finalists]]
-            due = [(trial, offset) for trial, offset in plan if (trial.number, offset) not in done]
-            if _seconds(due) <= min(budget.left, _REPEATS_SHARE * budget.total):
-                return due
-        return []
+    def _begin(self, role: str, fixed: Parameters, of: TrialRecord | None = None) -> TrialRecord:
+        """Asks Optuna for a trial, whose sampler fills in what is not `fixed`."""
+        suggestions, leader = self.space.suggestions, self.ranking.leader
+        trial = self.study.ask(fixed)
+        parameters = suggestions.suggest(trial, only_defaults=role == DEFAULTS)
+        attributes = {"role": role, **self._describe(parameters)}
+        # Each trial has a seed of its own, so that an ensemble's members err apart.
+        attributes["seed_offset"] = 0 if role == DEFAULTS else trial.number
+        base = leader.parameters if leader and role == SAMPLED else suggestions.defaults
+        attributes["change"] = "another seed" if of else suggestions.change(base, parameters)
+        attributes |= {"of": of.number, "sizes": of.sizes} if of else {}
+        record = self.study.begin(trial, parameters, **attributes)
+        if role == SAMPLED and record.is_over_cap:
+            return self.study.end(record.number, state="refused")
+        return record
 
     def _is_allowed(self, parameters: Parameters) -> bool:
+        """Whether a trial would be within the limits, and end in time."""
         described = self._describe(parameters)
         is_known = bool(described.get("sizes")) or "learned" not in parameters.values()
-        return is_known and not described.get("is_over_cap")
+        is_quick = self._expected_seconds(parameters) < self._seconds_left
+        return is_known and is_quick and not described.get("is_over_cap")
+
+    def _expected_seconds(self, parameters: Parameters) -> float:
+        if not (best := self.ranking.winner):
+            return 0.0
+        if not self.networks:
+            return 0.4 * best.seconds  # boosted trees are a model however early they are stopped
+        return best.seconds * self.networks.work(parameters) / self.networks.work(best.parameters)
 
     def _describe(self, parameters: Parameters) -> dict[str, Any]:
-        return self.networks.describe(parameters, self.trials.records) if self.networks else {}
+        return self.networks.describe(parameters, self.records) if self.networks else {}
 
     def _state(self) -> SearchState:
-        ranking, records = self.ranking, self.trials.records
-        ended = ended_trials(records, self.name)
+        ranking, ended = self.ranking, ended_trials(self.records, self.name)
         return SearchState(
             leader=ranking.leader.parameters if ranking.leader else {},
             scores=[(trial.parameters, ranking.lag(trial)) for trial in ended],
-            tried=[trial.parameters for trial in records if trial.state != "lost"],
+            tried=[trial.parameters for trial in self.records if trial.counts],
             importances=next(
                 (t.measured["importances"] for t in ended if "importances" in t.measured), {}
             ),
             is_allowed=self._is_allowed,
+            fixed=self._starts().dropped,
         )
-
-
-def _seconds(repeats: Sequence[tuple[TrialRecord, int]]) -> float:
-    return sum(trial.seconds for trial, _ in repeats)

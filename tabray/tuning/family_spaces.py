@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
+from tabray.features.aggregates import AGGREGATES
+from tabray.features.aggregates.spec import NONE
 from tabray.features.profile import Profile
 from tabray.formats.records import from_stored
+from tabray.models.network.screening import Alternative
 from tabray.models.network.sizes import (
     SizeSettings,
     Sizing,
@@ -15,6 +18,7 @@ from tabray.models.network.sizes import (
     learned_columns,
 )
 from tabray.training.config import NetworkConfig, Overrides
+from tabray.tuning.dimensions import literal_values
 from tabray.tuning.records import TrialRecord
 from tabray.tuning.suggestions import Parameters, Suggestions
 
@@ -46,16 +50,71 @@ class NetworkSpace:
         dims = {name: sizes.get(name, self.sizes.widest) for name in learned_columns(config)}
         return config.with_overrides(as_dims(dims))
 
-    def settings(self, parameters: Parameters, sizes: dict[str, int]) -> NetworkConfig:
-        config = self.full_config(parameters, sizes)
-        epochs = max(0.001, config.training.epochs * self.fidelity)
-        return replace(config, training=replace(config.training, epochs=epochs))
+    def settings(self, trial: TrialRecord, fidelity: float | None = None) -> NetworkConfig:
+        """The trial's config, by default with the share of its epochs that trials run."""
+        config = self.full_config(trial.parameters, trial.sizes)
+        epochs = max(0.001, config.training.epochs * (fidelity or self.fidelity))
+        seed_offset = config.training.seed_offset + trial.seed_offset
+        return replace(
+            config, training=replace(config.training, epochs=epochs, seed_offset=seed_offset)
+        )
 
-    def widest(self, base: Parameters) -> Parameters | None:
-        """`base` at the widest sizes, from which sizes are learned, if any are and it fits."""
-        widest = base | dict.fromkeys(self.learned, self.sizes.widest)
-        is_useful = self.learned and self.sized_columns()
-        return widest if is_useful and self._has_room(self.full_config(widest, {})) else None
+    def work(self, parameters: Parameters) -> float:
+        """About how long a trial trains, in no unit: layers take as long as all else by default."""
+        config = self.full_config(parameters, {})
+        layers, usual = (
+            of.members * of.width * (1 + sum(of.widths[1:]) / 256)
+            for of in (config.network, self.config.network)
+        )
+        return config.training.epochs * (1 + layers / usual)
+
+    def widest(self) -> Parameters | None:
+        """The network to screen: with every aggregate, and the widest sizes if there is room."""
+        dimensions, widest = self.suggestions.dimensions, dict(self.suggestions.defaults)
+        for name, path in self.suggestions.paths.items():
+            if path[0] == "columns" and path[2] in AGGREGATES and widest.get(name) in (NONE, None):
+                widest[name] = next(v for v in literal_values(dimensions[path]) if v != NONE)
+        wide = widest | dict.fromkeys(self.learned, self.sizes.widest)
+        if self.learned and self.sized_columns() and self._has_room(self.full_config(wide, {})):
+            return wide
+        return widest if self.alternatives(widest) and not self.learned else None
+
+    def alternatives(self, widest: Parameters) -> list[Alternative]:
+        """What screening tries: each large column without each input, then other statistics."""
+        config, dimensions = self.full_config(widest, {}), self.suggestions.dimensions
+        columns = sorted(self.profile.ids, key=lambda name: -self.profile.ids[name].n_values)
+
+        def others(column: str, key: str) -> list[Any]:
+            values = literal_values(dimensions.get(("columns", column, key), ()))
+            return [v for v in values if v != getattr(config.encodings.ids[column], key)]
+
+        removals = [
+            Alternative(column, {key: NONE})
+            for column in columns
+            for key in (*AGGREGATES, "encoder", "statistic")
+            if NONE in others(column, key)
+        ]
+        variants = []
+        for column in columns:
+            now = config.encodings.ids[column]
+            kinds = [kind for kind in others(column, "statistic") if kind != NONE]
+            changes = [{"statistic": kind} for kind in kinds]
+            if "ordered" in (now.statistic, *kinds):
+                ordered = {"statistic": "ordered"} if "ordered" in kinds else {}
+                keys = ("permutations", "recency", "lag")
+                changes += [ordered | {key: v} for key in keys for v in others(column, key)]
+            changes += [{"prior_weight": value} for value in others(column, "prior_weight")]
+            variants += [Alternative(column, change) for change in changes]
+        return removals + variants
+
+    def choices(self, records: Sequence[TrialRecord]) -> Parameters:
+        """The screened network's parameters, with the alternatives taken and learned sizes."""
+        if not (screened := screened_trial(records)):
+            return {}
+        taken = (each.overrides for each in alternatives_of(records) if each.is_taken)
+        changes = {path: value for overrides in taken for path, value in overrides.items()}
+        chosen = screened.parameters | self.suggestions.parameters(changes)
+        return chosen | (self.learned if front_of(records) else {})
 
     def describe(self, parameters: Parameters, records: Sequence[TrialRecord]) -> dict[str, Any]:
         """The journal's attributes for a trial's size, given the trials before it."""
@@ -85,12 +144,23 @@ class BaselineSpace:
     suggestions: Suggestions
     defaults: Any
 
-    def settings(self, parameters: Parameters, sizes: dict[str, int]) -> Any:
-        overrides = self.suggestions.overrides(parameters)
-        return replace(self.defaults, **{path[1]: value for path, value in overrides.items()})
+    def settings(self, trial: TrialRecord) -> Any:
+        overrides = self.suggestions.overrides(trial.parameters)
+        settings = replace(self.defaults, **{path[1]: value for path, value in overrides.items()})
+        return replace(settings, seed_offset=settings.seed_offset + trial.seed_offset)
+
+
+def screened_trial(records: Sequence[TrialRecord]) -> TrialRecord | None:
+    """The trial whose network was screened. Format 1 measured only its sizes."""
+    return next((r for r in records if r.measured.keys() & {"alternatives", "front"}), None)
+
+
+def alternatives_of(records: Sequence[TrialRecord]) -> list[Alternative]:
+    trial = screened_trial(records)
+    return from_stored(list[Alternative], trial.measured.get("alternatives", []) if trial else [])
 
 
 def front_of(records: Sequence[TrialRecord]) -> list[Sizing]:
-    """The front of loss against bytes that the trial with the widest embeddings estimated."""
-    found: list[Any] = next((r.measured["front"] for r in records if "front" in r.measured), [])
-    return from_stored(list[Sizing], found)
+    """The front of loss against bytes that screening estimated."""
+    trial = screened_trial(records)
+    return from_stored(list[Sizing], trial.measured.get("front", []) if trial else [])

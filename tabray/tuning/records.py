@@ -4,18 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import mean
 from typing import Any, Literal
 
 import numpy as np
 
 # `cut` ran out of time, and still has a model. `lost` was running when the search was killed.
-State = Literal["running", "finished", "cut", "pruned", "failed", "lost"]
-DEFAULTS, WIDEST = "defaults", "widest sizes"  # two of the roles
-N_FINALISTS = 3
+# `refused` was sampled beyond the limits of memory or size, and never ran.
+State = Literal["running", "finished", "cut", "pruned", "failed", "lost", "refused"]
+# The roles that the search looks for. The second is as format 1 stored it.
+DEFAULTS, WIDEST, SCREENED, SAMPLED = "defaults", "widest sizes", "column choices", "sampled"
 _NEGLIGIBLE_BYTES = 100_000
-# A winner that was cut short allows no verdict, so it must lead by more than another seed would.
-_HANDICAP_IF_CUT = 0.003
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class TrialRecord:
 
     family: str
     number: int
-    role: str  # why it was tried: `defaults`, `start 1`, `sampled`, `repeat of 3`, ...
+    role: str  # why it was tried: `defaults`, `portfolio 1`, `sampled`, `repeat of 3`, ...
     state: State
     parameters: dict[str, Any] = field(default_factory=dict)
     curve: dict[int, float] = field(default_factory=dict)  # the best validation loss by step
@@ -33,7 +31,12 @@ class TrialRecord:
     n_bytes: int = 0  # of a network's embeddings
     is_over_cap: bool = False  # so it cannot win
     measured: dict[str, Any] = field(default_factory=dict)  # whatever else the trial measured
-    value: float | None = None  # its model's validation loss
+    value: float | None = None  # its model's validation loss, or error under --metric
+
+    @property
+    def name(self) -> str:
+        """That of its folder, of its trial in Tune, and of its model in an ensemble."""
+        return f"{self.family}-{self.number:04}"
 
     @property
     def loss(self) -> float:
@@ -45,6 +48,20 @@ class TrialRecord:
         return self.measured.get("sizes", {})
 
     @property
+    def seed_offset(self) -> int:
+        return self.measured.get("seed_offset", 0)
+
+    @property
+    def change(self) -> str:
+        """How its settings differ from the trial that it was made from."""
+        return self.measured.get("change", "")
+
+    @property
+    def counts(self) -> bool:
+        """Whether it is one of the `--trials`."""
+        return self.state not in ("lost", "refused")
+
+    @property
     def has_model(self) -> bool:
         return self.state in ("finished", "cut")
 
@@ -54,7 +71,7 @@ class TrialRecord:
 
 
 def ended_trials(trials: Sequence[TrialRecord], family: str) -> list[TrialRecord]:
-    return [t for t in trials if t.family == family and t.state not in ("lost", "running")]
+    return [t for t in trials if t.family == family and t.counts and t.state != "running"]
 
 
 def was_searched(trials: Sequence[TrialRecord], family: str) -> bool:
@@ -75,57 +92,46 @@ def pareto_front(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
 
 @dataclass(frozen=True)
 class Ranking:
-    """Trials in order of their validation loss, with a price on their bytes if one is set."""
+    """One family's trials in order of their validation loss, with a price on their bytes."""
 
     trials: Sequence[TrialRecord]
-    repeats: Sequence[TrialRecord]  # of trials, on other seeds
-    margin: float  # a gap in the log of the loss that may be chance
     bytes_price: float = 0.0
 
-    def score(self, loss: float, n_bytes: int) -> float:
-        price = self.bytes_price * math.log2(1 + n_bytes / _NEGLIGIBLE_BYTES)
-        return math.log(max(loss, 1e-300)) + price
+    def priced(self, loss: float, n_bytes: int) -> float:
+        """A trial's value in Optuna, so that its best trial and its samplers agree with ours."""
+        return loss * math.exp(self.bytes_price * math.log2(1 + n_bytes / _NEGLIGIBLE_BYTES))
+
+    def score(self, trial: TrialRecord, loss: float | None = None) -> float:
+        """The log of that value, for the trial's own loss or another."""
+        priced = self.priced(trial.loss if loss is None else loss, trial.n_bytes)
+        return math.log(max(priced, 1e-300))
 
     @cached_property
     def ranked(self) -> list[TrialRecord]:
-        """The trials that can win, the best first."""
-        return sorted(
-            (trial for trial in self.trials if trial.can_win),
-            key=lambda t: self.score(t.loss, t.n_bytes) + _HANDICAP_IF_CUT * (t.state == "cut"),
-        )
+        """The trials that can win, the best first. One that was cut short allows no verdict."""
+        able = (trial for trial in self.trials if trial.can_win)
+        return sorted(able, key=lambda t: (t.state == "cut", self.priced(t.loss, t.n_bytes)))
 
     @property
     def leader(self) -> TrialRecord | None:
         return self.ranked[0] if self.ranked else None
 
+    @property
+    def defaults(self) -> TrialRecord | None:
+        """The latest trial of the defaults that has a model."""
+        return next((t for t in self.trials[::-1] if t.role == DEFAULTS and t.has_model), None)
+
+    @property
+    def winner(self) -> TrialRecord | None:
+        """The leader. If no trial is small enough to lead, the defaults are still a model."""
+        return self.leader or self.defaults
+
     def lag(self, trial: TrialRecord) -> float:
         """How far the trial's score is behind the leader's, at the same step if it was stopped."""
         if (leader := self.leader) is None:
             return 0.0
-        loss, reference = trial.loss, leader.loss
+        reference = leader.loss
         if not trial.has_model and trial.curve and leader.curve:
             steps, losses = zip(*leader.curve.items(), strict=True)
             reference = float(np.interp(max(trial.curve), steps, losses))
-        return self.score(loss, trial.n_bytes) - self.score(reference, leader.n_bytes)
-
-    @property
-    def finalists(self) -> list[TrialRecord]:
-        """The best few trials, if they are so close that chance could have ranked them."""
-        close = [t for t in self.ranked[:N_FINALISTS] if self.lag(t) < self.margin / 2]
-        whole = [trial for trial in close if trial.state == "finished"]
-        return whole if len(whole) > 1 and whole[0] is self.leader else []
-
-    @property
-    def winner(self) -> TrialRecord | None:
-        """The finalist with the best mean over the seeds that all repeated, or else the leader."""
-        seeds = {trial.number: {0: trial.loss} for trial in self.finalists}
-        for repeat in self.repeats:
-            if repeat.state == "finished" and repeat.measured["of"] in seeds:
-                seeds[repeat.measured["of"]][repeat.measured["seed_offset"]] = repeat.loss
-        repeated = [trial for trial in self.finalists if len(seeds[trial.number]) > 1]
-        if len(repeated) < 2 or repeated[0] is not self.leader:
-            return self.leader
-        shared = set.intersection(*(set(seeds[trial.number]) for trial in repeated))
-        return min(
-            repeated, key=lambda t: self.score(mean(seeds[t.number][s] for s in shared), t.n_bytes)
-        )
+        return self.score(trial) - self.score(leader, reference)

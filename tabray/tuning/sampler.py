@@ -7,7 +7,7 @@ additive model of the trials picks the one to run.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,7 @@ class SearchState:
     tried: Sequence[Parameters]  # running ones too
     importances: Mapping[str, float]
     is_allowed: Callable[[Parameters], bool]
+    fixed: Parameters = field(default_factory=dict)  # which no move may change
 
 
 class StructuredSampler(RandomSampler):
@@ -79,7 +80,9 @@ class StructuredSampler(RandomSampler):
         near, far = (_MOST_MOVES, freeing, self._leading(weights)), (4 * _MOST_MOVES, 0.5, weights)
         for most_moves, share, odds in (near, far):
             counts = rng.integers(0, most_moves + 1, _N_CANDIDATES)
-            candidates = [self._moved(base, count, share, odds, rng) for count in counts]
+            candidates = [
+                self._moved(base, count, share, odds, rng) | known.fixed for count in counts
+            ]
             features = [self._features(candidate, weights) for candidate in candidates]
             for index in np.argsort(_draw_scores(scores, features, rng) + _MOVE_COST * counts):
                 effective = self._suggestions.effective(candidates[index])

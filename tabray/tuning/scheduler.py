@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tabray.logs import logger
-from tabray.models import FAMILIES
 from tabray.models.family import TrialResult, TrialSpec
 from tabray.storage import Location, find, remove_tree
 from tabray.training.job import Limit
+from tabray.tuning.ensemble import TrialEnsemble
 from tabray.tuning.family_search import FamilySearch, TimeBudget
-from tabray.tuning.records import DEFAULTS, N_FINALISTS, WIDEST, State, TrialRecord
-from tabray.tuning.study import Study
+from tabray.tuning.progress import trial_line
+from tabray.tuning.records import DEFAULTS, WIDEST, State, TrialRecord
 
 _LONGEST_BASELINE = 0.5  # of its time, for one trial
 _MOST_OVERHEAD = 2.0  # seconds of one trial; any more was a wait for an actor or a machine
@@ -26,14 +26,13 @@ class Schedule:
 
     n_at_once: int
     deadline: float  # as `time.time`
-    # The seconds to keep for afterwards, given the leading network's.
-    reserve: Callable[[float], float] = lambda seconds: 0.0
+    # The seconds to keep for afterwards, given the ensemble so far, the best network first.
+    reserve: Callable[[Sequence[TrialRecord]], float] = lambda members: 0.0
 
 
 @dataclass
 class _Running:
     search: FamilySearch
-    study: Study
     number: int
     spec: TrialSpec
     started: float
@@ -42,7 +41,7 @@ class _Running:
 
     @property
     def record(self) -> TrialRecord:
-        return self.study.records[self.number]
+        return self.search.records[self.number]
 
     def stop(self) -> None:
         if self.spec.limit.marker:
@@ -55,20 +54,22 @@ class TrialScheduler:
     def __init__(
         self,
         searches: Sequence[FamilySearch],
+        ensemble: TrialEnsemble,
         schedule: Schedule,
         seed: int,
         folders: tuple[Location, Location],
+        error_name: str = "loss",
     ) -> None:
         """`folders` are for the trials' models, which outlast the command, and for scratch."""
         self.is_interrupted = False
-        self.searches, self.schedule, self._seed = searches, schedule, seed
-        self._logged = time.time()
+        self.searches, self.ensemble, self.schedule, self._seed = searches, ensemble, schedule, seed
+        self._logged, self._error_name = time.time(), error_name
         self._models, self._scratch = folders
         self._running: dict[str, _Running] = {}
         self._overheads = dict.fromkeys(searches, 0.0)  # seconds that trials held their CPUs, idle
         self._scratch.mkdir(parents=True, exist_ok=True)
-        for search in searches:
-            self._discard_losers(search)
+        ensemble.update([search.ranking for search in searches])
+        self._discard_losers()
 
     @property
     def is_idle(self) -> bool:
@@ -80,7 +81,7 @@ class TrialScheduler:
         return self._scratch / "interrupted"
 
     def folder(self, trial: TrialRecord) -> Location:
-        return self._models / f"{trial.family}-{trial.number:04}"
+        return self._models / trial.name
 
     def next(self) -> TrialSpec | None:
         """The trial to begin now, if any. The family that has had least time goes first."""
@@ -92,16 +93,15 @@ class TrialScheduler:
             is_first = search.needs_defaults or search is self.searches[0]
             if not is_first and math.isinf(budget.wall) and not self.searches[0].typical_seconds:
                 continue  # a baseline's time follows from the network's pace, not yet known
-            if begun := search.next(budget):
-                study, record = begun
-                spec = self._trial_spec(search, record, study is search.repeats, budget)
-                self._running[spec.name] = _Running(search, study, record.number, spec, time.time())
+            if record := search.next(budget):
+                spec = self._trial_spec(search, record, budget)
+                self._running[spec.name] = _Running(search, record.number, spec, time.time())
                 return spec
         return None
 
     def report(self, name: str, step: int, loss: float) -> None:
         running = self._running[name]
-        search, is_behind = running.search, running.study.report(running.number, step, loss)
+        search, is_behind = running.search, running.search.study.report(running.number, step, loss)
         record, is_network = running.record, search.networks is not None
         running.first_report = running.first_report or (step, time.time())
         self._log(search, record)
@@ -121,18 +121,22 @@ class TrialScheduler:
     ) -> None:
         """Records the end of a trial, which failed if it has no result."""
         running = self._running.pop(name)
+        search, number, held = running.search, running.number, time.time() - running.started
         state: State = "failed"
+        noted: dict[str, object] = {"seconds": seconds or held, "cpu_seconds": cpu_seconds}
         if result and math.isfinite(result.loss):
             state = "finished" if result.is_whole else "pruned" if running.is_pruned else "cut"
-        held = time.time() - running.started
-        spent = {"seconds": seconds or held, "cpu_seconds": cpu_seconds}
-        self._overheads[running.search] += min(max(0.0, held - spent["seconds"]), _MOST_OVERHEAD)
-        loss, measured = (result.loss, result.measured) if result else (None, {})
-        record = running.study.end(running.number, state, loss, **spent, **measured)
-        self._log(running.search, record)
-        if running.study is running.search.repeats:
-            remove_tree(running.spec.folder)
-        self._discard_losers(running.search)
+            noted |= {**result.measured, "loss": result.loss}
+        self._overheads[search] += min(max(0.0, held - (seconds or held)), _MOST_OVERHEAD)
+        earlier = search.ranking.leader
+        record, gain = search.study.note(number, state=state, **noted), 0.0
+        if record.can_win:
+            ranking = search.ranking
+            gain = self.ensemble.update([each.ranking for each in self.searches])
+            gain = max(gain, ranking.score(earlier) - ranking.score(record)) if earlier else gain
+        search.study.end(number, search.ranking.priced(record.loss, record.n_bytes), gain=gain)
+        self._log(search, running.record)
+        self._discard_losers()
 
     def interrupt(self) -> None:
         """Begins no more trials, and ends those running at their next step."""
@@ -142,40 +146,41 @@ class TrialScheduler:
             running.stop()
 
     def _trial_spec(
-        self, search: FamilySearch, trial: TrialRecord, is_repeat: bool, budget: TimeBudget
+        self, search: FamilySearch, trial: TrialRecord, budget: TimeBudget
     ) -> TrialSpec:
-        name = f"{search.name}-{'repeat-' * is_repeat}{trial.number:04}"
         seconds, networks = budget.wall, search.networks
         # The verdict needs the defaults to finish, so they may take all the time there is.
         if trial.role == DEFAULTS and self.schedule.n_at_once == 1 and networks:
             seconds = min(seconds, budget.total)  # or a baseline's turn might never come
         elif trial.role != DEFAULTS and not networks:
             seconds = min(seconds, _LONGEST_BASELINE * budget.total)
+        settings, screens = search.space.settings(trial), trial.role == WIDEST
+        section = "training" if networks else search.name
+        seed_offset = getattr(settings, section, settings).seed_offset
         return TrialSpec(
-            name,
+            trial.name,
             search.name,
-            search.space.settings(trial.parameters, trial.sizes),
-            (self._seed + trial.measured.get("seed_offset", 0)) % 2**31,
-            self._scratch / name if is_repeat else self.folder(trial),
-            Limit(time.time() + seconds, self._scratch / f"{name}.stop"),
+            settings,
+            self._seed,
+            self.folder(trial),
+            Limit(time.time() + seconds, self._scratch / f"{trial.name}.stop"),
+            parameters=trial.parameters | {f"{section}.seed_offset": seed_offset},
             wants_importances=trial.role == DEFAULTS,
-            sized_columns=networks.sized_columns() if networks and trial.role == WIDEST else (),
+            sized_columns=networks.sized_columns() if networks and screens else (),
+            alternatives=networks.alternatives(trial.parameters) if networks and screens else (),
         )
 
     def _budget(self, search: FamilySearch) -> TimeBudget:
         network, schedule = self.searches[0], self.schedule
-        leader = network.ranking.leader
-        wall = schedule.deadline - time.time() - schedule.reserve(leader.seconds if leader else 0)
-        spent = {each: self._spent(each) for each in self.searches}
-        total = (sum(spent.values()) + schedule.n_at_once * max(0.0, wall)) / len(self.searches)
-        if search is network:
-            # What a baseline leaves unused is not the network's to take.
-            return TimeBudget(total, total - spent[search], wall)
-        to_come = network.seconds_to_come()
-        is_over = not to_come and not network.may_repeat and not self._running_of(network)
-        if leader or math.isinf(wall):  # before that, the network's pace is unknown
-            total = min(total, self._committed(network) + to_come)
-        return TimeBudget(total, total - spent[search], wall, math.isinf(wall) and not is_over)
+        wall = schedule.deadline - time.time() - schedule.reserve(self.ensemble.members)
+        # What a baseline leaves unused is not the network's to take, unless it had no use for it.
+        sharing = [s for s in self.searches if s is search or not s.has_converged]
+        spent = {each: self._spent(each) for each in sharing}
+        total = (sum(spent.values()) + schedule.n_at_once * max(0.0, wall)) / len(sharing)
+        # Before the network has a model, its pace is unknown.
+        if search is not network and (network.ranking.winner or math.isinf(wall)):
+            total = min(total, self._committed(network) + network.seconds_to_come())
+        return TimeBudget(total, total - spent[search], wall)
 
     def _running_of(self, search: FamilySearch) -> list[float]:
         """The seconds that each of the family's running trials has had."""
@@ -195,23 +200,26 @@ class TrialScheduler:
             return 0.0
         return (time.time() - since) * (100 - percent) / (percent - first)
 
+    def _seconds_left(self) -> float:
+        """Until the deadline, or until the trials to come have run at the pace so far."""
+        network = self.searches[0]
+        each = self._committed(network) + network.seconds_to_come()
+        work = sum(max(0.0, each - self._spent(search)) for search in self.searches)
+        by_pace = work / self.schedule.n_at_once if network.typical_seconds else math.inf
+        return min(self.schedule.deadline - time.time(), by_pace)
+
     def _log(self, search: FamilySearch, trial: TrialRecord) -> None:
         """Logs a line when a trial ends, and now and then one about a trial that is running."""
-        if trial.state == "running" and time.time() - self._logged < _SECONDS_BETWEEN_LOGS:
-            return
-        self._logged, number = time.time(), f"trial {trial.number}, " * ("of" not in trial.measured)
-        title = f"{FAMILIES[trial.family].title} {number}{trial.role}"
-        if trial.state == "failed":
-            logger.info(f"  {title}: failed; it diverged, or ray.log has the reason")
-            return
-        remarks = {"running": " so far", "pruned": " when stopped", "cut": " when cut short"}
-        mark = remarks.get(trial.state, "") + " (best)" * (trial is search.ranking.leader)
-        logger.info(f"  {title}: validation loss {trial.loss:.5g}{mark}")
+        if trial.state != "running" or time.time() - self._logged > _SECONDS_BETWEEN_LOGS:
+            self._logged, is_best = time.time(), trial is search.ranking.leader
+            logger.info(trial_line(trial, self._error_name, is_best, self._seconds_left()))
 
-    def _discard_losers(self, search: FamilySearch) -> None:
-        """Keeps the models that may still win, and CatBoost's defaults, which are reported."""
-        records = search.trials.records
-        kept = [*search.ranking.ranked[:N_FINALISTS], *(r for r in records if r.state == "running")]
-        kept += [r for r in records if r.role == DEFAULTS and search.name == "catboost"]
-        for folder in find(self._models, f"{search.name}-*") - set(map(self.folder, kept)):
-            remove_tree(folder)
+    def _discard_losers(self) -> None:
+        """Keeps the models that may be shipped, and the defaults, which they are compared with."""
+        kept = [running.record for running in self._running.values()]
+        for ranking in (search.ranking for search in self.searches):
+            kept += filter(None, [ranking.winner, ranking.defaults])
+            kept += self.ensemble.worth_keeping(ranking)
+        for search in self.searches:
+            for folder in find(self._models, f"{search.name}-*") - set(map(self.folder, kept)):
+                remove_tree(folder)

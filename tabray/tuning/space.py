@@ -34,19 +34,27 @@ from tabray.tuning.dimensions import (
 
 MAX_RULE_COLUMNS = 64
 _READY_SPACES = Path(__file__).parent / "spaces"
+PORTFOLIO_FILE = Path(__file__).with_name("portfolio.yaml")
+
+Start = dict[SettingPath, Written]  # with one value for each
 
 
 @dataclass(frozen=True)
 class Strategy:
     """The `search` section of a search-space file."""
 
-    sampler: Literal["structured", "tpe", "random"] = "structured"
+    sampler: Literal["structured", "tpe", "gp", "random"] = "structured"
     trials: int = 20  # unless the command gives a number or a budget
     trial_rows: int = 10_000_000  # the most that the defaults' trial trains on, over all epochs
     bytes_price: float = 0.0  # by what share the loss must fall to justify twice the embeddings
+    bytes_share: float | None = None  # a cap on the embeddings, as a share of the default network's
+    portfolio: int = 8  # how many of the portfolio's settings are tried
+    patience: int = 12  # trials in which a family must gain 0.1%, unless --trials is given
+    ensemble: bool = True  # whether several trials may be shipped together
 
     def __post_init__(self) -> None:
         require_range(self, trials=(1, 100_000), trial_rows=(1, 10**15), bytes_price=(0, 1))
+        require_range(self, bytes_share=(1e-6, 1000), portfolio=(0, 100), patience=(1, 100_000))
 
 
 @dataclass(frozen=True)
@@ -79,8 +87,9 @@ class Space:
     named: dict[SettingPath, Written]
     # Each column that a rule selects gets dimensions of its own. Later rules win.
     rules: tuple[tuple[Selector, dict[str, Written]], ...]
-    starts: tuple[Overrides, ...] = ()  # changes that are tried first, each on the best so far
+    starts: tuple[Start, ...] = ()  # changes that are tried first, each on the best so far
     strategy: Strategy = Strategy()
+    portfolio: tuple[Start, ...] = ()  # changes that are tried next, each on the defaults
 
     def most_combinations(self, pinned: Overrides) -> int:
         path = ("combinations", "count")
@@ -158,9 +167,10 @@ _ABOUT_IDS = {"embedding_learning_rate", "embedding_decay", "interactions"}
 _ABOUT_IDS |= {"one_hot_max_size", "max_ctr_complexity"}
 
 
-def read_space(name: str) -> Space:
+def read_space(name: str, of_format_1: bool = False) -> Space:
     """Reads a space from a file, or by the name of one in `search_spaces/`."""
-    ready = {path.stem: path for path in _READY_SPACES.glob("*.yaml")}
+    folder = _READY_SPACES / "format-1" if of_format_1 else _READY_SPACES
+    ready = {path.stem: path for path in folder.glob("*.yaml")}
     file = locate(name)
     if (path := file if "://" in name or file.is_file() else ready.get(name)) is None:
         raise InputError(
@@ -173,7 +183,8 @@ def read_space(name: str) -> Space:
             more = _read_file(family.search_space)
             named, starts = space.named | more.named, space.starts + more.starts
             space = replace(space, named=named, starts=starts)
-    return space
+    portfolio = _mappings(read_yaml(PORTFOLIO_FILE), "portfolio")[: space.strategy.portfolio]
+    return replace(space, portfolio=tuple(map(read_start, portfolio)))
 
 
 def _read_file(path: Location) -> Space:
@@ -189,7 +200,7 @@ def _read_file(path: Location) -> Space:
         return Space(
             {key: read_dimension(key, value) for key, value in named.items()},
             tuple(map(_rule, rules)),
-            tuple(map(_start, starts)),
+            tuple(map(read_start, starts)),
             validated(Strategy, strategy, "search."),
         )
 
@@ -208,5 +219,15 @@ def _rule(rule: Mapping[str, Any]) -> tuple[Selector, dict[str, Written]]:
     return selector, {key: read_dimension((selector.kind, key), v) for key, v in settings.items()}
 
 
-def _start(start: Mapping[str, Any]) -> Overrides:
-    return {parse_path(key): check_override(parse_path(key), v) for key, v in flatten(start)}
+def read_start(start: Mapping[str, Any]) -> Start:
+    changes: Start = {}
+    for key, value in flatten(start, is_written_as_mapping):
+        if isinstance(value, Mapping):
+            if isinstance(value.get("times", []), list):
+                raise InputError(
+                    f"In a start, {key} takes one value, or a multiple like {{times: 2}}."
+                )
+            changes[parse_path(key)] = read_dimension(parse_path(key), {"times": [value["times"]]})
+        else:
+            changes[parse_path(key)] = (check_override(parse_path(key), value),)
+    return changes

@@ -13,13 +13,14 @@ from optuna.distributions import (
     IntDistribution,
 )
 
+from tabray.config.overrides import RESERVED_NAMES
 from tabray.features.encodings import KINDS
-from tabray.models import FAMILIES
 from tabray.training.config import NetworkConfig, Overrides, SettingPath
-from tabray.tuning.dimensions import Dimension, Range
+from tabray.tuning.dimensions import Dimension, Range, Written, resolve
 
 Parameters = dict[str, Any]
 
+_MOST_LISTED = 4  # changes
 _EMBEDDED = ("embedding", "hash", "qr", "semantic", "pairs", "words", "attention", "mean")
 # A setting is suggested only where the one it depends on gives it a meaning.
 _NEEDS = {
@@ -102,6 +103,30 @@ class Suggestions:
                 found[name] = value
         return found
 
+    def start(self, change: Mapping[SettingPath, Written]) -> Parameters:
+        """The parameters of a start, whose values may be multiples of the defaults."""
+        values = {path: resolve(path, v, self.settings.get(path)) for path, v in change.items()}
+        return self.parameters({p: v[0] for p, v in values.items() if v and isinstance(v, tuple)})
+
+    def of_columns(self, parameters: Parameters) -> Parameters:
+        return {name: v for name, v in parameters.items() if self.paths[name][0] == "columns"}
+
+    def change(self, before: Parameters, after: Parameters) -> str:
+        """What differs, in a few words. Columns with the same change are named together."""
+        columns: dict[str, list[str]] = {}
+        for name, value in after.items():
+            path = self.paths[name]
+            if value != before.get(name, self.settings.get(path)):
+                text = f"{value:.3g}" if isinstance(value, float) else value
+                is_column = path[0] == "columns"
+                columns.setdefault(f"{path[2] if is_column else name}={text}", []).extend(
+                    path[1:2] if is_column else ()
+                )
+        changes = [_for_columns(change, names) for change, names in columns.items()]
+        changes.sort(key=lambda change: " for " in change)
+        rest = len(changes) - _MOST_LISTED
+        return "; ".join(changes[:_MOST_LISTED] + [f"{rest} more"] * (rest > 0))
+
     def _kind(self, column: str) -> str:
         return self.settings["columns", column, "kind"]
 
@@ -119,10 +144,14 @@ class Suggestions:
         return parameters.get(parameter_name(owner), self.settings.get(owner, values[0])) in values
 
 
+def _for_columns(change: str, names: list[str]) -> str:
+    listed = f"{len(names)} columns" if len(names) > 3 else ", ".join(names)
+    return f"{change} for {listed}" if names else change
+
+
 def parameter_name(path: SettingPath) -> str:
-    """A setting's name in Optuna: a column's is `tailnum.dim`, unless that is ambiguous."""
-    taken = (*FAMILIES["network"].sections, "catboost", "columns")  # journals hold these names
-    is_clear = path[0] == "columns" and path[1].split(".")[0] not in taken
+    """A setting's name in Optuna and Tune: a column's is `tailnum.dim`, where that is clear."""
+    is_clear = path[0] == "columns" and path[1].split(".")[0] not in RESERVED_NAMES
     return ".".join(path[1:] if is_clear else path)
 
 

@@ -2,17 +2,21 @@ import json
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import optuna
 import pandas as pd
 import psutil
 import pytest
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
 
 import tabray
 from tabray import InputError
+from tabray.api import Run, job_of
 from tabray.tuning.journal import open_journal
 from tests import tables
-from tests.browser import browser, dashboard
+from tests.browser import browser, dashboard, unreadable
 
 SETS = [*tables.QUICK, "catboost.max_trees=40"]
 SPACE = """
@@ -44,26 +48,82 @@ def trials_of(folder, name):
 
 @pytest.fixture(scope="module")
 def searched(cluster, tmp_path_factory):
+    from ray.air.integrations.mlflow import MLflowLoggerCallback
+
     folder = tmp_path_factory.mktemp("searched")
-    with tables.logged() as lines:
-        result = search(flags_for(folder, trials=18))
-    return folder, result, lines
+    callback = MLflowLoggerCallback(f"sqlite:///{folder}/mlflow.db", experiment_name="search")
+    with tables.logged() as lines, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.chdir(folder)  # where MLflow puts its artifacts
+        run = tabray.search(**flags_for(folder, trials=14), set=SETS, callbacks=[callback])
+    return folder, run.result, lines
 
 
-def test_it_starts_from_the_defaults_learns_sizes_and_frees_columns(searched):
+def test_it_starts_from_the_defaults_screens_the_columns_and_ends_with_repeats(searched):
     folder, result, lines = searched
     trials = trials_of(folder, "network")
-    assert result["trials"] == len(trials) == 18
+    assert result["trials"] == len(trials) == 14
     roles = [trial.user_attrs["role"] for trial in trials]
     assert roles[:2] == ["defaults", "widest sizes"]
     assert (trials[0].params["user.dim"], trials[1].params["user.dim"]) == (16, 64)
-    learned = trials[roles.index("learned sizes")].user_attrs
+    learned = trials[roles.index("column choices")].user_attrs
     assert set(learned["sizes"]) == {"user", "item"}
     assert learned["n_bytes"] < trials[1].user_attrs["n_bytes"]
-    assert len({json.dumps(trial.params, sort_keys=True) for trial in trials}) == 18
+    assert [role.startswith("repeat of") for role in roles] == [False] * 12 + [True] * 2
+    assert len({json.dumps(trial.params, sort_keys=True) for trial in trials}) == 12
     assert not any("Training the network" in line for line in lines)
-    assert json.loads((folder / "run" / "result.json").read_text())["trials"] == 18
-    assert list((folder / "run" / "trials").rglob("events.out.tfevents.*"))
+    assert json.loads((folder / "run" / "result.json").read_text())["trials"] == 14
+    costs = [each["settings"] for each in result["search"]["alternatives"]["user"]]
+    assert {"dim": 4} in costs and {"statistic": "ordered", "permutations": 1} in costs
+
+
+def test_tune_tensorboard_and_mlflow_have_each_trials_settings(searched):
+    from mlflow import MlflowClient
+    from ray.tune import ExperimentAnalysis, ResultGrid
+
+    folder, result, _ = searched
+    expected = {
+        f"{family}-{trial.number:04}": trial
+        for family in ("network", "catboost")
+        for trial in trials_of(folder, family)
+    }
+    grid = ResultGrid(ExperimentAnalysis(folder / "run" / "trials" / "tune"))
+    client = MlflowClient(f"sqlite:///{folder}/mlflow.db")
+    logged = client.search_runs([client.get_experiment_by_name("search").experiment_id])
+    logged = {run.info.run_name: run.data for run in logged}
+    assert {each.config["trial"] for each in grid} == logged.keys() == expected.keys()
+    for each in grid:
+        trial, in_mlflow = expected[each.config["trial"]], logged[each.config["trial"]]
+        assert trial.params.items() <= each.config.items()
+        assert (
+            trial.params.items() <= json.loads(Path(each.path, "params.json").read_text()).items()
+        )
+        assert trial.params.keys() <= hyperparameters(Path(each.path))
+        assert {
+            name: str(value) for name, value in trial.params.items()
+        }.items() <= in_mlflow.params.items()
+        assert each.metrics["loss"] == trial.user_attrs["loss"] == in_mlflow.metrics["loss"]
+    settings = {name: value for name, value in grid[0].config.items() if name != "trial"}
+    assert len(job_of("data", {"target": "y", "set": settings}).overrides) == len(settings)
+
+    run = Run(str(folder / "run"), result)
+    assert run.study.best_trial.number == result["search"]["best_trials"]["network"][0]
+    assert len(run.trials) == len(expected)
+    assert run.trials["user.dim"][:2].tolist() == [16, 64]
+
+
+def hyperparameters(folder):
+    """The names that TensorBoard's HParams page finds in a trial's events."""
+    (file,) = folder.glob("events.out.tfevents.*")
+    records, names = file.read_bytes(), set()
+    while records:
+        end = 12 + int.from_bytes(records[:8], "little")
+        for value in Event.FromString(records[12:end]).summary.value:
+            if value.tag.endswith("session_start_info"):
+                content = HParamsPluginData.FromString(value.metadata.plugin_data.content)
+                names |= set(content.session_start_info.hparams)
+        records = records[end + 4 :]
+    return names
 
 
 def test_catboost_is_tuned_too_and_reported_both_ways(searched):
@@ -90,22 +150,32 @@ def test_best_yaml_trains_the_winner_again(searched):
     assert again["embedding_bytes"] == result["embedding_bytes"]
 
 
-def test_a_browser_finds_the_real_trials_in_the_report_and_the_dashboard(searched):
+@pytest.mark.parametrize("width", [390, 1280])
+def test_the_result_the_report_and_the_dashboard_name_the_same_winner(searched, width):
     folder, result, _ = searched
-    best = min(
-        trial.value for trial in trials_of(folder, "network") if trial.state.name == "COMPLETE"
-    )
     with browser() as visit, dashboard(folder / "run") as address:
         page = visit.page
         page.goto((folder / "run" / "report.html").as_uri())
+        assert unreadable(page, width) == []
         text = page.inner_text("body")
-        assert "18 trials" in text
+        assert "14 trials" in text and "--resume" in page.inner_text("#next")
         assert f"{result['targets']['bought']['test']['catboost_default']:#.5g}" in text
+        gain = result["search"]["gain"]
+        assert f"gains {gain['mean'] / gain['defaults']:+.2%}" in page.inner_text("#search")
+        assert page.locator("#trials tbody tr").count() == 14 + result["catboost_trials"]
+        assert "dim=4" in page.inner_text("#alternatives")
+        winners = {row.get_attribute("data-trial") for row in page.locator("tr.winner").all()}
         assert (len(visit.requests), visit.errors) == (1, [])
+        best = {name: numbers[0] for name, numbers in result["search"]["best_trials"].items()}
+        assert winners == {f"{name}-{number}" for name, number in best.items()}
+        assert f"best network is trial {best['network']}," in text
+
         page.goto(address)
-        page.get_by_text("0. network").click()
-        page.get_by_text("user.dim").first.wait_for()
-        page.get_by_text(str(best)[:8]).first.wait_for()
+        page.get_by_text("1. catboost").wait_for()
+        assert page.get_by_text("repeats").count() == 0
+        for study, number in enumerate(best.values()):
+            page.goto(f"{address}/studies/{study}")
+            page.get_by_text(f"Best Trial (number={number})").wait_for()
 
 
 def test_with_no_time_to_spare_it_ships_the_defaults_and_says_so(cluster, tmp_path):

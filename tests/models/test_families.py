@@ -12,12 +12,11 @@ from tabray.machine.hardware import current_threads
 from tabray.models import BASELINES, EXTRA_BASELINES, FAMILIES
 from tabray.models.family import FitTask, TrialSpec
 from tabray.models.saved import SavedModel
+from tabray.models.trial import InThisProcess, load_scores, run_trial
 from tabray.preprocess.encode import extend_table
 from tabray.preprocess.read import Layout, read_and_split
 from tabray.preprocess.sources import TableContext, open_sources
 from tabray.training.job import Limit
-from tabray.training.loop import train
-from tabray.training.workers import Workers
 from tabray.tuning.space import read_space
 from tests import tables
 
@@ -96,17 +95,9 @@ def test_a_row_scores_the_same_alone_and_no_rows_score_as_none(family, trained, 
 
 
 def test_a_trial_saves_the_model_that_a_fit_does(family, trained, new_task, shop_data, tmp_path):
-    class InThisProcess:
-        threads = current_threads()
-
-        def train(self, job, report):
-            train(job, Workers.alone(), report)
-
-        def call(self, task, report):
-            return task(report)
-
     spec, steps = TrialSpec("trial", family.name, trained.settings, 0, tmp_path, Limit()), []
-    result = family.trial(spec, shop_data, InThisProcess(), lambda step, loss: steps.append(step))
+    runner = InThisProcess(current_threads())
+    result = run_trial(spec, shop_data, runner, lambda step, loss: steps.append(step))
     assert steps == sorted(steps) != []
     saved = family.save(new_task(), trained.settings, tmp_path)
     of_trial, of_fit = (scores_of(family, model.folder, shop_data) for model in (saved, trained))
@@ -116,6 +107,11 @@ def test_a_trial_saves_the_model_that_a_fit_does(family, trained, new_task, shop
     )
     losses = [label.objective.loss(scores, targets) for label, scores, targets in by_target]
     assert result.loss == pytest.approx(np.exp(np.log(losses).mean()), rel=0.005)
+    for kept, raw in zip(load_scores(tmp_path), of_trial, strict=True):  # they are calibrated
+        assert np.corrcoef(kept[:, 0], raw[:, 0])[0, 1] > 0.9999
+    on_disk = sum(file.stat().st_size for file in saved.folder.iterdir())
+    assert result.measured["model_bytes"] == pytest.approx(on_disk, rel=0.2)
+    assert result.measured["row_seconds"] > 0
 
 
 def test_out_of_time_it_still_gives_a_model_and_says_so(family, trained, new_task, shop_data):

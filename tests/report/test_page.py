@@ -12,14 +12,14 @@ from tabray.models import DEFAULT_CATBOOST
 from tabray.models.catboost.family import CATBOOST
 from tabray.models.folder import ModelFolder
 from tabray.models.network.sizes import Sizing
-from tabray.pipeline.best_trials import SearchSummary
 from tabray.pipeline.results import write_results
 from tabray.pipeline.train import TrainedModels, train_models
 from tabray.report.embedding_map import map_largest_embedding
-from tabray.report.summary import describe_result
+from tabray.report.search_result import SearchSummary
+from tabray.report.summary import describe_result, digits
 from tabray.tuning.records import TrialRecord
 from tests import tables
-from tests.browser import browser
+from tests.browser import browser, unreadable
 
 ITEM = '<img src=x onerror="alert(1)">$\\frac{$ 商品'
 BOUGHT = "</title><script>alert(2)</script>{{ 7 * 7 }}"
@@ -108,8 +108,40 @@ def test_the_page_opens_with_the_runs_own_figures(visit, folder):
 
     rows = {row[0]: row[1:6] for row in cells(page.locator("#columns"))}
     importance = result["columns"]["user"]["importance"]
-    assert rows["user"] == ["60", "embedding", "16", "kfold", f"{importance:+.1%}"]
+    assert rows["user"] == ["60", "embedding", "16", "kfold, 8 folds", f"{importance:+.1%}"]
     assert set(list(rows)[:3]) == {"user", ITEM, "price"}
+
+
+def test_on_a_phone_nothing_is_cut_off_or_too_small_to_read(visit, folder):
+    page, _ = open_report(visit, folder / "run")
+    assert unreadable(page, 390) == unreadable(page, 1280) == []
+
+
+def test_the_page_explains_its_terms_and_shows_the_actual_mean(visit, folder):
+    page, result = open_report(visit, folder / "run")
+    assert {"embedding", "ple", "kfold"} <= set(page.locator(".terms dt").all_inner_texts())
+    assert page.locator("#combinations bdi").all_text_contents() == result["combinations"]
+    actual = pd.read_parquet(folder / "test.parquet")["spent"].mean()
+    assert float(page.locator("tfoot td").last.inner_text()) == pytest.approx(actual, rel=1e-3)
+    assert page.locator("header").inner_text().startswith("tabray fit on data")
+
+
+def test_what_is_shipped_has_its_importances_and_diagnosis_in_the_result(folder):
+    result = json.loads((folder / "run" / "result.json").read_text())
+    for target in result["targets"].values():
+        assert target["shipped"] in target["diagnosis"]["calibration"]
+        assert all(
+            target["shipped"] in band["losses"] for band in target["diagnosis"]["bands"][ITEM]
+        )
+    ranked = sorted(
+        result["columns"], key=lambda c: -(result["columns"][c]["shipped_importance"] or 0)
+    )
+    assert set(ranked[:3]) == {"user", ITEM, "price"}
+
+
+@pytest.mark.parametrize(("value", "text"), [(2232.4, "2232"), (0.5, "0.5000"), (1e7, "1.000e+07")])
+def test_a_figure_does_not_end_in_a_point(value, text):
+    assert digits(value, 4) == text
 
 
 def test_names_and_classes_stay_text(visit, folder):
@@ -138,11 +170,15 @@ def test_losses_by_frequency_are_those_of_the_predictions(visit, folder, column,
 def test_the_map_has_each_id_with_its_count_and_mean(visit, folder):
     page, _ = open_report(visit, folder / "run")
     model = folder / "run" / "model"
-    drawn = map_largest_embedding(ModelFolder(model).network())
+    drawn = map_largest_embedding(ModelFolder(model))
     by_id = hostile_shop(2000, 0).groupby(ITEM)[BOUGHT]
     truth = pd.DataFrame({"n": by_id.size(), "share": by_id.agg(lambda y: (y == YES).mean())})
     truth = truth[truth["n"] >= 2]
     assert page.locator("#ids path[style*=fill], #ids use").count() == len(truth)
+    counts = hostile_shop(2000, 0)[ITEM].fillna("(missing)").value_counts()
+    assert counts[drawn.names].tolist() == drawn.counts.tolist()
+    named = page.locator("#map [id^=name-]").all_text_contents()
+    assert named[0].strip() == drawn.names[0] and len(named) > 5
     assert np.allclose(
         sorted(zip(drawn.counts, drawn.means, strict=True)), sorted(truth.values.tolist())
     )
@@ -154,7 +190,7 @@ def test_the_map_draws_each_id_by_its_own_row(tmp_path):
     frame = hostile_shop(2000, 0).drop(columns=["user", "when"])
     tables.fit_frame(frame, tmp_path, BOUGHT, "stars", "spent", sets=sets)
     model = tmp_path / "run" / "model"
-    drawn = map_largest_embedding(ModelFolder(model).network())
+    drawn = map_largest_embedding(ModelFolder(model))
     assert drawn.column == ITEM
     frequent = drawn.counts >= 10
     assert abs(np.corrcoef(drawn.points[frequent, 0], drawn.means[frequent])[0, 1]) > 0.7
@@ -171,7 +207,9 @@ def test_a_search_adds_its_trials_and_the_default_catboost(visit, tmp_path, monk
 
     def write_as_a_search(run, results):
         front = [Sizing({}, 90_000, 0.0), Sizing({}, 9000, 0.001), Sizing({}, 900, 0.04)]
-        search = SearchSummary(TRIALS, {"network": 5, "catboost": 1})
+        search = SearchSummary(
+            [trial for trial in TRIALS if trial.counts], {"network": [5], "catboost": [1]}
+        )
         settings = replace(results.settings, size_front=front)
         return write_results(run, replace(results, settings=settings, search=search))
 
@@ -205,7 +243,8 @@ def test_many_targets_and_columns_without_ids_or_catboost(visit, tmp_path):
     sets = ["training.epochs=1", "training.evaluations=1", "numeric.encoder=standard"]
     tables.fit_frame(frame, tmp_path, *frame.columns[:6], sets=[*sets, "combinations.count=0"])
     page, _ = open_report(visit, tmp_path / "run")
-    assert sections(page) == ["verdict", "signs", "columns", "learning", "calibration"]
+    assert sections(page) == ["verdict", "signs", "columns", "calibration"]  # no curve of one point
+    assert unreadable(page, 390) == []
     assert page.locator("h1").all_inner_texts() == ["No verdict, as CatBoost was not run."] * 4
     assert [row[0] for row in cells(page.locator("#other-targets"))] == ["x4", "x5"]
     assert page.locator("#columns tbody tr").count() == 200

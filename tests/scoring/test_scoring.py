@@ -5,7 +5,6 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 from tabray.features.labels import Label
 from tabray.scoring.blend import cross_fitted_scores, fit_blend
-from tabray.scoring.metrics import measure
 from tabray.scoring.truth import GroundTruth
 from tabray.scoring.verdict import paired_difference
 
@@ -33,7 +32,7 @@ def test_losses_agree_with_scikit_learn():
 
 
 def test_one_class_among_the_rows_leaves_out_the_ranking_metrics():
-    assert "auc" not in measure(GroundTruth(BINARY, np.zeros(5)), np.zeros((5, 1)))
+    assert "auc" not in GroundTruth(BINARY, np.zeros(5)).measure(np.zeros((5, 1)))
 
 
 def test_calibration_undoes_overconfidence_and_bias():

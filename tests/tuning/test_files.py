@@ -10,7 +10,7 @@ from tabray.models import BASELINES, FAMILIES
 from tabray.pipeline.settings import ModelSettings
 from tabray.training.defaults import default_config
 from tabray.tuning.space import read_space
-from tabray.tuning.suggestions import Suggestions, spelled_out
+from tabray.tuning.suggestions import Suggestions, parameter_name, spelled_out
 
 
 def job_from(text, tmp_path, flags=None, sets=()):
@@ -70,6 +70,7 @@ def test_a_mistake_in_a_job_file_names_the_file(tmp_path, text, message):
         ("network: {width: [8]}\nsearch: {sampler: best}", "search.sampler is 'best'"),
         ("network: {width: [8]}\nstarts: [{network.depth: deep}]", "network.depth is 'deep'"),
         ("network: {width: [8]}\nstarts: 3", "starts must be a list"),
+        ("network: {width: [8]}\nstarts: [{network.width: {low: 1, high: 2}}]", "takes one value"),
         ("sizes.max_mb: [1, 2]", "cannot be searched"),
     ],
 )
@@ -102,7 +103,23 @@ def test_a_ready_space_holds_the_defaults_and_its_own_starts(shop_data, name):
     )
     assert "learned" in dimensions["columns", "item", "dim"]
     suggestions = Suggestions(defaults, dimensions)
-    assert all(len(suggestions.parameters(start)) >= len(start) for start in space.starts)
+    assert all(len(suggestions.start(start)) >= len(start) for start in space.starts)
+
+
+def test_the_default_space_holds_every_setting_of_the_portfolio(shop_data):
+    space = read_space("default")
+    dimensions, defaults = dimensions_of(space, replace(shop_data.profile, time="when"))
+    suggestions = Suggestions(defaults, dimensions)
+    assert len(space.portfolio) == space.strategy.portfolio
+    for start in space.portfolio:
+        assert all(suggestions.start({path: value}) for path, value in start.items()), start
+
+
+@pytest.mark.parametrize("column", ["user", "a.b", "when:hour", "network", "text.x", "lightgbm"])
+def test_set_takes_the_names_that_optuna_and_tune_show(column):
+    name = parameter_name(("columns", column, "dim"))
+    job = make_job({"data": "a.csv", "target": ["y"]}, sets=[f"{name}=4"])
+    assert job.overrides == {("columns", column, "dim"): 4}
 
 
 def test_only_aggregates_that_the_table_can_have_are_searched(shop_data):

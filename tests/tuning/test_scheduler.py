@@ -1,22 +1,27 @@
 """The scheduler on a clock of its own, with trials whose losses and times are given by a rule."""
 
 import math
+import re
+from dataclasses import replace
 from zlib import crc32
 
 import optuna
 import pytest
 
+from tabray.config.ensemble import EnsembleSettings
 from tabray.models import EXTRA_BASELINES
 from tabray.models.catboost.family import CATBOOST, CatBoostSettings
 from tabray.models.family import TrialResult
 from tabray.models.network.sizes import SizeSettings
 from tabray.training.config import NetworkConfig
 from tabray.training.defaults import default_config
-from tabray.tuning.family_search import FamilySearch
+from tabray.tuning.ensemble import TrialEnsemble
+from tabray.tuning.family_search import FamilySearch, StudyOptions
 from tabray.tuning.family_spaces import BaselineSpace, NetworkSpace
 from tabray.tuning.scheduler import Schedule, TrialScheduler
 from tabray.tuning.space import read_space
 from tabray.tuning.suggestions import Suggestions, spelled_out
+from tests import tables
 
 MARGIN = 0.01
 
@@ -36,8 +41,12 @@ def simulate(shop_data, tmp_path, monkeypatch):
         room=10**12,
         space="default",
         storage=None,
+        strategy=None,
+        **own,
     ):
         profile, space = shop_data.profile, read_space(space)
+        changes = {"patience": 1000, "bytes_price": 0.0, **(strategy or {})}
+        space = replace(space, strategy=replace(space.strategy, **changes))
         config, sizes = default_config(profile), SizeSettings(max_mb=max_mb)
         settings, storage = (
             spelled_out(config, CATBOOST.as_overrides(CatBoostSettings())),
@@ -53,19 +62,18 @@ def simulate(shop_data, tmp_path, monkeypatch):
             for is_catboost in (False, True)
         )
         networks = NetworkSpace(of_network, config, {}, profile, sizes, room)
+        options = StudyOptions(0, MARGIN, **own)
         searches = [
-            FamilySearch(networks, space, storage, 0, MARGIN, n_trials),
+            FamilySearch(networks, space, storage, replace(options, n_trials=n_trials)),
             FamilySearch(
-                BaselineSpace("catboost", of_catboost, CatBoostSettings()),
-                space,
-                storage,
-                0,
-                MARGIN,
-                None,
+                BaselineSpace("catboost", of_catboost, CatBoostSettings()), space, storage, options
             ),
         ]
         folders = (tmp_path / "models", tmp_path / "scratch")
-        scheduler = TrialScheduler(searches, Schedule(n_at_once, deadline), 0, folders)
+        ensemble = TrialEnsemble(
+            None, folders[0], EnsembleSettings()
+        )  # these trials keep no scores
+        scheduler = TrialScheduler(searches, ensemble, Schedule(n_at_once, deadline), 0, folders)
         running = {}  # by name: the spec, when it began, and its reports so far
         while True:
             while spec := scheduler.next():
@@ -114,7 +122,7 @@ def test_the_deadline_holds_and_both_families_get_the_same_time(simulate, n_at_o
 @pytest.mark.parametrize("n_at_once", [1, 3])
 def test_with_a_number_of_trials_catboost_gets_the_time_that_they_take(simulate, n_at_once):
     (network, catboost), _ = simulate(by_rate, n_trials=12, n_at_once=n_at_once)
-    assert len(network.trials.records) == 12
+    assert len(network.records) == 12
     assert spent(catboost) == pytest.approx(spent(network), rel=0.15)
 
 
@@ -125,22 +133,86 @@ def test_without_a_deadline_catboosts_defaults_run_to_their_end(simulate):
 
 def test_only_trials_that_are_clearly_behind_are_pruned(simulate):
     (network, _), _ = simulate(lambda spec: 1 + crc32(spec.name.encode()) % 50 / 1000, 20)
-    pruned = [trial for trial in network.trials.records if trial.state == "pruned"]
+    pruned = [trial for trial in network.records if trial.state == "pruned"]
     assert pruned
     assert all(trial.loss > (1 + MARGIN) * network.ranking.leader.loss for trial in pruned)
     assert all(max(trial.curve) < 100 and trial.number > 1 for trial in pruned)
 
 
-def test_a_lucky_seed_does_not_win(simulate, shop_data):
-    defaults = default_config(shop_data.profile)
+def by_chance(spec):
+    return 1 + crc32(spec.name.encode()) % 50 / 10_000
 
-    def loss(spec):
-        """The defaults are best on the first seed alone."""
-        return 1.0 if spec.settings != defaults else 0.998 if spec.seed == 0 else 1.01
 
-    (network, _), _ = simulate(loss, n_trials=8, deadline=10_000)
-    assert network.ranking.leader.number == 0
-    assert network.ranking.winner.number != 0
+@pytest.mark.parametrize("price", [0, 0.01])
+def test_with_repeats_the_winner_is_optunas_best_trial(simulate, price):
+    storage = optuna.storages.InMemoryStorage()
+    searches, _ = simulate(
+        by_chance, deadline=300, storage=storage, strategy={"bytes_price": price}
+    )
+    assert optuna.get_all_study_names(storage) == ["network", "catboost"]
+    for search in searches:
+        study = optuna.load_study(study_name=search.name, storage=storage)
+        assert study.best_trial.number == search.ranking.winner.number
+        repeats = [trial for trial in study.trials if "of" in trial.user_attrs]
+        assert 0 < len(repeats) < len(study.trials) / 3
+        assert all(trial.params == study.trials[trial.user_attrs["of"]].params for trial in repeats)
+        assert len({trial.seed_offset for trial in search.records}) == len(search.records)
+        for trial in search.ranking.ranked:  # so that Optuna's samplers pay the price too
+            if trial.state == "finished":
+                factor = (1 + trial.n_bytes / 100_000) ** (price / math.log(2))
+                assert study.trials[trial.number].value == pytest.approx(trial.loss * factor)
+
+
+def test_a_trial_that_was_cut_short_is_not_complete_in_optuna(simulate):
+    storage = optuna.storages.InMemoryStorage()
+    (_, catboost), _ = simulate(by_rate, deadline=50, seconds=(10, 100), storage=storage)
+    trial = optuna.load_study(study_name="catboost", storage=storage).trials[0]
+    assert (catboost.ranking.winner.state, trial.state.name) == ("cut", "PRUNED")
+    (_, resumed), _ = simulate(by_rate, n_trials=1, storage=storage)
+    assert [t.state for t in resumed.records if t.role == "defaults"] == ["cut", "finished"]
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "gp", "random", optuna.samplers.RandomSampler(0)])
+def test_no_sampler_starts_a_trial_that_has_no_room(simulate, sampler):
+    given = (
+        {"strategy": {"sampler": sampler, "portfolio": 0}}
+        if isinstance(sampler, str)
+        else {"sampler": sampler}
+    )
+    (network, _), _ = simulate(by_rate, n_trials=14, seconds=(1, 100), room=30_000, **given)
+    ran = [trial for trial in network.records if trial.counts]
+    assert len(ran) == 14 < len(network.records)
+    assert not any(trial.is_over_cap for trial in ran)
+
+
+def test_a_users_pruner_stops_any_trial_but_the_defaults_and_the_screened(simulate):
+    pruner = optuna.pruners.ThresholdPruner(upper=0.5)
+    (network, _), _ = simulate(lambda spec: 1.0, n_trials=6, n_at_once=1, pruner=pruner)
+    assert [trial.state for trial in network.records] == ["finished"] * 2 + ["pruned"] * 4
+
+
+def test_it_stops_once_trials_gain_nothing_and_goes_on_while_they_do(simulate):
+    (network, catboost), ended = simulate(lambda spec: 1.0, deadline=5000, strategy={"patience": 5})
+    assert network.has_converged and catboost.has_converged and ended < 300
+
+    def ever_better_networks(spec):
+        return 0.99 ** int(spec.name[-4:]) if spec.family == "network" else 1.0
+
+    (network, catboost), ended = simulate(
+        ever_better_networks, deadline=400, strategy={"patience": 5}
+    )
+    assert catboost.has_converged and not network.has_converged and ended > 380
+    assert spent(network) > 5 * spent(catboost)
+
+
+def test_each_line_says_what_changed_and_the_time_left(simulate, tmp_path):
+    (tmp_path / "one.yaml").write_text(
+        "rules: [{match: '????', dim: [4, default]}]\nstarts: [{categorical.dim: 4}]"
+    )
+    with tables.logged() as lines:
+        simulate(by_rate, deadline=100, space=str(tmp_path / "one.yaml"))
+    line = "  network trial 1, start 1 (dim=4 for item, user): validation loss 1.3. About "
+    assert any(re.fullmatch(re.escape(line) + r"\d:\d\d left", each) for each in lines), lines
 
 
 def test_nothing_over_the_cap_wins_however_good(simulate, shop_data):
@@ -149,7 +221,7 @@ def test_nothing_over_the_cap_wins_however_good(simulate, shop_data):
         return 1 / (1 + spec.settings.embedding_bytes(shop_data.profile)) if is_network else 1
 
     (network, _), _ = simulate(loss, n_trials=12, max_mb=0.03)
-    over = [trial.role for trial in network.trials.records if trial.n_bytes > 30_000]
+    over = [trial.role for trial in network.records if trial.n_bytes > 30_000]
     assert over == ["widest sizes"]
     assert network.ranking.winner.n_bytes <= 30_000
 
@@ -164,7 +236,7 @@ def test_a_resumed_family_tries_its_failed_defaults_again(simulate):
     simulate(lambda spec: math.nan, n_trials=9, n_at_once=1, storage=storage)
     (network, _), _ = simulate(by_rate, n_trials=9, n_at_once=1, storage=storage)
     assert [(t.role, t.state) for t in network.records][5] == ("defaults", "finished")
-    assert len(network.trials.records) == 9
+    assert len(network.records) == 9
 
 
 def test_one_at_a_time_slow_defaults_leave_catboost_its_time(simulate):
@@ -181,15 +253,15 @@ def test_catboost_is_not_cut_short_before_the_networks_pace_is_known(simulate):
 def test_a_small_space_is_not_tried_over_and_over(simulate, tmp_path):
     (tmp_path / "two.yaml").write_text("network.width: [64, 128]")
     (network, _), _ = simulate(by_rate, n_trials=20, n_at_once=1, space=str(tmp_path / "two.yaml"))
-    assert len(network.trials.records) <= 3
+    assert len(network.records) <= 3
 
 
 def test_no_trial_starts_that_has_no_room(simulate):
     (network, _), _ = simulate(by_rate, n_trials=10, room=30_000)
-    assert not any(trial.is_over_cap for trial in network.trials.records)
+    assert not any(trial.is_over_cap for trial in network.records)
 
 
-@pytest.mark.parametrize(("deadline", "second"), [(42, "start 2"), (100, "widest sizes")])
+@pytest.mark.parametrize(("deadline", "second"), [(42, "portfolio"), (100, "widest sizes")])
 def test_sizes_are_learned_first_only_if_there_is_time_for_more(simulate, deadline, second):
     (network, _), _ = simulate(by_rate, deadline=deadline)
-    assert network.records[1].role == second
+    assert network.records[1].role.startswith(second)

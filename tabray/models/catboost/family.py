@@ -4,6 +4,7 @@ It always trains on the CPU. On a GPU it has other defaults and takes no callbac
 stop it in time, and a model tuned on one device would be refitted on another.
 """
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,7 @@ from tabray.models.trees.boosting import (
     numeric_columns,
 )
 from tabray.models.trees.family import BoostedTrees
+from tabray.scoring.truth import GroundTruth
 from tabray.table.ids import NULL_HASH
 from tabray.training.config import Overrides
 
@@ -105,12 +107,20 @@ class CatBoostFamily(BoostedTrees):
         rate = min(1.0, stump.get_all_params()["learning_rate"] * boosting.settings.rate_factor)
         actual = np.asarray(held_out.get_label(), np.float64)
         as_loss = boosting.label.objective.from_catboost(actual, held_out.get_weight())
+        parameters = _parameters(boosting, rate) | {"early_stopping_rounds": PATIENCE}
+        if boosting.label.metric:
+            parameters["eval_metric"] = _ValidationError(monitor.truth)
 
         def goes_on(info: Any) -> bool:
-            return monitor.goes_on(as_loss(next(iter(info.metrics["validation"].values()))[-1]))
+            curves = info.metrics["validation"]
+            if boosting.label.metric:
+                return monitor.goes_on(curves[_ValidationError.__name__][-1])
+            return monitor.goes_on(as_loss(next(iter(curves.values()))[-1]))
 
-        model = CatBoost(_parameters(boosting, rate) | {"early_stopping_rounds": PATIENCE})
-        model.fit(train, eval_set=held_out, callbacks=[_AfterEachTree(goes_on)])
+        model = CatBoost(parameters)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(Failed to|Can't) optimi?ze")  # a metric, with Numba
+            model.fit(train, eval_set=held_out, callbacks=[_AfterEachTree(goes_on)])
         model.save_model(str(boosting.file))
         return rate
 
@@ -141,6 +151,24 @@ class _Trees:
 @dataclass(frozen=True)
 class _AfterEachTree:
     after_iteration: Callable[[Any], bool]  # whether to go on
+
+
+@dataclass
+class _ValidationError:
+    """`--metric` for CatBoost. Its own metrics would take a count's log for the prediction."""
+
+    truth: GroundTruth
+
+    def evaluate(self, scores: Any, targets: Any, weights: Any) -> tuple[float, float]:
+        if len(targets) != len(self.truth.targets):  # the training rows, which decide nothing
+            return 0.0, 1.0
+        return self.truth.error(np.column_stack(scores)), 1.0
+
+    def get_final_error(self, error: float, weight: float) -> float:
+        return error
+
+    def is_max_optimal(self) -> bool:
+        return False
 
 
 def _default_parameters(boosting: Boosting) -> dict[str, Any]:

@@ -60,12 +60,10 @@ class LightGbmFamily(BoostedTrees):
         return number_matrix(block, profile)
 
     def boost(self, boosting: Boosting, valid: TargetRows, monitor: TreeMonitor) -> float:
-        objective, losses = boosting.label.objective, list[float]()
-        stage, rate = _new_stage(boosting), _rate(boosting)
+        stage, rate, losses = _new_stage(boosting), _rate(boosting), list[float]()
 
         def validate(scores: np.ndarray, _: Any) -> tuple[str, float, bool]:
-            by_row = objective.losses(scores.reshape(len(valid.actual), -1), valid.actual)
-            losses.append(objective.reported(np.average(by_row, weights=valid.weights)))
+            losses.append(monitor.truth.error(scores.reshape(len(valid.actual), -1)))
             return "loss", losses[-1], False
 
         held_out = _dataset(stage, valid, boosting, reference=stage.booster.train_set)

@@ -10,7 +10,7 @@ from tabray.engine.protocol import Engine, run_one
 from tabray.errors import InputError
 from tabray.features.combinations import CombinationSettings
 from tabray.features.encodings import KINDS
-from tabray.features.key_stats import KeyStats
+from tabray.features.key_stats import KeyStats, StatisticsStore
 from tabray.features.profile import Profile
 from tabray.formats.records import as_stored, identity
 from tabray.logs import logger
@@ -23,7 +23,7 @@ from tabray.models.family import (
     TrialRunner,
     TrialSpec,
 )
-from tabray.models.network.ablations import Ablations
+from tabray.models.importance import permutation_importances
 from tabray.models.network.growth import updated_weights
 from tabray.models.network.model import (
     NetworkModel,
@@ -31,11 +31,12 @@ from tabray.models.network.model import (
     load_config,
     save_network,
 )
+from tabray.models.network.screening import Alternative, Screening, with_taken
 from tabray.models.network.sizes import SizeSettings, capped_defaults, size_front
 from tabray.models.network.totals import load_totals
 from tabray.network.network import NetworkSettings
-from tabray.storage import Location, find, remove_tree
-from tabray.training.checkpoints import Checkpoints
+from tabray.storage import Location, find, info, remove_tree
+from tabray.training.checkpoints import NETWORK_FILE, Checkpoints
 from tabray.training.config import NetworkConfig, Overrides, TrainingSettings, section
 from tabray.training.defaults import default_config
 from tabray.training.history import Evaluation, best_of, has_reached, is_finished
@@ -45,10 +46,9 @@ from tabray.training.plan import Plan, StatisticsBytes, WorkerOptions, choose_pl
 
 @dataclass(frozen=True)
 class TrainedNetwork(Trained):
-    """A saved network, with its validation losses and each column's importance."""
+    """A saved network, with its validation losses."""
 
     history: list[Evaluation]
-    importances: dict[str, float]  # see `Ablations.importances`
     limits: tuple[str, ...] = ()  # how it was held back, if it was
     notes: tuple[str, ...] = ()
 
@@ -104,18 +104,26 @@ class NetworkFamily(Family[NetworkConfig]):
             if not history[-1].is_interim:  # no other trial has a loss at that step to compare with
                 report(int(100 * history[-1].done), best_of(history).loss)
 
-        job = TrainingJob(data, spec.settings, spec.seed, checkpoints=spec.folder, limit=spec.limit)
+        seed = _seed(spec.seed, spec.settings)
+        job = TrainingJob(data, spec.settings, seed, checkpoints=spec.folder, limit=spec.limit)
         runner.train(job, report_scheduled)
         checkpoints = Checkpoints(spec.folder)
         if not (history := checkpoints.history()):
             return TrialResult(math.nan, is_whole=False)
         best, is_whole = best_of(history), is_finished(history, spec.settings.training.patience)
         measured: dict[str, Any] = {}
-        if is_whole and (spec.wants_importances or spec.sized_columns):
-            measure = partial(_ablate, spec, data, checkpoints.folder(best))
+        if is_whole and (spec.wants_importances or spec.sized_columns or spec.alternatives):
+            measure = partial(_measure, spec, data, checkpoints.folder(best))
             measured = {} if spec.limit.is_reached() else runner.call(measure, report)
         # One that diverged later on has run its course too, and its best checkpoint stands.
         return TrialResult(best.loss, is_whole or not spec.limit.is_reached(), measured)
+
+    def load_trial(self, spec: TrialSpec, data: TrainingData) -> tuple[NetworkModel, int]:
+        best = (checkpoints := Checkpoints(spec.folder)).folder(best_of(checkpoints.history()))
+        model = NetworkModel(best, data.profile, spec.settings, StatisticsStore(data.id_stats))
+        n_bytes = spec.settings.embedding_bytes(data.profile) + info(best / NETWORK_FILE).size
+        n_bytes += sum(array.nbytes for totals in model.totals for array in vars(totals).values())
+        return model, n_bytes + StatisticsBytes.of(data.id_stats).sharded
 
     def save(self, task: FitTask, settings: NetworkConfig, trial: Location) -> TrainedNetwork:
         history = (checkpoints := Checkpoints(trial)).history()
@@ -124,8 +132,7 @@ class NetworkFamily(Family[NetworkConfig]):
         limits = []
         if not is_finished(history, settings.training.patience):
             limits.append(f"The network was stopped {history[-1].done:.0%} of the way through.")
-        importances = measure_importances(task, settings, best)
-        return TrainedNetwork(settings, task.folder, history, importances, tuple(limits))
+        return TrainedNetwork(settings, task.folder, history, tuple(limits))
 
     def load(self, folder: Location, profile: Profile) -> NetworkModel:
         totals = load_totals(folder, range(len(profile.keys) + len(profile.aggregates)))
@@ -163,28 +170,38 @@ def train_network(
         )
         start = updated_weights(task, config) if task.earlier else None
         logger.info(f"Training the network on {plan.n_workers} worker(s): {plan}")
-        job = TrainingJob(task.data, config, task.seed, plan, folder, task.limit, start, until)
+        seed = _seed(task.seed, config)
+        job = TrainingJob(task.data, config, seed, plan, folder, task.limit, start, until)
         task.engine.train(job)
     if not checkpoints.history():
         raise InputError("Training diverged at once. Lower training.learning_rate.")
     return checkpoints, tuple(notes)
 
 
-def measure_importances(
-    task: FitTask, config: NetworkConfig, weights: Location
-) -> dict[str, float]:
-    """Each column's permutation importance for the network with those weights."""
-    data = task.data
-    return run_one(task.engine, lambda: Ablations(data, config, weights).importances())
+def _seed(of_run: int, config: NetworkConfig) -> int:
+    return (of_run + config.training.seed_offset) % 2**31
 
 
-def _ablate(spec: TrialSpec, data: TrainingData, weights: Location, _: Report) -> dict[str, Any]:
-    ablations, measured = Ablations(data, spec.settings, weights), dict[str, Any]()
+def _measure(spec: TrialSpec, data: TrainingData, weights: Location, _: Report) -> dict[str, Any]:
+    """What the search asked to learn from the trial's network."""
+    config, profile, measured = spec.settings, data.profile, dict[str, Any]()
     if spec.wants_importances:
-        measured["importances"] = ablations.importances()
-    if spec.sized_columns:
-        costs = ablations.size_costs(spec.sized_columns)
-        measured["front"] = as_stored(size_front(costs, spec.settings, data.profile))
+        model, _n_bytes = NETWORK.load_trial(spec, data)
+        by_model = permutation_importances(profile, data.valid, lambda b: {"": model.scores(b)})
+        measured["importances"] = by_model[""]
+    if spec.sized_columns or spec.alternatives:
+        screening = Screening(data, config, weights)
+        costs, weighed = (
+            screening.size_costs(spec.sized_columns),
+            screening.weigh(spec.alternatives),
+        )
+        config = with_taken(config, weighed)
+        for column, rises in costs.items():
+            cuts = list(rises.items())[1:]
+            weighed += [Alternative(column, {"dim": dim}, rise) for dim, rise in cuts]
+        measured["alternatives"] = as_stored(weighed)
+        if costs:
+            measured["front"] = as_stored(size_front(costs, config, profile))
     return measured
 
 

@@ -81,7 +81,7 @@ class NetworkModel:
 
     def embeddings(self, column: str, hashes: np.ndarray) -> np.ndarray:
         """[n, n_lookups * d]: the rows that these ids look up, side by side."""
-        d = self.config.encodings.ids[column].width(self.profile.ids[column].n_values)
+        d = self.encoder.lookups.ids[column].width
         rows = np.column_stack(self.encoder.lookups.id_rows(column, hashes))
         return self.rows.of_width(d).take(rows).reshape(len(rows), rows.shape[1] * d)
 

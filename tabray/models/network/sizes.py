@@ -8,7 +8,7 @@ import numpy as np
 from tabray.errors import InputError, require_range
 from tabray.features.profile import Profile
 from tabray.formats.records import stored_as
-from tabray.models.network.ablations import SizeCosts
+from tabray.models.network.screening import SizeCosts
 from tabray.training.config import NetworkConfig, Overrides, SettingPath
 from tabray.training.plan import size
 
@@ -62,7 +62,10 @@ def size_front(costs: SizeCosts, config: NetworkConfig, profile: Profile) -> lis
         rises = np.minimum.accumulate([measured[dim] for dim in tried])
         sizes = np.array([*(dim for dim in _SIZES if dim < tried[-1]), tried[-1]])
         projected = np.interp(np.log(sizes), np.log(tried), rises - rises[-1])
-        options[name] = sizes, projected + _RISE_OF_A_HALVING * np.log2(tried[-1] / sizes)
+        # Where the cut did better than the whole, the rest was only overfitted.
+        gains = np.interp(np.log(sizes), np.log(tried), [max(0, -measured[dim]) for dim in tried])
+        halvings = np.maximum(0, _RISE_OF_A_HALVING * np.log2(tried[-1] / sizes) - gains)
+        options[name] = sizes, projected + halvings
         n_rows[name] = sum(config.encodings.ids[name].table_sizes(profile.ids[name]))
     # A dimension also costs weights in the first layer, however few rows have it.
     first_layer = config.network.members * config.network.width

@@ -14,6 +14,7 @@ from tabray.features.block import Block
 from tabray.features.labels import Label
 from tabray.features.profile import Profile
 from tabray.formats.records import stored_as
+from tabray.scoring.truth import GroundTruth
 from tabray.training.job import Limit
 
 PATIENCE = 100  # trees without a better validation loss
@@ -28,9 +29,10 @@ class TreeSettings:
     max_trees: int = 5000
     max_rows: int = 5_000_000
     max_seconds: float | None = None  # over all targets
+    seed_offset: int = 0  # added to --seed for this model alone, so that the split stays
 
     def __post_init__(self) -> None:
-        require_range(self, rate_factor=(0.001, 1000), max_trees=(1, 10**6))
+        require_range(self, rate_factor=(0.001, 1000), max_trees=(1, 10**6), seed_offset=(0, 10**9))
         require_range(self, max_rows=(10, 10**10), max_seconds=(0, 10**9))
 
 
@@ -67,6 +69,9 @@ class TargetRows:
         block = Block.concatenate([block, block[np.zeros(len(absent), int)]])
         return cls(block, np.append(actual, absent), np.append(weights, np.full(len(absent), 1e-9)))
 
+    def truth(self, label: Label, target: int) -> GroundTruth:
+        return GroundTruth(label, self.block.targets[:, target], self.weights).clipped()
+
 
 @dataclass(frozen=True)
 class Boosting:
@@ -83,8 +88,9 @@ class Boosting:
 
 @dataclass
 class TreeMonitor:
-    """Records the validation loss after each tree, and decides if there is time for another."""
+    """Records the validation error after each tree, and decides if there is time for another."""
 
+    truth: GroundTruth  # of the validation rows
     limit: Limit
     report: Callable[[int, float], None]
     curve: list[float] = field(default_factory=list)

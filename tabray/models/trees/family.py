@@ -11,6 +11,7 @@ from tabray.features.profile import Profile
 from tabray.formats.records import read_document, stored_as, write_document
 from tabray.logs import logger
 from tabray.models.family import (
+    SCORES_FILE,
     Family,
     FitTask,
     Report,
@@ -22,7 +23,7 @@ from tabray.models.family import (
 from tabray.models.trees.boosting import TreeFit, TreeLibrary, TreeSettings
 from tabray.models.trees.model import TreeModel, load_stages
 from tabray.models.trees.trainer import TreeTrainer
-from tabray.storage import Location, copy_file, find
+from tabray.storage import Location, copy_file, find, info
 from tabray.training.batches import row_bytes
 from tabray.training.config import Overrides, section
 from tabray.training.job import Limit, TrainingData
@@ -66,12 +67,12 @@ class BoostedTrees(Family[TreeSettings], TreeLibrary):
 
     def fit(self, task: FitTask, settings: TreeSettings) -> TrainedTrees:
         logger.info(f"Training {self.title}")
-        logged, limit = time.time(), task.limit
+        logged, limit, name = time.time(), task.limit, task.data.error_name
 
         def log(target: int, n_trees: int, loss: float) -> None:
             nonlocal logged
             if time.time() - logged > _SECONDS_BETWEEN_LOGS:
-                logger.info(f"  {self.title} tree {n_trees:,}: validation loss {loss:.5g}")
+                logger.info(f"  {self.title} tree {n_trees:,}: validation {name} {loss:.5g}")
                 logged = time.time()
 
         fits = self._on_a_node(task, settings, lambda trainer: trainer.fit(limit, log))
@@ -90,6 +91,10 @@ class BoostedTrees(Family[TreeSettings], TreeLibrary):
         trainer = TreeTrainer(self, spec.folder, data, spec.settings, spec.seed, runner.threads)
         return runner.call(partial(_run_trial, trainer, spec.limit), report)
 
+    def load_trial(self, spec: TrialSpec, data: TrainingData) -> tuple[TreeModel, int]:
+        n_bytes = sum(info(file).size for file in find(spec.folder, f"*{self.suffix}"))
+        return self.load(spec.folder, data.profile), n_bytes
+
     def save(self, task: FitTask, settings: TreeSettings, trial: Location) -> TrainedTrees:
         _copy_stages(trial, task.folder)
         fits = read_document(trial / _FITS_FILE, _Fits).fits
@@ -104,7 +109,7 @@ class BoostedTrees(Family[TreeSettings], TreeLibrary):
     ) -> T:
         """Does the work where there is the memory, once any earlier stages are in the folder."""
         if task.earlier and not any(task.folder.glob("*")):
-            _copy_stages(task.earlier.files.verified(self.name), task.folder)
+            _copy_stages(task.earlier.files.verified(task.member or self.name), task.folder)
         trainer = partial(TreeTrainer, self, task.folder, task.data, settings, task.seed)
         n_bytes = self.memory(task.data, settings)
         return task.engine.run_on_a_node(lambda threads: work(trainer(threads)), n_bytes)
@@ -129,5 +134,5 @@ def _run_trial(trainer: TreeTrainer, limit: Limit, report: Report) -> TrialResul
 
 def _copy_stages(source: Location, folder: Location) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for file in find(source, "*") - {source / _FITS_FILE}:
+    for file in find(source, "*") - {source / _FITS_FILE, source / SCORES_FILE}:
         copy_file(file, folder / file.name)

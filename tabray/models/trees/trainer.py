@@ -45,9 +45,10 @@ class TreeTrainer:
         train, valid = self._training_rows(), self.data.valid.block()
         for target, label in enumerate(labels):
             deadline = started + allowed * (target + 1) / len(labels)
-            monitor = TreeMonitor(replace(limit, deadline=deadline), partial(report, target))
+            rows, until = self._rows(target, valid), replace(limit, deadline=deadline)
+            monitor = TreeMonitor(rows.truth(label, target), until, partial(report, target))
             with self._boosting(target, train) as boosting:
-                rate = self.library.boost(boosting, self._rows(target, valid), monitor)
+                rate = self.library.boost(boosting, rows, monitor)
             limits, curve = {}, monitor.curve
             if len(train) < len(self.data.train):
                 limits["max_rows"] = f"it saw a sample of {len(train):,} of the training rows"
@@ -86,9 +87,10 @@ class TreeTrainer:
     def _boosting(self, target: int, block: Block) -> Iterator[Boosting]:
         profile, rows = self.data.profile, self._rows(target, block)
         label, stage = profile.labels[target], profile.n_updates
+        seed = (self.seed + self.settings.seed_offset) % 2**31
         self.folder.mkdir(parents=True, exist_ok=True)
         with writing(stage_file(self.folder, target, stage, self.library.suffix)) as file:
-            yield Boosting(profile, label, rows, self.settings, self.seed, self.threads, file)
+            yield Boosting(profile, label, rows, self.settings, seed, self.threads, file)
 
     def _rows(self, target: int, block: Block) -> TargetRows:
         rows = TargetRows.of(block, self.data.profile.labels[target], target)

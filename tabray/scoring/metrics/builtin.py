@@ -24,6 +24,11 @@ def _mae(predictions: np.ndarray, targets: np.ndarray, weights: Any) -> float:
     return np.average(np.abs(predictions[:, 0] - targets), weights=weights)
 
 
+def _wape(predictions: np.ndarray, targets: np.ndarray, weights: Any) -> float:
+    total = np.average(np.abs(targets), weights=weights)
+    return _mae(predictions, targets, weights) / total if total else np.nan
+
+
 def _predicted_mean(predictions: np.ndarray, targets: np.ndarray, weights: Any) -> float:
     return np.average(predictions[:, -1], weights=weights)
 
@@ -38,5 +43,6 @@ AVERAGE_PRECISION = Metric(
     "average precision", ("binary",), partial(_ranking, "average_precision_score"), "higher"
 )
 MAE = Metric("MAE", ("regression",), _mae, "lower")
+WAPE = Metric("WAPE", ("regression",), _wape, "lower")
 PREDICTED_MEAN = Metric("mean", ("regression", "binary"), _predicted_mean, None)
 ACTUAL_MEAN = Metric("actual", ("regression", "binary"), _actual_mean, None)

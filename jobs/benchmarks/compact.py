@@ -1,0 +1,41 @@
+"""The network of `--space compact` against the default one: its bytes and its test loss.
+
+python jobs/benchmarks/compact.py FOLDER TABLE ... [--trials 12]
+"""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from workloads import as_change, paired, print_header, print_row, run_command, table_flags
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("tables", nargs="+")
+    parser.add_argument("--trials", type=int, help="by default the space's own number")
+    options = parser.parse_args()
+    print_header(
+        ["Table", "Default: bytes, loss", "Compact: bytes", "Its loss (95% interval)", "Sizes"]
+    )
+    for table in options.tables:
+        flags = table_flags(options.folder / table) | {"baseline": False}
+        with TemporaryDirectory() as scratch:
+            runs = Path(scratch) / "compact", Path(scratch) / "default"
+            searched = flags | {"space": "compact", "trials": options.trials}
+            compact, default = (
+                run_command("search", searched, runs[0]),
+                run_command("fit", flags, runs[1]),
+            )
+            difference = paired(*runs, flags["test"])
+        (target,), n_bytes = default["targets"].values(), default["embedding_bytes"]
+        loss, share = target["test"]["network"], compact["embedding_bytes"] / n_bytes
+        sizes = ", ".join(f"{n} {c['dim']}" for n, c in compact["columns"].items() if "dim" in c)
+        print_row(
+            [table, f"{n_bytes:,}, {loss:.5f}", f"{share:.0%}", as_change(difference, loss), sizes]
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,15 @@
+# The settings that portfolio.py chooses from. Each value must be within search_spaces/default.yaml.
+format: 1
+candidates:
+  - {network.activation: silu}
+  - {training.learning_rate: 0.0015, training.embedding_learning_rate: 0.005, training.weight_decay: 0.5}
+  - {network.width: 256, network.dropout: 0.2}
+  - {categorical.statistic: ordered, combinations.statistic: ordered, categorical.prior_weight: 0.5, combinations.prior_weight: 0.5}
+  - {categorical.dropout: 0.3, training.epochs: {times: 2}, training.embedding_decay: 2}
+  - {combinations.count: 0, network.views: false, network.depth: 3}
+  - {combinations.count: 48, network.noise: 0.5, network.members: {times: 2}}
+  - {categorical.prior_weight: 8, combinations.prior_weight: 8, training.weight_decay: 1, training.learning_rate: 0.01}
+  - {training.embedding_decay: 1, training.embedding_learning_rate: 0.04, training.epochs: {times: 0.5}, network.views: false}
+  - {categorical.recency: 3, combinations.recency: 3, categorical.lag: 0.12, combinations.lag: 0.12, network.dropout: 0.1, network.depth: 3}
+  - {categorical.recency: 12, combinations.recency: 12, categorical.lag: 0.03, combinations.lag: 0.03, numeric.encoder: periodic, network.depth: 1}
+  - {categorical.statistic: none, combinations.count: 0, network.views: false, categorical.dropout: 0.3}
