@@ -26,7 +26,7 @@ from tabray.features.labels import Label
 from tabray.formats.records import as_stored, from_stored, identity
 from tabray.models.family import TrialSpec
 from tabray.models.trial import InThisProcess, load_scores, run_trial, scored_rows
-from tabray.scoring.ensemble import Candidate, greedy_picks, losses_by_round
+from tabray.scoring.ensemble import Candidate, select_ensemble
 from tabray.scoring.truth import GroundTruth, JointTruth
 from tabray.training.defaults import default_config
 from tabray.training.job import Limit, TrainingData
@@ -67,7 +67,10 @@ def train(table: Path, change: Mapping[str, Any], seed: int, file: Path) -> None
         )
         run_trial(spec, data, InThisProcess(1), lambda step, loss: None)
         (scores,), (label,) = load_scores(spec.folder), data.profile.labels
-        about = {"label": json.dumps(as_stored(label)), "seconds": time.process_time() - started}
+        about: dict[str, Any] = {
+            "label": json.dumps(as_stored(label)),
+            "seconds": time.process_time() - started,
+        }
         np.savez(file, scores=scores, targets=scored_rows(data).targets, **about)
 
 
@@ -85,10 +88,9 @@ def load(table: Path, candidates: Sequence[Mapping[str, Any]], kept: Path) -> Ta
 
 
 def log_loss(table: Table, picks: Sequence[int]) -> float:
-    """That of the greedy ensemble of these candidates."""
+    """That of the ensemble of these candidates, cross-fitted."""
     truth, members = table[0], {str(pick): table[1][pick] for pick in picks}
-    chosen = greedy_picks(truth, members, "0", np.array([np.inf]))
-    return float(losses_by_round(truth, members, chosen).min())
+    return select_ensemble(truth, members, np.array([np.inf])).log_error
 
 
 def pick(tables: Sequence[Table], size: int) -> list[int]:
@@ -121,7 +123,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=PORTFOLIO_FILE)
     options = parser.parse_args()
     options.keep.mkdir(parents=True, exist_ok=True)
-    candidates = [{}, *yaml.safe_load(_CANDIDATES.read_text())["candidates"]]
+    candidates: list[Any] = [{}, *yaml.safe_load(_CANDIDATES.read_text())["candidates"]]
     tables = [load(options.folder / name, candidates, options.keep) for name in options.tables]
     print_header(["Candidate", "Its time", *options.tables])
     document = {

@@ -84,7 +84,7 @@ def search(
 ) -> Run:
     """`fit`, after tuning the network and CatBoost. It also takes `budget`, `trials`, `space`.
 
-    `callbacks` are Ray Tune's. `sampler` and `pruner` are Optuna's, and replace the built-in ones.
+    `callbacks` are Ray Tune's. `sampler` and `pruner` are Optuna's, for the network's trials.
     """
     command = partial(
         search_command.search, extensions=Extensions(callbacks or (), sampler, pruner)

@@ -20,7 +20,8 @@ def main() -> None:
         ["Table", "Default: bytes, loss", "Compact: bytes", "Its loss (95% interval)", "Sizes"]
     )
     for table in options.tables:
-        flags = table_flags(options.folder / table) | {"baseline": False}
+        flags = table_flags(options.folder / table)
+        flags["baseline"] = False
         with TemporaryDirectory() as scratch:
             runs = Path(scratch) / "compact", Path(scratch) / "default"
             searched = flags | {"space": "compact", "trials": options.trials}

@@ -22,7 +22,8 @@ from tabray.training.job import TrainingData, TrainingJob
 from tabray.training.loop import train
 from tabray.training.workers import Workers
 
-_MOST_ROWS, _MOST_CELLS = 1 << 16, 1 << 21
+_FEWEST_ROWS = 2048
+_MOST_ROWS, _MOST_CELLS = 1 << 15, 1 << 18  # the ensemble is chosen anew after each trial
 
 
 class InThisProcess:
@@ -54,7 +55,7 @@ def run_trial(
 def scored_rows(data: TrainingData) -> Block:
     """The validation rows on which every trial is scored."""
     n_outputs = sum(label.n_outputs for label in data.profile.labels)
-    return data.valid.sample(min(_MOST_ROWS, _MOST_CELLS // n_outputs))
+    return data.valid.sample(min(_MOST_ROWS, max(_FEWEST_ROWS, _MOST_CELLS // n_outputs)))
 
 
 def load_scores(trial: Location) -> list[np.ndarray]:

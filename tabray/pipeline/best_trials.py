@@ -25,15 +25,14 @@ def keep_best_trials(run: RunContext, table: PreparedTable, search: Search) -> T
     """Saves each family's best model and the ensemble's others. The defaults are kept to score."""
     scheduler, models, defaults = search.scheduler, dict[str, Trained](), dict[str, str]()
     winners = {s.name: _announce_best(run, s, scheduler.is_interrupted) for s in scheduler.searches}
-    members = scheduler.ensemble.select([searched.ranking for searched in scheduler.searches])
-    members = members if len(members) > 1 else []
-    if members:
+    if members := scheduler.ensemble.members * scheduler.ensemble.pays:
         logger.info(f"The ensemble has {', '.join(trial.name for trial in members)}")
     for searched in scheduler.searches:
         if not (best := winners[family := searched.name]):
             continue
         trials = {_model_name(t, winners): t for t in (best, *members) if t.family == family}
-        if untuned := searched.ranking.defaults:
+        untuned = searched.ranking.defaults
+        if untuned and scheduler.folder(untuned).exists():  # format 1 kept only the best networks
             name, is_whole = _model_name(untuned, winners), not search.trains_best_again
             # CatBoost's defaults are reported under their own name, even if they won.
             is_kept = name in trials and family != "catboost" and is_whole
@@ -52,6 +51,8 @@ def keep_best_trials(run: RunContext, table: PreparedTable, search: Search) -> T
     if isinstance(default := models.get(DEFAULT_CATBOOST), TrainedTrees):
         models[DEFAULT_CATBOOST] = replace(default, title="The default CatBoost")
     ensemble = tuple(_model_name(trial, winners) for trial in members)
+    if not members and not scheduler.ensemble.has_room_for([*filter(None, winners.values())]):
+        ensemble = ("network",)  # so that nothing is blended
     return TrainedModels(models, ensemble, defaults)
 
 

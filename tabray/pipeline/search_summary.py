@@ -13,6 +13,7 @@ from tabray.pipeline.train import TrainedModels
 from tabray.pipeline.tune import Search
 from tabray.report.search_result import Gain, SearchSummary
 from tabray.report.summary import NAMES
+from tabray.scoring.metrics import error_name
 from tabray.scoring.verdict import paired_difference
 from tabray.table.split import Part
 from tabray.tuning.records import TrialRecord, was_searched
@@ -43,6 +44,7 @@ def summarise_search(
         trials=trials,
         best_trials=best,
         weights=weights,
+        error_name=error_name(scores.profile.labels),
         gain=_gain(run, models, scores, selections[0]),
         next_step=predicting_step(run.job) if is_done else resuming_step(run.job, n_trials),
         cpu_seconds={s.name: sum(trial.cpu_seconds for trial in s.records) for s in families},

@@ -61,15 +61,15 @@ def select_model(
 ) -> Selection:
     """Ships the smallest candidate that the best does not beat by more than noise.
 
-    An ensemble has been through cross-fitting and is within its limits, so it need only gain.
+    An ensemble has shown its gain by cross-fitting, so it ships unless it loses for this target.
     """
     candidates = fit_candidates(valid, ensemble)
     shipped = valid.gate.choose({n: candidates[n][1] for n in ranked if n in candidates})
-    if ensemble and shipped != "constant":
-        gains = replace(valid.gate, strictness=0).passes(
-            candidates["blend"][1], candidates[shipped][1]
+    if len(ensemble) > 1 and shipped != "constant":
+        loses = replace(valid.gate, strictness=0).passes(
+            candidates[shipped][1], candidates["blend"][1]
         )
-        shipped = "blend" if gains else shipped
+        shipped = shipped if loses else "blend"
     selection = Selection.of(valid, target, candidates, shipped)
     return replace(selection, notes=_why_not_the_best(valid, candidates, shipped))
 
@@ -101,8 +101,8 @@ def fit_candidates(valid: TargetScores, ensemble: Sequence[str] = ()) -> Candida
     fixed |= {name: Blend.unchanged(name, valid.label) for name in baselines}
     candidates = {name: (blend, valid.apply(blend)) for name, blend in fixed.items()}
     candidates["network"] = valid.fit(["network"])
-    if baselines or ensemble:
-        blend, scores = valid.fit(ensemble or ["network", *baselines])
+    if len(blended := ensemble or ["network", *baselines]) > 1:
+        blend, scores = valid.fit(blended)
         weights = {name: w for name, w in blend.weights.items() if w or name in FAMILIES}
         candidates["blend"] = replace(blend, weights=weights), scores
     return candidates
@@ -124,7 +124,7 @@ def _why_not_the_best(valid: TargetScores, candidates: Candidates, shipped: str)
         return ("No model beat the constant on the validation rows by more than noise.",)
     if best == "constant":
         return ("The constant did best on the validation rows, but they are too few to go by.",)
-    if errors[best] == errors[shipped]:
+    if errors[best] == errors[shipped] or shipped == "blend":
         return ()
     name, gap = error_name([valid.label]), 1 - errors[best] / errors[shipped]
     return (

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from optuna.pruners import BasePruner
-from optuna.samplers import BaseSampler
+from optuna.samplers import BaseSampler, BruteForceSampler, GridSampler
 
 from tabray.config.ensemble import EnsembleSettings
 from tabray.config.job import Job
@@ -70,6 +70,11 @@ class Extensions:
         for name, kind in (("sampler", BaseSampler), ("pruner", BasePruner)):
             if not isinstance(given := getattr(self, name), kind | None):
                 raise InputError(f"{name} is {given!r:.80}. Give an object of optuna.{name}s.")
+        if isinstance(self.sampler, GridSampler | BruteForceSampler):  # they need `Study.optimize`
+            raise InputError(
+                f"sampler is a {type(self.sampler).__name__}, which cannot run here. Give a "
+                "`space` that lists the values instead: no combination is sampled twice."
+            )
         is_listed = isinstance(self.callbacks, list | tuple)
         if not is_listed or not all(hasattr(each, "on_trial_result") for each in self.callbacks):
             raise InputError(f"callbacks is {self.callbacks!r:.80}. Give a list of Ray Tune's.")
@@ -253,10 +258,9 @@ def _open_studies(
     options, journal = run.job.options, run.folder.trials / JOURNAL_FILE
     drop_torn_line(journal)
     storage, margin = open_journal(journal), 1 / math.sqrt(len(table.data.valid))
-    shared = StudyOptions(
-        options.seed, margin, sampler=extensions.sampler, pruner=extensions.pruner
-    )
-    counted = replace(shared, n_trials=_n_trials(run.job, space), is_exact=bool(options.trials))
+    shared, n_trials = StudyOptions(options.seed, margin), _n_trials(run.job, space)
+    counted = replace(shared, n_trials=n_trials, is_exact=bool(options.trials))
+    counted = replace(counted, sampler=extensions.sampler, pruner=extensions.pruner)
     searches = [FamilySearch(networks, space, storage, counted)]
     searches += [
         FamilySearch(baselines[name], space, storage, shared) for name in options.families[1:]

@@ -13,7 +13,7 @@ from tabray.table.options import Task
 from tabray.training.history import Evaluation
 
 SCALE = ("#3b2a7a", "#2c7fb8", "#41b6a6", "#f2c230")  # from a low mean target to a high one
-_MAX_POINTS, _MAX_NAMES = 300, 20
+_MAX_POINTS, _MAX_NAMES = 300, 14
 _CHARACTER, _LINE = 0.026, 0.06  # as shares of the map's width and height
 _CALIBRATION_AXES = {
     "binary": ("predicted probability", "observed share"),

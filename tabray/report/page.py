@@ -104,7 +104,8 @@ def _best_first(search: Mapping[str, Any]) -> list[Mapping[str, Any]]:
 
 def _statistic(column: Mapping[str, Any], is_timed: bool) -> str:
     """A column's statistic, with the setting that matters to it."""
-    name = column.get("statistic", "")
+    if (name := column.get("statistic", "")) == "none":
+        return "no statistic"
     if name == "ordered":
         count = column["permutations"]
         return "ordered by time" if is_timed else f"ordered, {count} permutation{'s' * (count > 1)}"

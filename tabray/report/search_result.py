@@ -29,6 +29,7 @@ class SearchSummary:
     # By family: the number of its best trial, then those of its others that are shipped.
     best_trials: Mapping[str, list[int]] = field(default_factory=dict)
     weights: Mapping[str, float] = field(default_factory=dict)  # of the shipped trials, by name
+    error_name: str = "loss"  # what the trials' validation figures are
     gain: Gain | None = None
     next_step: str = ""
     cpu_seconds: Mapping[str, float] = field(default_factory=dict)  # by family
@@ -50,6 +51,7 @@ def search_entries(search: SearchSummary, tuned: Mapping[str, Any]) -> dict[str,
         "search": {
             "best_trials": search.best_trials,
             "gain": as_stored(search.gain),
+            "error": search.error_name,
             "next": search.next_step,
             "alternatives": _alternatives(trials),
             "trials": [_trial(trial, search.weights.get(trial.name, 0.0)) for trial in trials],

@@ -1,5 +1,6 @@
-"""Greedy ensemble selection (Caruana and others, 2004), within limits."""
+"""Bagged greedy ensemble selection (Caruana and others, 2004), cross-fitted and within limits."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,53 +17,72 @@ class Candidate:
     """A model that may join the ensemble."""
 
     scores: Sequence[np.ndarray]  # calibrated, for each target
-    costs: np.ndarray  # whatever is limited, such as bytes; paid once however often it is picked
+    costs: np.ndarray  # whatever is limited, such as bytes
 
     def take(self, rows: np.ndarray) -> "Candidate":
         return replace(self, scores=[scores[rows] for scores in self.scores])
 
 
-def greedy_picks(
-    truth: JointTruth, candidates: Mapping[str, Candidate], first: str, limits: np.ndarray
-) -> list[str]:
-    """Starts with `first`, and each round picks the model that makes the best mean, maybe again."""
-    picks, sums = [first], candidates[first].scores
-    while len(picks) < _N_ROUNDS:
-        left = limits - sum(candidates[name].costs for name in set(picks))
-        added = {
-            name: list(map(np.add, sums, candidate.scores))
-            for name, candidate in candidates.items()
-            if name in picks or (candidate.costs <= left).all()
-        }
-        losses = {name: _log_loss(truth, of, len(picks) + 1) for name, of in added.items()}
-        picks.append(min(losses, key=losses.__getitem__))
-        sums = added[picks[-1]]
+Candidates = Mapping[str, Candidate]
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """Some candidates, and how such a choice does on rows that did not make it."""
+
+    members: list[str]
+    log_error: float
+    gain: float  # in the log of the error, over the best single candidate
+
+
+def select_ensemble(truth: JointTruth, candidates: Candidates, limits: np.ndarray) -> Ensemble:
+    """Each fold of the rows picks greedily, and the most picked join while the limits allow.
+
+    The first candidate always joins. Each fold is scored by what the other folds picked. Picks go
+    by the loss, which is quick and smooth, and that score by `--metric`.
+    """
+    first, *others = candidates
+    room = limits - candidates[first].costs
+    able = [first, *(name for name in others if (candidates[name].costs <= room).all())]
+    folds = truth.rows.folds(N_FOLDS)
+    parts = [
+        (truth.take(rows), {name: candidates[name].take(rows) for name in able})
+        for rows in (folds == fold for fold in np.unique(folds))
+    ]
+    picks = [_greedy_picks(*part) for part in parts]
+    alone = np.array([[rows.log_error(of[name].scores) for name in able] for rows, of in parts])
+    together, single = [], []
+    for index, (rows, of) in enumerate(parts):
+        rest = sum(picks[:index] + picks[index + 1 :], Counter([first]))
+        together.append(rows.log_error(_mean(of, _within(limits, rest, candidates))))
+        single.append(alone[index, (alone.sum(axis=0) - alone[index]).argmin()])
+    members = _within(limits, sum(picks, Counter([first])), candidates)
+    return Ensemble(
+        list(members), float(np.mean(together)), float(np.mean(single) - np.mean(together))
+    )
+
+
+def _greedy_picks(truth: JointTruth, candidates: Candidates) -> Counter[str]:
+    """Each round picks the candidate that makes the best mean, be it picked already."""
+    picks = Counter[str]()
+    sums = [np.zeros_like(scores) for scores in next(iter(candidates.values())).scores]
+    for count in range(1, _N_ROUNDS + 1):
+        added = {name: list(map(np.add, sums, each.scores)) for name, each in candidates.items()}
+        losses = {name: truth.log_loss([s / count for s in of]) for name, of in added.items()}
+        picks[best := min(losses, key=losses.__getitem__)] += 1
+        sums = added[best]
     return picks
 
 
-def losses_by_round(
-    truth: JointTruth, candidates: Mapping[str, Candidate], picks: Sequence[str]
-) -> np.ndarray:
-    """The log of the loss of the mean of the first pick, of the first two, and so on."""
-    sums, losses = [np.zeros_like(scores) for scores in candidates[picks[0]].scores], []
-    for count, name in enumerate(picks, 1):
-        sums = list(map(np.add, sums, candidates[name].scores))
-        losses.append(_log_loss(truth, sums, count))
-    return np.array(losses)
+def _within(limits: np.ndarray, picks: Counter[str], candidates: Candidates) -> dict[str, int]:
+    """The first of the picks, then the most picked of those that still fit."""
+    kept = {(first := next(iter(picks))): picks[first]}
+    for name, count in picks.most_common():
+        if (sum(candidates[each].costs for each in {*kept, name}) <= limits).all():
+            kept[name] = count
+    return kept
 
 
-def select_ensemble(
-    truth: JointTruth, candidates: Mapping[str, Candidate], first: str, limits: np.ndarray
-) -> list[str]:
-    """The picks of as many rounds as do best on rows that did not choose them."""
-    folds, losses = truth.rows.folds(N_FOLDS), np.zeros(_N_ROUNDS)
-    for fold in np.unique(folds):
-        held = folds == fold
-        of_held, of_rest = ({n: c.take(at) for n, c in candidates.items()} for at in (held, ~held))
-        picks = greedy_picks(truth.take(~held), of_rest, first, limits)
-        losses += losses_by_round(truth.take(held), of_held, picks)
-    return greedy_picks(truth, candidates, first, limits)[: 1 + int(losses.argmin())]
-
-
-def _log_loss(truth: JointTruth, sums: Sequence[np.ndarray], count: int) -> float:
-    return truth.log_loss([scores / count for scores in sums])
+def _mean(candidates: Candidates, weights: Mapping[str, int]) -> list[np.ndarray]:
+    by_target = zip(*(candidates[name].scores for name in weights), strict=True)
+    return [np.average(scores, axis=0, weights=list(weights.values())) for scores in by_target]

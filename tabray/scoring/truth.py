@@ -1,7 +1,7 @@
 """What a model's raw scores are measured against."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,6 +10,8 @@ import numpy as np
 from tabray.features.block import Block
 from tabray.features.labels import Label
 from tabray.scoring.metrics import METRICS, is_higher_better
+
+_LEAST_ERROR = 1e-9  # or one perfect target would make the geometric mean of all targets zero
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ class GroundTruth:
 
     def error(self, scores: np.ndarray) -> float:
         """The figure, turned so that lower is better."""
-        return 1 - self.figure(scores) if is_higher_better(self.metric) else self.figure(scores)
+        figure = self.figure(scores)
+        return max(_LEAST_ERROR, 1 - figure) if is_higher_better(self.metric) else figure
 
     def measure(self, scores: np.ndarray) -> dict[str, float]:
         """Every metric that applies to these rows, and the loss if they go by another."""
@@ -100,5 +103,12 @@ class JointTruth:
 
     def log_loss(self, scores: Sequence[np.ndarray]) -> float:
         """The mean over the targets of the log of the loss, which no unit dominates."""
-        losses = [truth.loss(scores[at][rows]) for at, (truth, rows) in self.by_target.items()]
-        return float(np.log(np.maximum(losses, 1e-12)).mean()) if losses else 0.0
+        return self._mean_log(GroundTruth.loss, scores)
+
+    def log_error(self, scores: Sequence[np.ndarray]) -> float:
+        """The same for what `--metric` makes the error."""
+        return self._mean_log(GroundTruth.error, scores)
+
+    def _mean_log(self, measure: Callable[..., float], scores: Sequence[np.ndarray]) -> float:
+        values = [measure(truth, scores[at][rows]) for at, (truth, rows) in self.by_target.items()]
+        return float(np.log(np.maximum(values, 1e-12)).mean()) if values else 0.0

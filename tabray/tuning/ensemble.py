@@ -7,10 +7,12 @@ import numpy as np
 
 from tabray.config.ensemble import EnsembleSettings
 from tabray.models.trial import load_scores
-from tabray.scoring.ensemble import Candidate, greedy_picks, losses_by_round, select_ensemble
+from tabray.scoring.ensemble import Candidate, select_ensemble
 from tabray.scoring.truth import JointTruth
 from tabray.storage import Location
 from tabray.tuning.records import Ranking, TrialRecord
+
+_LEAST_GAIN = 0.0005  # of the loss, for which several models are worth their bytes and time
 
 
 class TrialEnsemble:
@@ -28,25 +30,24 @@ class TrialEnsemble:
         self._truth, self._models, self._settings = truth, models, settings
         self._limits = np.array([*settings.limits, embedding_bytes, training_seconds])
         self._loaded: dict[str, Candidate] = {}
-        self.members: list[TrialRecord] = []
-        self.log_loss = math.inf  # on the rows that chose the members, so it flatters
+        self.members: list[TrialRecord] = []  # the best network first
+        self.pays = False  # whether they beat the best single trial, cross-fitted
+        self._lowest = math.inf
 
     def update(self, rankings: Sequence[Ranking]) -> float:
-        """Chooses anew, without cross-fitting. Returns by how much the log of the loss fell."""
+        """Chooses anew. Returns by how much the log of the error fell below its lowest so far."""
         if not (trials := self._load(rankings)):
             return 0.0
-        picks = greedy_picks(self._truth, self._loaded, next(iter(trials)), self._limits)
-        losses, before = losses_by_round(self._truth, self._loaded, picks), self.log_loss
-        self.members = [trials[name] for name in dict.fromkeys(picks[: 1 + losses.argmin()])]
-        self.log_loss = float(losses.min())
-        return max(0.0, before - self.log_loss) if math.isfinite(before) else 0.0
+        ensemble, before = select_ensemble(self._truth, self._loaded, self._limits), self._lowest
+        self.members = [trials[name] for name in ensemble.members]
+        self.pays = len(self.members) > 1 and ensemble.gain > _LEAST_GAIN
+        self._lowest = min(before, ensemble.log_error)
+        return before - self._lowest if math.isfinite(before) else 0.0
 
-    def select(self, rankings: Sequence[Ranking]) -> list[TrialRecord]:
-        """The members to ship, chosen with cross-fitting."""
-        if not (trials := self._load(rankings)):
-            return []
-        picks = select_ensemble(self._truth, self._loaded, next(iter(trials)), self._limits)
-        return [trials[name] for name in dict.fromkeys(picks)]
+    def has_room_for(self, trials: Sequence[TrialRecord]) -> bool:
+        """Whether these together are within the limits of bytes and of time for a row."""
+        costs = sum(_costs(trial) for trial in trials)
+        return bool((costs <= self._limits)[1:3].all())
 
     def worth_keeping(self, ranking: Ranking) -> list[TrialRecord]:
         """The members, and as many of a family's best as two ensembles could hold."""
@@ -66,6 +67,9 @@ class TrialEnsemble:
         return trials if any(trial.family == "network" for trial in trials.values()) else {}
 
     def _candidate(self, trial: TrialRecord) -> Candidate:
-        costs = (1, trial.measured["model_bytes"], trial.measured["row_seconds"])
-        scores = load_scores(self._models / trial.name)
-        return Candidate(scores, np.array([*costs, trial.n_bytes, trial.seconds]))
+        return Candidate(load_scores(self._models / trial.name), _costs(trial))
+
+
+def _costs(trial: TrialRecord) -> np.ndarray:
+    n_bytes, seconds = (trial.measured.get(key, 0) for key in ("model_bytes", "row_seconds"))
+    return np.array([1, n_bytes, seconds, trial.n_bytes, trial.seconds])

@@ -1,7 +1,6 @@
 """One family's search: the defaults, then the starts, then sampled trials, then repeats."""
 
 import math
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from statistics import mean
@@ -22,7 +21,7 @@ from tabray.tuning.suggestions import Parameters
 _NETWORK_RUNG, _BASELINE_RUNG = 25, 100  # the first step at which a trial may be stopped
 _REPEATS_SHARE, _N_REPEATED = 0.2, 3  # of a family's trials, and how many of the best they repeat
 _TO_SCREEN = 5  # the trials that there must be time for, since screening takes that of three
-_MOST_FAILURES = 5  # in a row
+_MOST_FAILURES, _MOST_REFUSALS = 5, 20  # in a row
 _LEAST_GAIN = 0.001  # of the loss, over `search.patience` trials
 _N_STARTUP_TRIALS = 4  # for Optuna's samplers, which by default would draw ten at random
 
@@ -61,14 +60,13 @@ class FamilySearch:
         self.name, self.space = space.family, space
         self.networks = space if isinstance(space, NetworkSpace) else None  # None for a baseline
         self._written, self._options, self.patience = written, options, written.strategy.patience
-        own = (options.sampler, options.pruner)
-        sampler, pruner = own if self.networks else deepcopy(own)  # each serves one study
-        self._sampler = sampler or self._named_sampler()
+        self._sampler = options.sampler or self._named_sampler()
         first_rung = _NETWORK_RUNG if self.networks else _BASELINE_RUNG
-        pruner = pruner or SuccessiveHalvingPruner(first_rung, reduction_factor=2)
+        pruner = options.pruner or SuccessiveHalvingPruner(first_rung, reduction_factor=2)
         self.study = Study(storage, self.name, sampler=self._sampler, pruner=pruner)
         self._n_earlier = len(self.records)
         self._seconds_left = math.inf  # for the trial that is being chosen
+        self._refused_after: int | None = None  # how many had ended when no sample last fitted
 
     @property
     def records(self) -> list[TrialRecord]:
@@ -97,11 +95,15 @@ class FamilySearch:
     @property
     def is_exhausted(self) -> bool:
         """Whether the space has no settings left that are new and within the limits."""
-        if [record.state for record in self.records[self._n_earlier :][-2:]] == ["refused"] * 2:
+        if self._refused_after == self._n_ended and all(t.state != "running" for t in self.records):
             return True
         is_fixed = all(d.single() for d in self.space.suggestions.distributions.values())
-        found_none = getattr(self._sampler, "is_exhausted", False)
+        found_none = isinstance(self._sampler, StructuredSampler) and self._sampler.is_exhausted
         return not self._options.is_exact and (found_none or (is_fixed and len(self.records) > 1))
+
+    @property
+    def _n_ended(self) -> int:
+        return len(ended_trials(self.records, self.name))
 
     def n_to_come(self) -> float:
         """The trials still to begin, were there no deadline."""
@@ -131,19 +133,16 @@ class FamilySearch:
         if is_screening and n_to_come <= len(self.records):  # keep trials to use what it finds
             return None
         n_affordable, starts = min(n_to_come, n_in_time), self._starts()
-        screens_first = n_to_come > 1 and (n_in_time >= _TO_SCREEN or not self.ranking.leader)
+        screens = n_to_come > 1 and (n_in_time >= _TO_SCREEN or not self.ranking.leader)
         if self._written.strategy.sampler != "random" or self._options.sampler:
-            for role, parameters in starts.in_order(screens_first):
+            for role, parameters in starts.in_order(screens):
                 if not self._has_tried(role) and (role == WIDEST or self._is_allowed(parameters)):
                     return self._begin(role, parameters)
         if n_affordable < _REPEATS_SHARE * (n_affordable + len(self.records)) and (
             repeated := self._to_repeat()
         ):
             return self._begin(f"repeat of {repeated.number}", repeated.parameters, repeated)
-        trial = self._begin(SAMPLED, starts.dropped)
-        if trial.state == "refused" and (leader := self.ranking.leader):  # whose columns do fit
-            trial = self._begin(SAMPLED, self.space.suggestions.of_columns(leader.parameters))
-        return None if trial.state == "refused" else trial
+        return self._sample(starts.dropped)
 
     def should_stop(self, trial: TrialRecord) -> bool:
         """Whether to stop a trial as the pruner would. Curves cross, so for ours it must lag."""
@@ -168,6 +167,20 @@ class FamilySearch:
 
     def _starts(self) -> Starts:
         return Starts(self.space, self._written, self.ranking, self._options.margin)
+
+    def _sample(self, fixed: Parameters) -> TrialRecord | None:
+        """Samples until a trial is within the limits. After a refusal it has sizes that are."""
+        if self._refused_after == self._n_ended:
+            return None
+        suggestions, leader = self.space.suggestions, self.ranking.leader
+        fitting = suggestions.defaults | (leader.parameters if leader else {})
+        for _ in range(_MOST_REFUSALS):
+            if (trial := self._begin(SAMPLED, fixed)).state != "refused":
+                return trial
+            if not self._describe(fitting)["is_over_cap"]:
+                fixed = fixed | suggestions.of_sizes(fitting)
+        self._refused_after = self._n_ended
+        return None
 
     def _to_repeat(self) -> TrialRecord | None:
         """Of the best few settings, those that have run on the fewest seeds."""

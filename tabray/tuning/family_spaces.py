@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, zip_longest
 from typing import Any, ClassVar
 
 from tabray.features.aggregates import AGGREGATES
@@ -21,6 +22,8 @@ from tabray.training.config import NetworkConfig, Overrides
 from tabray.tuning.dimensions import literal_values
 from tabray.tuning.records import TrialRecord
 from tabray.tuning.suggestions import Parameters, Suggestions
+
+_MANY_VALUES = 50  # with fewer, each has so many rows that all statistics agree
 
 
 @dataclass(frozen=True)
@@ -77,10 +80,10 @@ class NetworkSpace:
         wide = widest | dict.fromkeys(self.learned, self.sizes.widest)
         if self.learned and self.sized_columns() and self._has_room(self.full_config(wide, {})):
             return wide
-        return widest if self.alternatives(widest) and not self.learned else None
+        return widest if self.alternatives(widest) else None
 
     def alternatives(self, widest: Parameters) -> list[Alternative]:
-        """What screening tries: each large column without each input, then other statistics."""
+        """What screening tries: each column without all inputs and each, then other statistics."""
         config, dimensions = self.full_config(widest, {}), self.suggestions.dimensions
         columns = sorted(self.profile.ids, key=lambda name: -self.profile.ids[name].n_values)
 
@@ -88,14 +91,14 @@ class NetworkSpace:
             values = literal_values(dimensions.get(("columns", column, key), ()))
             return [v for v in values if v != getattr(config.encodings.ids[column], key)]
 
-        removals = [
-            Alternative(column, {key: NONE})
-            for column in columns
-            for key in (*AGGREGATES, "encoder", "statistic")
-            if NONE in others(column, key)
-        ]
-        variants = []
+        removals = []
         for column in columns:
+            inputs = [k for k in (*AGGREGATES, "encoder", "statistic") if NONE in others(column, k)]
+            if inputs[1:]:
+                removals.append(Alternative(column, dict.fromkeys(inputs, NONE)))
+            removals += [Alternative(column, {key: NONE}) for key in inputs]
+        variants = []
+        for column in (name for name in columns if self.profile.ids[name].n_values >= _MANY_VALUES):
             now = config.encodings.ids[column]
             kinds = [kind for kind in others(column, "statistic") if kind != NONE]
             changes = [{"statistic": kind} for kind in kinds]
@@ -104,8 +107,8 @@ class NetworkSpace:
                 keys = ("permutations", "recency", "lag")
                 changes += [ordered | {key: v} for key in keys for v in others(column, key)]
             changes += [{"prior_weight": value} for value in others(column, "prior_weight")]
-            variants += [Alternative(column, change) for change in changes]
-        return removals + variants
+            variants.append([Alternative(column, change) for change in changes])
+        return [*removals, *filter(None, chain(*zip_longest(*variants)))]  # each column in turn
 
     def choices(self, records: Sequence[TrialRecord]) -> Parameters:
         """The screened network's parameters, with the alternatives taken and learned sizes."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tabray.logs import logger
+from tabray.models import FAMILIES
 from tabray.models.family import TrialResult, TrialSpec
 from tabray.storage import Location, find, remove_tree
 from tabray.training.job import Limit
@@ -155,8 +156,8 @@ class TrialScheduler:
         elif trial.role != DEFAULTS and not networks:
             seconds = min(seconds, _LONGEST_BASELINE * budget.total)
         settings, screens = search.space.settings(trial), trial.role == WIDEST
-        section = "training" if networks else search.name
-        seed_offset = getattr(settings, section, settings).seed_offset
+        spelled = FAMILIES[search.name].as_overrides(settings).items()
+        seed = {".".join(path): value for path, value in spelled if path[1:] == ("seed_offset",)}
         return TrialSpec(
             trial.name,
             search.name,
@@ -164,7 +165,7 @@ class TrialScheduler:
             self._seed,
             self.folder(trial),
             Limit(time.time() + seconds, self._scratch / f"{trial.name}.stop"),
-            parameters=trial.parameters | {f"{section}.seed_offset": seed_offset},
+            parameters=trial.parameters | seed,
             wants_importances=trial.role == DEFAULTS,
             sized_columns=networks.sized_columns() if networks and screens else (),
             alternatives=networks.alternatives(trial.parameters) if networks and screens else (),

@@ -20,7 +20,7 @@ class Starts:
     ranking: Ranking
     margin: float  # a gap in the log of the loss that may be chance
 
-    def in_order(self, screens_first: bool) -> list[Start]:
+    def in_order(self, screens: bool) -> list[Start]:
         suggestions, leader = self.space.suggestions, self.ranking.leader
         best = suggestions.defaults | (leader.parameters if leader else {})
         lists = (
@@ -38,9 +38,8 @@ class Starts:
             return starts
         if choices := self.space.choices(self.ranking.trials):
             return [(SCREENED, suggestions.defaults | choices), *starts]
-        if widest := self.space.widest():
-            starts.insert(0 if screens_first else len(starts), (WIDEST, widest))
-        return starts
+        widest = self.space.widest() if screens else None
+        return [(WIDEST, widest), *starts] if widest else starts
 
     @cached_property
     def dropped(self) -> Parameters:

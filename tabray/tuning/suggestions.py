@@ -111,6 +111,14 @@ class Suggestions:
     def of_columns(self, parameters: Parameters) -> Parameters:
         return {name: v for name, v in parameters.items() if self.paths[name][0] == "columns"}
 
+    def of_sizes(self, parameters: Parameters) -> Parameters:
+        """Those that decide the embeddings' bytes."""
+        return {
+            n: v
+            for n, v in parameters.items()
+            if self.paths[n][-1] in ("encoder", "dim", "buckets")
+        }
+
     def change(self, before: Parameters, after: Parameters) -> str:
         """What differs, in a few words. Columns with the same change are named together."""
         columns: dict[str, list[str]] = {}

@@ -73,6 +73,14 @@ def test_beyond_a_limit_only_the_best_network_is_saved(searched, tmp_path, limit
     assert [folder.name for folder in (tmp_path / "run" / "model").glob("network*")] == ["network"]
 
 
+def test_it_resumes_without_the_default_network_which_format_1_did_not_keep(searched, tmp_path):
+    assert searched[1].result["search"]["best_trials"]["network"][0] != 0
+    shutil.copytree(
+        searched[0] / "run", tmp_path / "run", ignore=shutil.ignore_patterns("network-0000")
+    )
+    assert search(tmp_path, resume=True).result["search"]["gain"] is None
+
+
 def test_a_refit_trains_every_member_again(searched, tmp_path):
     run, before = resumed(searched, tmp_path, refit=True), SavedModel(searched[1].path)
     after = SavedModel(run.path)
@@ -101,7 +109,15 @@ def test_an_update_carries_every_member(searched, tmp_path):
     assert loss_of(tmp_path / "run", fresh, "blend") < loss_of(searched[1].path, fresh, "blend")
 
 
-@pytest.mark.parametrize("given", [{"sampler": "tpe"}, {"pruner": 3}, {"callbacks": [print]}])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"sampler": "tpe"},
+        {"pruner": 3},
+        {"callbacks": [print]},
+        {"sampler": optuna.samplers.GridSampler({})},
+    ],
+)
 def test_what_is_not_optunas_or_tunes_is_refused(tmp_path, given):
     with pytest.raises(InputError, match=f"{next(iter(given))} is .* Give a"):
         search(tmp_path, **given)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tabray.features.labels import Label
-from tabray.scoring.ensemble import Candidate, greedy_picks, select_ensemble
+from tabray.scoring.ensemble import Candidate, select_ensemble
 from tabray.scoring.truth import GroundTruth, JointTruth
 
 LABEL, UNLIMITED = Label("y", "regression"), np.array([np.inf])
@@ -20,25 +20,32 @@ def models(seed, n_rows=4000, **errors):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_worse_model_joins_if_it_errs_apart_and_a_copy_or_a_bad_one_does_not(seed):
-    truth, candidates = models(seed, best=0.5, worse=0.7, bad=5)
-    candidates["copy"] = Candidate([1.3 * candidates["best"].scores[0] + 1], np.ones(1))
-    picks = select_ensemble(truth, candidates, "best", UNLIMITED)
-    assert set(picks) == {"best", "worse"}
-    assert picks.count("worse") / len(picks) == pytest.approx(0.25 / 0.74, abs=0.1)
+def test_a_worse_model_joins_if_it_errs_apart_and_a_bad_one_does_not(seed):
+    ensemble = select_ensemble(*models(seed, best=0.5, worse=0.7, bad=9), UNLIMITED)
+    assert ensemble.members == ["best", "worse"]
+    together = 1 + 1 / (1 / 0.5**2 + 1 / 0.7**2)  # the variance that the best weights leave
+    assert ensemble.gain == pytest.approx(np.log(1.25 / together) / 2, abs=0.01)
 
 
 @pytest.mark.parametrize("limit", [0.5, 1, 2, 3])
 def test_the_limits_hold_but_the_first_is_always_there(limit):
-    truth, candidates = models(0, **dict.fromkeys("abcdef", 0.8))
-    picks = select_ensemble(truth, candidates, "c", np.array([limit]))
-    assert (picks[0], len(set(picks))) == ("c", max(1, limit))
+    truth, candidates = models(0, poor=3, **dict.fromkeys("abcdef", 0.8))
+    members = select_ensemble(truth, candidates, np.array([limit])).members
+    assert (members[0], len(members)) == ("poor", max(1, limit))
 
 
 def test_cross_fitting_sees_through_gains_that_are_chance():
-    n_greedy = n_selected = 0
+    noisy = dict.fromkeys(map(str, range(40)), 0.6)
+    losses = []
     for seed in range(10):
-        truth, candidates = models(seed, 100, exact=0, **{str(n): 0.6 for n in range(40)})
-        n_greedy += len(set(greedy_picks(truth, candidates, "exact", UNLIMITED)))
-        n_selected += len(set(select_ensemble(truth, candidates, "exact", UNLIMITED)))
-    assert n_selected < n_greedy / 2
+        truth, candidates = models(seed, 200, exact=0, **noisy)
+        found = select_ensemble(truth, candidates, UNLIMITED)
+        losses.append(
+            found.log_error - select_ensemble(truth, {"": candidates["exact"]}, UNLIMITED).log_error
+        )
+    assert np.mean(losses) > 0  # though each fold's picks beat the exact model on that fold
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 5])
+def test_a_few_rows_are_enough_to_choose(n_rows):
+    assert select_ensemble(*models(0, n_rows, a=1, b=1), UNLIMITED).members[0] == "a"

@@ -179,10 +179,19 @@ def test_no_sampler_starts_a_trial_that_has_no_room(simulate, sampler):
         if isinstance(sampler, str)
         else {"sampler": sampler}
     )
-    (network, _), _ = simulate(by_rate, n_trials=14, seconds=(1, 100), room=30_000, **given)
+    (network, _), _ = simulate(by_rate, n_trials=8, seconds=(1, 100), room=30_000, **given)
     ran = [trial for trial in network.records if trial.counts]
-    assert len(ran) == 14 < len(network.records)
+    assert len(ran) == 8
     assert not any(trial.is_over_cap for trial in ran)
+
+
+@pytest.mark.parametrize("n_at_once", [1, 8])
+def test_refusals_do_not_end_the_search(simulate, tmp_path, n_at_once):
+    (tmp_path / "s.yaml").write_text("categorical.dim: [2, 32, 64, 128]\nsearch.sampler: random")
+    (network, _), _ = simulate(
+        by_rate, 20, n_at_once=n_at_once, room=30_000, space=str(tmp_path / "s.yaml")
+    )
+    assert sum(trial.counts for trial in network.records) == 20 < len(network.records)
 
 
 def test_a_users_pruner_stops_any_trial_but_the_defaults_and_the_screened(simulate):

@@ -190,7 +190,7 @@ def _measure(spec: TrialSpec, data: TrainingData, weights: Location, _: Report) 
         by_model = permutation_importances(profile, data.valid, lambda b: {"": model.scores(b)})
         measured["importances"] = by_model[""]
     if spec.sized_columns or spec.alternatives:
-        screening = Screening(data, config, weights)
+        screening = Screening(data, config, weights, spec.limit)
         costs, weighed = (
             screening.size_costs(spec.sized_columns),
             screening.weigh(spec.alternatives),

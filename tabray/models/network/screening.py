@@ -35,15 +35,15 @@ from tabray.storage import Location
 from tabray.training.batches import SCORING_ROWS
 from tabray.training.checkpoints import load_network
 from tabray.training.config import NetworkConfig, Overrides
-from tabray.training.job import TrainingData, TrainingJob
+from tabray.training.job import Limit, TrainingData, TrainingJob
 from tabray.training.learner import Learner
 from tabray.training.workers import Workers
 
 _N_STEPS, _BATCH_ROWS, _RATE_SHARE = 12, 256, 0.3
-_MOST_VALID_ROWS, _MOST_REMOVALS, _MOST_VARIANTS = 16_384, 48, 16
+_MOST_VALID_ROWS, _MOST_REMOVALS, _MOST_VARIANTS = 16_384, 48, 20
 # In the log of the loss. An input goes if that costs less than the first, or little more than
 # chance; all that go may cost the second. Another encoding must gain the third, and beat chance.
-_FREE, _FREE_IN_ALL, _LEAST_GAIN = 1e-4, 1e-3, 3e-4
+_FREE, _FREE_IN_ALL, _LEAST_GAIN = 2e-4, 1e-3, 3e-4
 _STANDARD_ERRORS = 2.0
 _OF_ONE_SHAPE = {"ordered", "analytic", "kfold", "loo", "noisy_loo", "greedy"}  # statistics
 
@@ -106,8 +106,19 @@ class _GivenRows:
 class Screening:
     """Changes one column of a trained network at a time, and scores some validation rows again."""
 
-    def __init__(self, data: TrainingData, config: NetworkConfig, weights: Location) -> None:
-        self._data, self._config, self._weights = data, config, weights
+    def __init__(
+        self,
+        data: TrainingData,
+        config: NetworkConfig,
+        weights: Location,
+        limit: Limit | None = None,
+    ) -> None:
+        self._data, self._config, self._weights, self._limit = (
+            data,
+            config,
+            weights,
+            limit or Limit(),
+        )
         self._statistics = StatisticsStore(data.id_stats)
         self._model = NetworkModel(weights, data.profile, config, self._statistics)
         n_rows = affordable_rows(data.profile, _MOST_REMOVALS // 4, _MOST_VALID_ROWS)
@@ -154,7 +165,9 @@ class Screening:
         for alternative in alternatives:
             changed = config.with_overrides(alternative.overrides)
             most = _MOST_REMOVALS if alternative.is_removal else _MOST_VARIANTS
-            if len(weighed) == most or not self._differs(changed, config):
+            if len(weighed) == most or self._limit.is_reached():
+                break
+            if not self._differs(changed, config):
                 continue
             rise, error = self._rise(best, scores := adapted(changed))
             is_taken = rise < -max(_LEAST_GAIN, _STANDARD_ERRORS * error)
