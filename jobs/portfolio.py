@@ -26,7 +26,7 @@ from tabray.features.labels import Label
 from tabray.formats.records import as_stored, from_stored, identity
 from tabray.models.family import TrialSpec
 from tabray.models.trial import InThisProcess, load_scores, run_trial, scored_rows
-from tabray.scoring.ensemble import Candidate, select_ensemble
+from tabray.scoring.ensemble import ScoredModel, select_ensemble
 from tabray.scoring.truth import GroundTruth, JointTruth
 from tabray.training.defaults import default_config
 from tabray.training.job import Limit, TrainingData
@@ -39,9 +39,10 @@ from workloads import prepare, print_header, print_row, table_flags
 
 _HEADER = "# Written by jobs/portfolio.py, from the validation rows of {}.\n"
 _CANDIDATES = Path(__file__).with_name("portfolio-candidates.yaml")
+_LEAST_SCALE = 0.003  # of a table's gain, below which it is mostly chance
 _TIME_POWER = 0.5  # a candidate that takes four times as long must gain twice as much
 
-Table = tuple[JointTruth, list[Candidate]]  # whose one cost is its seconds
+Table = tuple[JointTruth, list[ScoredModel]]  # whose one cost is its seconds
 
 
 @cache
@@ -82,15 +83,15 @@ def load(table: Path, candidates: Sequence[Mapping[str, Any]], kept: Path) -> Ta
         if not (file := kept / f"{table.name}-{name}.npz").exists():
             train(table, change, int(name, 16) % 2**31, file)
         found = np.load(file)
-        loaded.append(Candidate([found["scores"]], np.array([found["seconds"]])))
+        loaded.append(ScoredModel([found["scores"]], np.array([found["seconds"]])))
     label = from_stored(Label, json.loads(str(found["label"])))
     return JointTruth([label], GroundTruth(label, found["targets"])), loaded
 
 
 def log_loss(table: Table, picks: Sequence[int]) -> float:
     """That of the ensemble of these candidates, cross-fitted."""
-    truth, members = table[0], {str(pick): table[1][pick] for pick in picks}
-    return select_ensemble(truth, members, np.array([np.inf])).log_error
+    truth, chosen = table[0], {str(pick): table[1][pick] for pick in picks}
+    return select_ensemble(truth, chosen, np.array([np.inf])).log_error
 
 
 def pick(tables: Sequence[Table], size: int) -> list[int]:
@@ -98,10 +99,14 @@ def pick(tables: Sequence[Table], size: int) -> list[int]:
     seconds = np.array([[each.costs[0] for each in candidates] for _, candidates in tables])
     slowness, picks = (seconds / seconds[:, :1]).mean(axis=0), [0]
     first = before = np.array([log_loss(table, picks) for table in tables])
+    # Or the table on which ensembles gain most would decide alone.
+    scales = np.maximum(_LEAST_SCALE, first - [log_loss(t, range(len(slowness))) for t in tables])
     while len(picks) <= min(size, len(slowness) - 1):
         others = (index for index in range(len(slowness)) if index not in picks)
         after = {i: np.array([log_loss(table, [*picks, i]) for table in tables]) for i in others}
-        worth = {i: (before - after[i]).mean() / slowness[i] ** _TIME_POWER for i in after}
+        worth = {
+            i: ((before - after[i]) / scales).mean() / slowness[i] ** _TIME_POWER for i in after
+        }
         picks.append(max(worth, key=worth.__getitem__))
         before = after[picks[-1]]
         print_row(
@@ -130,7 +135,7 @@ def main() -> None:
         "format": 1,
         "portfolio": [candidates[index] for index in pick(tables, options.size)],
     }
-    text = yaml.safe_dump(document, sort_keys=False, default_flow_style=None, width=100)
+    text = yaml.safe_dump(document, sort_keys=False, default_flow_style=False)
     options.out.write_text(_HEADER.format(", ".join(options.tables)) + text)
 
 

@@ -1,6 +1,6 @@
 # For a handful of cheap trials. docs/search.md explains the keys.
 format: 1
-search: {trials: 8, trial_rows: 1000000}
+search: {trials: 8, trial_rows: 1000000, bytes_price: 0.0003}
 
 rules:
   - min_cardinality: 50
@@ -23,6 +23,4 @@ training:
   embedding_learning_rate: [0.004, 0.015]
 
 starts:
-  # Aggregates for all large columns, and not only where a linear fit gained from them.
-  - categorical: {timeline: auto, cooccurrence: auto}
   - {training.learning_rate: 0.001, training.embedding_learning_rate: 0.004}

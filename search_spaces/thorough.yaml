@@ -1,6 +1,6 @@
 # For a hundred trials or more, on a cluster. docs/search.md explains the keys.
 format: 1
-search: {trials: 100, trial_rows: 100000000}
+search: {trials: 100, trial_rows: 100000000, bytes_price: 0.0003, patience: 40}
 
 rules:
   - kind: categorical
@@ -10,13 +10,13 @@ rules:
     permutations: [1, 2, 4, 8, 16]
     recency: [0, 3, 6, 12]
     lag: [0, 0.03, 0.06, 0.12]
+    dropout: [0.02, 0.1, 0.3]
+    prior_weight: [0.5, 2, 8, 32]
   - kind: categorical
     min_cardinality: 50
     encoder: [embedding, hash, qr, none]
     dim: [2, 4, 8, default, 32, 64, 128, learned]
-    dropout: [0.02, 0.1, 0.3]
     folds: [4, 8, 32]
-    prior_weight: [0.5, 2, 8, 32]
     shares: [none, auto]
     timeline: [none, auto]
     means: [none, auto]
@@ -38,7 +38,7 @@ combinations:
   recency: [0, 3, 6, 12]
   lag: [0, 0.03, 0.06, 0.12]
   timeline: [none, auto]
-  count: [0, 8, 24, 64]
+  count: [0, 8, 24, 48, 64]
   statistic: [ordered, kfold, beta]
   permutations: [1, 2, 4, 8, 16]
   folds: [4, 8, 32]
@@ -51,6 +51,8 @@ network:
   dropout: {low: 0.0, high: 0.5}
   activation: [relu, silu]
   interactions: [true, false]
+  views: [true, false]
+  noise: [default, 0.5]
   number_dim: {times: [0.5, 1, 2]}
 
 training:
@@ -63,9 +65,6 @@ training:
   averaging: [0.03, 0.1, 0.3]
 
 starts:
-  # Aggregates for all large columns, and not only where a linear fit gained from them.
-  - categorical: {timeline: auto, cooccurrence: auto}
   - {training.learning_rate: 0.001, training.embedding_learning_rate: 0.004}
-  - {network.width: 256, network.dropout: 0.15}
   - {combinations.count: 64}
   - {network.activation: silu}

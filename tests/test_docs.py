@@ -159,14 +159,14 @@ def test_a_fit_uses_the_guides_loss_metric_and_encoder(extended):
     target = result["targets"]["spent"]
     assert target["metric"] == "huber"
     assert result["columns"]["price"]["encoder"] == "asinh"
-    assert "WAPE" in printed
+    assert "shortfall" in printed
     for model in ("network", "catboost"):
         assert target["test"][model] < target["test"]["constant"]
-        assert target["metrics"][model]["wape"] > 0
+        assert target["metrics"][model]["shortfall"] > 0
 
 
 def test_the_guides_variants_keep_their_contracts(extended):
     contracts = ["test_objectives.py", "scoring/test_metrics.py", "features/test_encoders.py"]
     files = [f"tests/{name}" for name in contracts]
-    printed = run_module(extended, "pytest", "-v", "-k", "huber or wape or asinh", *files)
+    printed = run_module(extended, "pytest", "-v", "-k", "huber or shortfall or asinh", *files)
     assert all(re.search(rf"{file}::.* PASSED", printed) for file in files)

@@ -12,7 +12,7 @@ from tabray.pipeline.results import Results, write_results
 from tabray.pipeline.run import start_run
 from tabray.pipeline.score import score_held_out_rows
 from tabray.pipeline.search_summary import summarise_search
-from tabray.pipeline.select import drop_unused_members, save_selection, select_models
+from tabray.pipeline.select import drop_unused_models, save_selection, select_models
 from tabray.pipeline.settings import learn_embedding_sizes, resolve_settings
 from tabray.pipeline.tune import (
     Extensions,
@@ -62,7 +62,7 @@ def search(job: Job, extensions: Extensions = Extensions()) -> dict[str, Any]:  
         scores = score_held_out_rows(run, table, models)
         selections = select_models(run, table, models, scores)
         summary = summarise_search(run, tuning, models, scores, selections)
-        models = drop_unused_members(models, selections)
+        models = drop_unused_models(models, selections)
         save_selection(run, selections)
         verdicts = compare_on_test_rows(run, scores, selections)
         importances = measure_importances(run, table)

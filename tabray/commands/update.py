@@ -11,7 +11,7 @@ from tabray.pipeline.refit import refit_on_all_rows
 from tabray.pipeline.results import Results, write_results
 from tabray.pipeline.run import start_run
 from tabray.pipeline.score import score_held_out_rows, score_saved
-from tabray.pipeline.select import drop_unused_members, save_selection
+from tabray.pipeline.select import drop_unused_models, save_selection
 from tabray.pipeline.train import train_models
 from tabray.pipeline.update import (
     UpdateGate,
@@ -51,7 +51,7 @@ def update(earlier_run: str, flags: Mapping[str, Any], sets: Sequence[str] = ())
         # Choose what to ship. If that is worse than the earlier model, go back to it.
         scores = score_held_out_rows(run, table, kept.models)
         if selections := select_updated_models(run, kept, scores, gate):
-            models = drop_unused_members(kept.models, selections)
+            models = drop_unused_models(kept.models, selections)
             extent, summary = kept.extent, table.summary
             save_selection(run, selections, replace(earlier.manifest, is_refitted=False))
         else:

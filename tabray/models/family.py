@@ -90,7 +90,7 @@ class FitTask:
     workers: WorkerOptions = field(default_factory=WorkerOptions)
     limit: Limit = field(default_factory=Limit)
     earlier: "SavedModel | None" = None  # in an update, the run to go on from
-    member: str | None = None  # its name there, if it is an ensemble's further model
+    model_name: str | None = None  # its name there, if it is an ensemble's further model
 
 
 @dataclass(frozen=True)

@@ -25,12 +25,12 @@ def keep_best_trials(run: RunContext, table: PreparedTable, search: Search) -> T
     """Saves each family's best model and the ensemble's others. The defaults are kept to score."""
     scheduler, models, defaults = search.scheduler, dict[str, Trained](), dict[str, str]()
     winners = {s.name: _announce_best(run, s, scheduler.is_interrupted) for s in scheduler.searches}
-    if members := scheduler.ensemble.members * scheduler.ensemble.pays:
-        logger.info(f"The ensemble has {', '.join(trial.name for trial in members)}")
+    if chosen := scheduler.ensemble.chosen * scheduler.ensemble.pays:
+        logger.info(f"The ensemble has {', '.join(trial.name for trial in chosen)}")
     for searched in scheduler.searches:
         if not (best := winners[family := searched.name]):
             continue
-        trials = {_model_name(t, winners): t for t in (best, *members) if t.family == family}
+        trials = {_model_name(t, winners): t for t in (best, *chosen) if t.family == family}
         untuned = searched.ranking.defaults
         if untuned and scheduler.folder(untuned).exists():  # format 1 kept only the best networks
             name, is_whole = _model_name(untuned, winners), not search.trains_best_again
@@ -50,8 +50,8 @@ def keep_best_trials(run: RunContext, table: PreparedTable, search: Search) -> T
         run.cpu.charge(family)
     if isinstance(default := models.get(DEFAULT_CATBOOST), TrainedTrees):
         models[DEFAULT_CATBOOST] = replace(default, title="The default CatBoost")
-    ensemble = tuple(_model_name(trial, winners) for trial in members)
-    if not members and not scheduler.ensemble.has_room_for([*filter(None, winners.values())]):
+    ensemble = tuple(_model_name(trial, winners) for trial in chosen)
+    if not chosen and not scheduler.ensemble.has_room_for([*filter(None, winners.values())]):
         ensemble = ("network",)  # so that nothing is blended
     return TrainedModels(models, ensemble, defaults)
 

@@ -52,7 +52,7 @@ def refit_on_all_rows(
     save_encoders(again, table.data, earlier, is_refit=True)
     for name, trained in models.saved.items():
         task, family = again.task(table, name, earlier), FAMILIES[family_of(name)]
-        checkpoints = run.folder.checkpoints / f"refit{task.member or ''}"
+        checkpoints = run.folder.checkpoints / f"refit{task.model_name or ''}"
         task = replace(task, checkpoints=checkpoints, scratch=work / "again")
         if len(targets := ids_only.get(name, ())) < len(profile.labels):
             family.refit(task, trained)

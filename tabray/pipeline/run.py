@@ -56,7 +56,7 @@ class RunContext(TableContext):
             scratch=self.folder.work / "scratch",
             workers=self.job.options.worker_options,
             earlier=earlier,
-            member=None if name in FAMILIES else name,
+            model_name=None if name in FAMILIES else name,
         )
         return replace(task, **changes)
 

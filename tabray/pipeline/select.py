@@ -74,7 +74,7 @@ def select_model(
     return replace(selection, notes=_why_not_the_best(valid, candidates, shipped))
 
 
-def drop_unused_members(models: TrainedModels, selections: Sequence[Selection]) -> TrainedModels:
+def drop_unused_models(models: TrainedModels, selections: Sequence[Selection]) -> TrainedModels:
     """Deletes the further models of an ensemble to which no target's blend gives any weight."""
     used = models_of(blend for selection in selections for blend in selection.spec.blends.values())
     for name in (unused := models.saved.keys() - used):

@@ -130,10 +130,10 @@ def open_search(
 
     n_scored = _SCORING_MARGIN * sum(table.summary.n_rows[1:]) / final_cpus
 
-    def reserve(members: Sequence[TrialRecord]) -> float:
+    def reserve(chosen: Sequence[TrialRecord]) -> float:
         """The time to keep for scoring these, and for training the first in full."""
-        seconds = members[0].seconds * pace / networks.fidelity if members else 0.0
-        scoring = n_scored * sum(trial.measured["row_seconds"] for trial in members)
+        seconds = chosen[0].seconds * pace / networks.fidelity if chosen else 0.0
+        scoring = n_scored * sum(trial.measured["row_seconds"] for trial in chosen)
         return min(most, scoring + again * (_WORKER_START_SECONDS + seconds))
 
     folders = (folder.trials / "models", folder.work / "trials")

@@ -204,21 +204,21 @@ def keep_what_gains(
         if failed := [target for target in every_target if not passes[target]]:
             FAMILIES[name].update_ids(run.task(table, name, gate.saved), settings, failed)
             ids_only[name] = failed
-    members = _update_members(run, table, models, gate.saved)
-    ids_only |= dict.fromkeys(members, every_target)
-    by_name = models.by_name | {"network": network} | members
+    further = _update_further_models(run, table, models, gate.saved)
+    ids_only |= dict.fromkeys(further, every_target)
+    by_name = models.by_name | {"network": network} | further
     blended = models_of(
         spec.blends.get("blend") or spec.blends["network"] for spec in gate.saved.target_specs
     )
-    ensemble = tuple(name for name in by_name if name in blended) if members else ()
+    ensemble = tuple(name for name in by_name if name in blended) if further else ()
     return KeptUpdate(TrainedModels(by_name, ensemble), ids_only)
 
 
-def _update_members(
+def _update_further_models(
     run: RunContext, table: PreparedTable, models: TrainedModels, earlier: SavedModel
 ) -> dict[str, Trained]:
     """The further models of an ensemble, in which only the ids learn."""
-    members, every_target = dict[str, Trained](), range(len(table.data.profile.labels))
+    further, every_target = dict[str, Trained](), range(len(table.data.profile.labels))
     for name in earlier.models:
         if name not in FAMILIES and (family := family_of(name)) in models.by_name:
             task, best = run.task(table, name, earlier), models.by_name[family]
@@ -227,8 +227,8 @@ def _update_members(
                 _fine_tuning_config(run, table, earlier, name) if is_network else best.settings
             )
             FAMILIES[family].update_ids(task, settings, every_target)
-            members[name] = replace(best, settings=settings, folder=task.folder)
-    return members
+            further[name] = replace(best, settings=settings, folder=task.folder)
+    return further
 
 
 def select_updated_models(

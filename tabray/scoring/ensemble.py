@@ -13,24 +13,24 @@ _N_ROUNDS = 16
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ScoredModel:
     """A model that may join the ensemble."""
 
     scores: Sequence[np.ndarray]  # calibrated, for each target
     costs: np.ndarray  # whatever is limited, such as bytes
 
-    def take(self, rows: np.ndarray) -> "Candidate":
+    def take(self, rows: np.ndarray) -> "ScoredModel":
         return replace(self, scores=[scores[rows] for scores in self.scores])
 
 
-Candidates = Mapping[str, Candidate]
+Candidates = Mapping[str, ScoredModel]
 
 
 @dataclass(frozen=True)
 class Ensemble:
     """Some candidates, and how such a choice does on rows that did not make it."""
 
-    members: list[str]
+    chosen: list[str]
     log_error: float
     gain: float  # in the log of the error, over the best single candidate
 
@@ -56,9 +56,9 @@ def select_ensemble(truth: JointTruth, candidates: Candidates, limits: np.ndarra
         rest = sum(picks[:index] + picks[index + 1 :], Counter([first]))
         together.append(rows.log_error(_mean(of, _within(limits, rest, candidates))))
         single.append(alone[index, (alone.sum(axis=0) - alone[index]).argmin()])
-    members = _within(limits, sum(picks, Counter([first])), candidates)
+    chosen = _within(limits, sum(picks, Counter([first])), candidates)
     return Ensemble(
-        list(members), float(np.mean(together)), float(np.mean(single) - np.mean(together))
+        list(chosen), float(np.mean(together)), float(np.mean(single) - np.mean(together))
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tabray.config.ensemble import EnsembleSettings
 from tabray.models.trial import load_scores
-from tabray.scoring.ensemble import Candidate, select_ensemble
+from tabray.scoring.ensemble import ScoredModel, select_ensemble
 from tabray.scoring.truth import JointTruth
 from tabray.storage import Location
 from tabray.tuning.records import Ranking, TrialRecord
@@ -26,11 +26,11 @@ class TrialEnsemble:
         embedding_bytes: float = math.inf,
         training_seconds: float = math.inf,
     ) -> None:
-        """The last two limit all members together: `sizes.max_mb`, and the time for a refit."""
+        """The last two limit its models together: `sizes.max_mb`, and the time for a refit."""
         self._truth, self._models, self._settings = truth, models, settings
         self._limits = np.array([*settings.limits, embedding_bytes, training_seconds])
-        self._loaded: dict[str, Candidate] = {}
-        self.members: list[TrialRecord] = []  # the best network first
+        self._loaded: dict[str, ScoredModel] = {}
+        self.chosen: list[TrialRecord] = []  # the best network first
         self.pays = False  # whether they beat the best single trial, cross-fitted
         self._lowest = math.inf
 
@@ -39,8 +39,8 @@ class TrialEnsemble:
         if not (trials := self._load(rankings)):
             return 0.0
         ensemble, before = select_ensemble(self._truth, self._loaded, self._limits), self._lowest
-        self.members = [trials[name] for name in ensemble.members]
-        self.pays = len(self.members) > 1 and ensemble.gain > _LEAST_GAIN
+        self.chosen = [trials[name] for name in ensemble.chosen]
+        self.pays = len(self.chosen) > 1 and ensemble.gain > _LEAST_GAIN
         self._lowest = min(before, ensemble.log_error)
         return before - self._lowest if math.isfinite(before) else 0.0
 
@@ -50,11 +50,11 @@ class TrialEnsemble:
         return bool((costs <= self._limits)[1:3].all())
 
     def worth_keeping(self, ranking: Ranking) -> list[TrialRecord]:
-        """The members, and as many of a family's best as two ensembles could hold."""
+        """The chosen models, and as many of a family's best as two ensembles could hold."""
         most, most_bytes = 2 * self._limits[:2]
         ranked = ranking.ranked[: int(most)]
         sizes = np.cumsum([trial.measured.get("model_bytes", 0) for trial in ranked])
-        return [*self.members, *ranked[: np.searchsorted(sizes, most_bytes)]]
+        return [*self.chosen, *ranked[: np.searchsorted(sizes, most_bytes)]]
 
     def _load(self, rankings: Sequence[Ranking]) -> dict[str, TrialRecord]:
         """The trials that may join, the best network first. Format 1 kept no scores."""
@@ -66,8 +66,8 @@ class TrialEnsemble:
         }
         return trials if any(trial.family == "network" for trial in trials.values()) else {}
 
-    def _candidate(self, trial: TrialRecord) -> Candidate:
-        return Candidate(load_scores(self._models / trial.name), _costs(trial))
+    def _candidate(self, trial: TrialRecord) -> ScoredModel:
+        return ScoredModel(load_scores(self._models / trial.name), _costs(trial))
 
 
 def _costs(trial: TrialRecord) -> np.ndarray:

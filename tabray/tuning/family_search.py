@@ -11,7 +11,15 @@ from optuna.samplers import BaseSampler, GPSampler, RandomSampler, TPESampler
 from optuna.storages import BaseStorage
 
 from tabray.tuning.family_spaces import BaselineSpace, NetworkSpace
-from tabray.tuning.records import DEFAULTS, SAMPLED, WIDEST, Ranking, TrialRecord, ended_trials
+from tabray.tuning.records import (
+    DEFAULTS,
+    PORTFOLIO,
+    SAMPLED,
+    WIDEST,
+    Ranking,
+    TrialRecord,
+    ended_trials,
+)
 from tabray.tuning.sampler import SearchState, StructuredSampler
 from tabray.tuning.space import Space
 from tabray.tuning.starts import Starts
@@ -20,6 +28,7 @@ from tabray.tuning.suggestions import Parameters
 
 _NETWORK_RUNG, _BASELINE_RUNG = 25, 100  # the first step at which a trial may be stopped
 _REPEATS_SHARE, _N_REPEATED = 0.2, 3  # of a family's trials, and how many of the best they repeat
+_PORTFOLIO_MARGINS = 4  # its trials are for the ensemble, in which a worse model may still pay
 _TO_SCREEN = 5  # the trials that there must be time for, since screening takes that of three
 _MOST_FAILURES, _MOST_REFUSALS = 5, 20  # in a row
 _LEAST_GAIN = 0.001  # of the loss, over `search.patience` trials
@@ -146,7 +155,8 @@ class FamilySearch:
 
     def should_stop(self, trial: TrialRecord) -> bool:
         """Whether to stop a trial as the pruner would. Curves cross, so for ours it must lag."""
-        is_behind = bool(self._options.pruner) or self.ranking.lag(trial) > self._options.margin
+        margin = self._options.margin * (_PORTFOLIO_MARGINS if PORTFOLIO in trial.role else 1)
+        is_behind = bool(self._options.pruner) or self.ranking.lag(trial) > margin
         return is_behind and trial.role not in (DEFAULTS, WIDEST)
 
     def _named_sampler(self) -> BaseSampler:
@@ -194,7 +204,7 @@ class FamilySearch:
         trial = self.study.ask(fixed)
         parameters = suggestions.suggest(trial, only_defaults=role == DEFAULTS)
         attributes = {"role": role, **self._describe(parameters)}
-        # Each trial has a seed of its own, so that an ensemble's members err apart.
+        # Each trial has a seed of its own, so that an ensemble's models err apart.
         attributes["seed_offset"] = 0 if role == DEFAULTS else trial.number
         base = leader.parameters if leader and role == SAMPLED else suggestions.defaults
         attributes["change"] = "another seed" if of else suggestions.change(base, parameters)

@@ -13,6 +13,7 @@ import numpy as np
 State = Literal["running", "finished", "cut", "pruned", "failed", "lost", "refused"]
 # The roles that the search looks for. The second is as format 1 stored it.
 DEFAULTS, WIDEST, SCREENED, SAMPLED = "defaults", "widest sizes", "column choices", "sampled"
+PORTFOLIO = "portfolio"  # followed by a number
 _NEGLIGIBLE_BYTES = 100_000
 
 

@@ -28,7 +28,7 @@ class Schedule:
     n_at_once: int
     deadline: float  # as `time.time`
     # The seconds to keep for afterwards, given the ensemble so far, the best network first.
-    reserve: Callable[[Sequence[TrialRecord]], float] = lambda members: 0.0
+    reserve: Callable[[Sequence[TrialRecord]], float] = lambda chosen: 0.0
 
 
 @dataclass
@@ -173,7 +173,7 @@ class TrialScheduler:
 
     def _budget(self, search: FamilySearch) -> TimeBudget:
         network, schedule = self.searches[0], self.schedule
-        wall = schedule.deadline - time.time() - schedule.reserve(self.ensemble.members)
+        wall = schedule.deadline - time.time() - schedule.reserve(self.ensemble.chosen)
         # What a baseline leaves unused is not the network's to take, unless it had no use for it.
         sharing = [s for s in self.searches if s is search or not s.has_converged]
         spent = {each: self._spent(each) for each in sharing}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tabray.tuning.family_spaces import BaselineSpace, NetworkSpace
-from tabray.tuning.records import DEFAULTS, SCREENED, WIDEST, Ranking, TrialRecord
+from tabray.tuning.records import DEFAULTS, PORTFOLIO, SCREENED, WIDEST, Ranking, TrialRecord
 from tabray.tuning.space import Space
 from tabray.tuning.suggestions import Parameters
 
@@ -25,7 +25,7 @@ class Starts:
         best = suggestions.defaults | (leader.parameters if leader else {})
         lists = (
             ("start", best, self.written.starts),
-            ("portfolio", self._base, self.written.portfolio),
+            (PORTFOLIO, self._base, self.written.portfolio),
         )
         starts = [
             (f"{name} {number}", changed)

@@ -81,16 +81,21 @@ def test_it_resumes_without_the_default_network_which_format_1_did_not_keep(sear
     assert search(tmp_path, resume=True).result["search"]["gain"] is None
 
 
-def test_a_refit_trains_every_member_again(searched, tmp_path):
-    run, before = resumed(searched, tmp_path, refit=True), SavedModel(searched[1].path)
+def test_a_refit_trains_every_model_again(searched, tmp_path):
+    run, before = (
+        resumed(searched, tmp_path, {"ensemble.max_models": 2}, refit=True),
+        SavedModel(searched[1].path),
+    )
     after = SavedModel(run.path)
-    assert run.result["refit"] and after.models == before.models
+    assert run.result["refit"] and len(after.models) == 2
     files = [f"{name}/network.safetensors" for name in after.models]
     assert all(after.manifest.checksums[file] != before.manifest.checksums[file] for file in files)
-    assert loss_of(run.path, rows(3)) < loss_of(searched[1].path, rows(3))
+    assert (
+        loss_of(run.path, rows(2)) < run.result["targets"]["bought"]["test"]["blend"]
+    )  # now learned
 
 
-def test_an_update_carries_every_member(searched, tmp_path):
+def test_an_update_carries_every_model(searched, tmp_path):
     new = rows(4, 6000).replace({"user": {f"u{n}": f"new{n}" for n in range(20)}})
     new.to_parquet(tmp_path / "new.parquet")
     flags = {"data": str(tmp_path / "new.parquet"), "out": str(tmp_path / "run"), "refit": True}

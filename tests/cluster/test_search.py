@@ -74,7 +74,7 @@ def test_it_starts_from_the_defaults_screens_the_columns_and_ends_with_repeats(s
     assert not any("Training the network" in line for line in lines)
     assert json.loads((folder / "run" / "result.json").read_text())["trials"] == 14
     costs = [each["settings"] for each in result["search"]["alternatives"]["user"]]
-    assert {"dim": 4} in costs and {"statistic": "ordered", "permutations": 1} in costs
+    assert {"dim": 4} in costs and {"permutations": 1} in costs
 
 
 def test_tune_tensorboard_and_mlflow_have_each_trials_settings(searched):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tabray.features.labels import Label
-from tabray.scoring.ensemble import Candidate, select_ensemble
+from tabray.scoring.ensemble import ScoredModel, select_ensemble
 from tabray.scoring.truth import GroundTruth, JointTruth
 
 LABEL, UNLIMITED = Label("y", "regression"), np.array([np.inf])
@@ -14,7 +14,7 @@ def models(seed, n_rows=4000, **errors):
     signal = rng.normal(size=(n_rows, 1))
     truth = JointTruth([LABEL], GroundTruth(LABEL, signal + rng.normal(size=(n_rows, 1))))
     return truth, {
-        name: Candidate([signal + error * rng.normal(size=(n_rows, 1))], np.ones(1))
+        name: ScoredModel([signal + error * rng.normal(size=(n_rows, 1))], np.ones(1))
         for name, error in errors.items()
     }
 
@@ -22,7 +22,7 @@ def models(seed, n_rows=4000, **errors):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_worse_model_joins_if_it_errs_apart_and_a_bad_one_does_not(seed):
     ensemble = select_ensemble(*models(seed, best=0.5, worse=0.7, bad=9), UNLIMITED)
-    assert ensemble.members == ["best", "worse"]
+    assert ensemble.chosen == ["best", "worse"]
     together = 1 + 1 / (1 / 0.5**2 + 1 / 0.7**2)  # the variance that the best weights leave
     assert ensemble.gain == pytest.approx(np.log(1.25 / together) / 2, abs=0.01)
 
@@ -30,8 +30,8 @@ def test_a_worse_model_joins_if_it_errs_apart_and_a_bad_one_does_not(seed):
 @pytest.mark.parametrize("limit", [0.5, 1, 2, 3])
 def test_the_limits_hold_but_the_first_is_always_there(limit):
     truth, candidates = models(0, poor=3, **dict.fromkeys("abcdef", 0.8))
-    members = select_ensemble(truth, candidates, np.array([limit])).members
-    assert (members[0], len(members)) == ("poor", max(1, limit))
+    chosen = select_ensemble(truth, candidates, np.array([limit])).chosen
+    assert (chosen[0], len(chosen)) == ("poor", max(1, limit))
 
 
 def test_cross_fitting_sees_through_gains_that_are_chance():
@@ -48,4 +48,4 @@ def test_cross_fitting_sees_through_gains_that_are_chance():
 
 @pytest.mark.parametrize("n_rows", [1, 2, 5])
 def test_a_few_rows_are_enough_to_choose(n_rows):
-    assert select_ensemble(*models(0, n_rows, a=1, b=1), UNLIMITED).members[0] == "a"
+    assert select_ensemble(*models(0, n_rows, a=1, b=1), UNLIMITED).chosen[0] == "a"

@@ -57,10 +57,10 @@ def updated_weights(task: FitTask, config: NetworkConfig) -> Location:
     """The earlier weights with rows for the new ids, and each id moved by its new rows."""
     assert task.earlier is not None
     data, seed, engine, profile = task.data, task.seed, task.engine, task.data.profile
-    grown, moved = (task.scratch / f"{task.member or ''}{step}" for step in ("grown", "moved"))
+    grown, moved = (task.scratch / f"{task.model_name or ''}{step}" for step in ("grown", "moved"))
     if (moved / NETWORK_FILE).exists():  # fine-tuning has started from them
         return moved
-    old = task.earlier.files.verified(task.member or "network")
+    old = task.earlier.files.verified(task.model_name or "network")
     run_one(engine, partial(_write_grown, old, grown, config, task.earlier.profile, profile))
     if not (tables := config.tables(profile)) or not config.training.embedding_learning_rate:
         move(grown, moved)

@@ -109,7 +109,7 @@ class BoostedTrees(Family[TreeSettings], TreeLibrary):
     ) -> T:
         """Does the work where there is the memory, once any earlier stages are in the folder."""
         if task.earlier and not any(task.folder.glob("*")):
-            _copy_stages(task.earlier.files.verified(task.member or self.name), task.folder)
+            _copy_stages(task.earlier.files.verified(task.model_name or self.name), task.folder)
         trainer = partial(TreeTrainer, self, task.folder, task.data, settings, task.seed)
         n_bytes = self.memory(task.data, settings)
         return task.engine.run_on_a_node(lambda threads: work(trainer(threads)), n_bytes)
