@@ -28,7 +28,7 @@ from tabray.tuning.suggestions import Parameters
 
 _NETWORK_RUNG, _BASELINE_RUNG = 25, 100  # the first step at which a trial may be stopped
 _REPEATS_SHARE, _N_REPEATED = 0.2, 3  # of a family's trials, and how many of the best they repeat
-_PORTFOLIO_MARGINS = 4  # its trials are for the ensemble, in which a worse model may still pay
+_ENSEMBLE_MARGINS = 4  # for the portfolio and repeats: a worse model may still help an ensemble
 _TO_SCREEN = 5  # the trials that there must be time for, since screening takes that of three
 _MOST_FAILURES, _MOST_REFUSALS = 5, 20  # in a row
 _LEAST_GAIN = 0.001  # of the loss, over `search.patience` trials
@@ -132,7 +132,7 @@ class FamilySearch:
     def next(self, budget: TimeBudget) -> TrialRecord | None:
         """Begins a trial, unless there is none to begin just now."""
         if self.needs_defaults:
-            return self._begin(DEFAULTS, self.space.suggestions.defaults)
+            return self._begin(DEFAULTS, self.space.suggestions.defaults, {})
         best, self._seconds_left = self.ranking.winner, min(budget.left, budget.wall)
         needed = self._expected_seconds(best.parameters) if best else 0.0
         if self._seconds_left <= needed or not self.n_to_come():
@@ -144,18 +144,19 @@ class FamilySearch:
         n_affordable, starts = min(n_to_come, n_in_time), self._starts()
         screens = n_to_come > 1 and (n_in_time >= _TO_SCREEN or not self.ranking.leader)
         if self._written.strategy.sampler != "random" or self._options.sampler:
-            for role, parameters in starts.in_order(screens):
+            for role, parameters, base in starts.in_order(screens):
                 if not self._has_tried(role) and (role == WIDEST or self._is_allowed(parameters)):
-                    return self._begin(role, parameters)
+                    return self._begin(role, parameters, base)
         if n_affordable < _REPEATS_SHARE * (n_affordable + len(self.records)) and (
             repeated := self._to_repeat()
         ):
-            return self._begin(f"repeat of {repeated.number}", repeated.parameters, repeated)
+            return self._begin(f"repeat of {repeated.number}", repeated.parameters, {}, repeated)
         return self._sample(starts.dropped)
 
     def should_stop(self, trial: TrialRecord) -> bool:
         """Whether to stop a trial as the pruner would. Curves cross, so for ours it must lag."""
-        margin = self._options.margin * (_PORTFOLIO_MARGINS if PORTFOLIO in trial.role else 1)
+        is_for_ensemble = PORTFOLIO in trial.role or "of" in trial.measured
+        margin = self._options.margin * (_ENSEMBLE_MARGINS if is_for_ensemble else 1)
         is_behind = bool(self._options.pruner) or self.ranking.lag(trial) > margin
         return is_behind and trial.role not in (DEFAULTS, WIDEST)
 
@@ -176,19 +177,19 @@ class FamilySearch:
         )
 
     def _starts(self) -> Starts:
-        return Starts(self.space, self._written, self.ranking, self._options.margin)
+        return Starts(self.space, self._written, self.ranking)
 
     def _sample(self, fixed: Parameters) -> TrialRecord | None:
         """Samples until a trial is within the limits. After a refusal it has sizes that are."""
         if self._refused_after == self._n_ended:
             return None
         suggestions, leader = self.space.suggestions, self.ranking.leader
-        fitting = suggestions.defaults | (leader.parameters if leader else {})
+        best = suggestions.defaults | (leader.parameters if leader else {})
         for _ in range(_MOST_REFUSALS):
-            if (trial := self._begin(SAMPLED, fixed)).state != "refused":
+            if (trial := self._begin(SAMPLED, fixed, best)).state != "refused":
                 return trial
-            if not self._describe(fitting)["is_over_cap"]:
-                fixed = fixed | suggestions.of_sizes(fitting)
+            if not self._describe(best)["is_over_cap"]:
+                fixed = fixed | suggestions.of_sizes(best)
         self._refused_after = self._n_ended
         return None
 
@@ -198,15 +199,16 @@ class FamilySearch:
         repeated = [trial.measured.get("of") for trial in self.records]
         return min(originals[:_N_REPEATED], key=lambda t: repeated.count(t.number), default=None)
 
-    def _begin(self, role: str, fixed: Parameters, of: TrialRecord | None = None) -> TrialRecord:
+    def _begin(
+        self, role: str, fixed: Parameters, base: Parameters, of: TrialRecord | None = None
+    ) -> TrialRecord:
         """Asks Optuna for a trial, whose sampler fills in what is not `fixed`."""
-        suggestions, leader = self.space.suggestions, self.ranking.leader
+        suggestions = self.space.suggestions
         trial = self.study.ask(fixed)
         parameters = suggestions.suggest(trial, only_defaults=role == DEFAULTS)
         attributes = {"role": role, **self._describe(parameters)}
         # Each trial has a seed of its own, so that an ensemble's models err apart.
         attributes["seed_offset"] = 0 if role == DEFAULTS else trial.number
-        base = leader.parameters if leader and role == SAMPLED else suggestions.defaults
         attributes["change"] = "another seed" if of else suggestions.change(base, parameters)
         attributes |= {"of": of.number, "sizes": of.sizes} if of else {}
         record = self.study.begin(trial, parameters, **attributes)

@@ -2,13 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from tabray.tuning.family_spaces import BaselineSpace, NetworkSpace
 from tabray.tuning.records import DEFAULTS, PORTFOLIO, SCREENED, WIDEST, Ranking, TrialRecord
 from tabray.tuning.space import Space
 from tabray.tuning.suggestions import Parameters
 
-Start = tuple[str, Parameters]  # with its role
+# On the loss. Later trials inherit the columns, so the quicker network wins a near tie.
+_HANDICAPS = {SCREENED: 0.9997, DEFAULTS: 1.0, WIDEST: 1.001}
+
+
+class StartingTrial(NamedTuple):
+    role: str
+    parameters: Parameters
+    base: Parameters  # that it changes
 
 
 @dataclass(frozen=True)
@@ -18,9 +26,8 @@ class Starts:
     space: NetworkSpace | BaselineSpace
     written: Space
     ranking: Ranking
-    margin: float  # a gap in the log of the loss that may be chance
 
-    def in_order(self, screens: bool) -> list[Start]:
+    def in_order(self, screens: bool) -> list[StartingTrial]:
         suggestions, leader = self.space.suggestions, self.ranking.leader
         best = suggestions.defaults | (leader.parameters if leader else {})
         lists = (
@@ -28,7 +35,7 @@ class Starts:
             (PORTFOLIO, self._base, self.written.portfolio),
         )
         starts = [
-            (f"{name} {number}", changed)
+            StartingTrial(f"{name} {number}", changed, base)
             for name, base, changes in lists
             for number, change in enumerate(changes, 1)
             if suggestions.effective(changed := base | suggestions.start(change) | self.dropped)
@@ -37,9 +44,12 @@ class Starts:
         if not isinstance(self.space, NetworkSpace):
             return starts
         if choices := self.space.choices(self.ranking.trials):
-            return [(SCREENED, suggestions.defaults | choices), *starts]
+            return [
+                StartingTrial(SCREENED, suggestions.defaults | choices, suggestions.defaults),
+                *starts,
+            ]
         widest = self.space.widest() if screens else None
-        return [(WIDEST, widest), *starts] if widest else starts
+        return [StartingTrial(WIDEST, widest, suggestions.defaults), *starts] if widest else starts
 
     @cached_property
     def dropped(self) -> Parameters:
@@ -57,10 +67,9 @@ class Starts:
 
     @cached_property
     def _for_columns(self) -> TrialRecord | None:
-        """Of the trials that differ only in their columns, the best. The simplest wins a tie."""
-        ranking, roles = self.ranking, (DEFAULTS, WIDEST, SCREENED)
+        """Of the trials that differ only in their columns, the best."""
         return min(
-            (trial for trial in ranking.ranked if trial.role in roles),
-            key=lambda trial: ranking.score(trial) - (trial.role == SCREENED) * self.margin / 4,
+            (trial for trial in self.ranking.ranked if trial.role in _HANDICAPS),
+            key=lambda trial: trial.loss * _HANDICAPS[trial.role],
             default=None,
         )
