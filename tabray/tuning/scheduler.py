@@ -38,6 +38,7 @@ class _Running:
     spec: TrialSpec
     started: float
     is_pruned: bool = False
+    is_stopped: bool = False
     first_report: tuple[int, float] | None = None  # its step and time
 
     @property
@@ -45,8 +46,9 @@ class _Running:
         return self.search.records[self.number]
 
     def stop(self) -> None:
-        if self.spec.limit.marker:
+        if self.spec.limit.marker and not self.is_stopped:
             self.spec.limit.marker.write_bytes(b"")
+        self.is_stopped = True
 
 
 class TrialScheduler:
@@ -86,6 +88,7 @@ class TrialScheduler:
 
     def next(self) -> TrialSpec | None:
         """The trial to begin now, if any. The family that has had least time goes first."""
+        self._stop_if_late()
         if self.is_interrupted or len(self._running) >= self.schedule.n_at_once:
             return None
         in_turn = sorted(self.searches, key=lambda s: (not s.needs_defaults, self._committed(s)))
@@ -106,6 +109,7 @@ class TrialScheduler:
         record, is_network = running.record, search.networks is not None
         running.first_report = running.first_report or (step, time.time())
         self._log(search, record)
+        self._stop_if_late()
         if is_network and step == 100:
             return
         budget = self._budget(search)
@@ -113,7 +117,7 @@ class TrialScheduler:
         has_rival = record.role != DEFAULTS and search.ranking.leader is not None
         if has_rival and (is_too_slow or (is_behind and search.should_stop(record))):
             running.is_pruned = True
-        is_spent = budget.wall < 0 or (not is_network and has_rival and budget.left < 0)
+        is_spent = not is_network and has_rival and budget.left < 0
         if running.is_pruned or is_spent:
             running.stop()
 
@@ -146,6 +150,15 @@ class TrialScheduler:
         for running in list(self._running.values()):
             running.stop()
 
+    def _stop_if_late(self) -> None:
+        """A trial's deadline dates from its start, and the ensemble to score has grown since."""
+        if self._wall() < 0:
+            for running in self._running.values():
+                running.stop()
+
+    def _wall(self) -> float:
+        return self.schedule.deadline - time.time() - self.schedule.reserve(self.ensemble.chosen)
+
     def _trial_spec(
         self, search: FamilySearch, trial: TrialRecord, budget: TimeBudget
     ) -> TrialSpec:
@@ -172,8 +185,7 @@ class TrialScheduler:
         )
 
     def _budget(self, search: FamilySearch) -> TimeBudget:
-        network, schedule = self.searches[0], self.schedule
-        wall = schedule.deadline - time.time() - schedule.reserve(self.ensemble.chosen)
+        network, schedule, wall = self.searches[0], self.schedule, self._wall()
         # What a baseline leaves unused is not the network's to take, unless it had no use for it.
         sharing = [s for s in self.searches if s is search or not s.has_converged]
         spent = {each: self._spent(each) for each in sharing}
