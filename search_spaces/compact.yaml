@@ -1,7 +1,7 @@
 # The best single network whose embeddings take at most a quarter of the default network's bytes.
-# docs/search.md explains the keys.
+# They are saved in int8, and cut further where that costs little. docs/search.md explains the keys.
 format: 1
-search: {trials: 12, bytes_share: 0.25, bytes_price: 0.0003, ensemble: false}
+search: {trials: 8, bytes_share: 0.25, bytes_price: 0.0003, ensemble: false}
 
 rules:
   - dim: [1, 2, 4, 8, default]

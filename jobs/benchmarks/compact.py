@@ -1,6 +1,6 @@
-"""The network of `--space compact` against the default one: its bytes and its test loss.
+"""The network of `--space compact` against the default one: their bytes and test losses.
 
-python jobs/benchmarks/compact.py FOLDER TABLE ... [--trials 12]
+python jobs/benchmarks/compact.py FOLDER TABLE ... [--trials 8]
 """
 
 import argparse
@@ -16,9 +16,8 @@ def main() -> None:
     parser.add_argument("tables", nargs="+")
     parser.add_argument("--trials", type=int, help="by default the space's own number")
     options = parser.parse_args()
-    print_header(
-        ["Table", "Default: bytes, loss", "Compact: bytes", "Its loss (95% interval)", "Sizes"]
-    )
+    titles = ["Table", "Default: bytes, loss", "Compact: bytes", "Its loss (95% interval)"]
+    print_header([*titles, "Sizes", "The whole model"])
     for table in options.tables:
         flags = table_flags(options.folder / table)
         flags["baseline"] = False
@@ -30,12 +29,14 @@ def main() -> None:
                 run_command("fit", flags, runs[1]),
             )
             difference = paired(*runs, flags["test"])
+            small, whole = (
+                sum(file.stat().st_size for file in (run / "model").rglob("*")) for run in runs
+            )
         (target,), n_bytes = default["targets"].values(), default["embedding_bytes"]
         loss, share = target["test"]["network"], compact["embedding_bytes"] / n_bytes
         sizes = ", ".join(f"{n} {c['dim']}" for n, c in compact["columns"].items() if "dim" in c)
-        print_row(
-            [table, f"{n_bytes:,}, {loss:.5f}", f"{share:.0%}", as_change(difference, loss), sizes]
-        )
+        cells = [table, f"{n_bytes:,}, {loss:.5f}", f"{share:.0%}", as_change(difference, loss)]
+        print_row([*cells, sizes, f"{small / whole:.0%} of {whole / 1e6:.1f} MB"])
 
 
 if __name__ == "__main__":

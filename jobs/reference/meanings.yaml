@@ -122,6 +122,7 @@ meanings:
   network.members: The number of MLPs in the ensemble
   network.noise: The deviation of the noise on some members' inputs. At 0, no member has any
   network.interactions: Whether the network gets the dot products between embeddings
+  network.embedding_dtype: How the saved model holds its embeddings. `int8` takes [a quarter of the bytes](../search.md#smaller-embeddings)
   network.number_dim: The size that `ple`, `bins` and `periodic` widen a number to
   training.epochs: Passes over the training rows. It may be a fraction
   training.batch_size: The rows in a step, over all workers

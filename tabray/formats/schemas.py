@@ -35,7 +35,7 @@ SCHEMAS = {
     "HistorySettings": "dim buckets dropout encoder item",
     "VectorSettings": "encoder dim",
     "NetworkSettings": "width depth taper dropout norm activation members views interactions "
-    "number_dim +noise",
+    "number_dim +noise +embedding_dtype",
     "TrainingSettings": "epochs batch_size learning_rate weight_decay embedding_learning_rate "
     "embedding_decay clip_norm averaging evaluations patience precision +seed_offset",
     "Totals": "hashes sums rows common recent",

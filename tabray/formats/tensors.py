@@ -19,21 +19,24 @@ class StreamedTensor:
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
-    chunks: Iterable[np.ndarray]
+    chunks: Iterable[np.ndarray] = ()
 
 
-def write_tensors(path: Location, tensors: Mapping[str, StreamedTensor]) -> None:
-    """Writes the tensors by name, the widest types first so that each stays aligned."""
-    ordered = sorted(tensors.items(), key=lambda named: -named[1].dtype.itemsize)
+def header_of(tensors: Mapping[str, StreamedTensor]) -> dict[str, dict[str, Any]]:
+    """Where each tensor lies: the widest types come first, so that each stays aligned."""
     entries, start = {}, 0
-    for name, tensor in ordered:
+    for name, tensor in sorted(tensors.items(), key=lambda named: -named[1].dtype.itemsize):
         shape, size = list(map(int, tensor.shape)), tensor.dtype.itemsize
         kind, end = f"{tensor.dtype.kind.upper()}{8 * size}", start + size * math.prod(shape)
         entries[name], start = {"dtype": kind, "shape": shape, "data_offsets": [start, end]}, end
-    header = json.dumps(entries).encode()
+    return entries
+
+
+def write_tensors(path: Location, tensors: Mapping[str, StreamedTensor]) -> None:
+    header = json.dumps(entries := header_of(tensors)).encode()
     header += b" " * (-(8 + len(header)) % _ALIGNMENT)
     with path.open("wb") as file:
         file.write(len(header).to_bytes(8, "little") + header)
-        for _, tensor in ordered:
+        for tensor in (tensors[name] for name in entries):
             for chunk in tensor.chunks:
                 file.write(np.ascontiguousarray(chunk, tensor.dtype).data)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -28,10 +29,16 @@ class NetworkSettings(TrunkSettings):
     interactions: bool = True
     number_dim: int = 8
     noise: float = 0.0  # if any, one more view has no embeddings, and this much noise on its inputs
+    embedding_dtype: Literal["float32", "int8"] = "float32"  # in the saved model
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range(self, members=(1, 64), number_dim=(1, 256), noise=(0, 10))
+
+    @property
+    def bytes_of_a_weight(self) -> int:
+        """In the saved model's embeddings."""
+        return np.dtype(self.embedding_dtype).itemsize
 
 
 class Network(nn.Module):

@@ -47,6 +47,7 @@ _BEFORE_REFIT = 0.55  # of the budget
 _REFIT_GROWTH = 1.5  # of the rows
 _SCORING_MARGIN = 3.0  # on the held-out rows, for saving, the defaults and the importances
 _SPEED_UP = 0.65  # of the ideal, on more CPUs
+_DTYPE = ("network", "embedding_dtype")
 _INTERRUPTED = "Keeping the best so far, once the trials have stopped. Ctrl-C again gives up"
 _OTHER_DATA = (
     "Its trials ran on other rows: the table, its column options or --seed has changed since. "
@@ -223,7 +224,12 @@ def _trials_that_fit(
 def _family_spaces(
     job: Job, profile: Profile, settings: ModelSettings, space: Space, room: int
 ) -> tuple[NetworkSpace, dict[str, BaselineSpace]]:
-    config = settings.network
+    config, sizes = settings.network, job.sizes
+    if share := space.strategy.bytes_share:
+        whole = config.with_overrides({_DTYPE: "float32"}).embedding_bytes(profile)
+        sizes = replace(sizes, max_mb=min(sizes.max_bytes, max(1, share * whole)) / 1e6)
+        # Rounding costs far less loss than narrower embeddings of the same bytes do.
+        config = config.with_overrides({_DTYPE: job.overrides.get(_DTYPE, "int8")})
     defaults = spelled_out(config, settings.baseline_overrides)
     dimensions = space.dimensions(profile, job.overrides, defaults, job.sizes.widest)
     for path, dimension in dimensions.items():
@@ -237,10 +243,6 @@ def _family_spaces(
     pinned = {p: defaults[p] for p in job.overrides if p[0] == "columns" and p in defaults}
     fidelity = min(1.0, space.strategy.trial_rows / (config.training.epochs * profile.n_rows))
     searched = suggestions(*NETWORK.sections, "columns")
-    sizes = job.sizes
-    if share := space.strategy.bytes_share:
-        n_bytes = min(sizes.max_bytes, max(1, share * config.embedding_bytes(profile)))
-        sizes = replace(sizes, max_mb=n_bytes / 1e6)
     return NetworkSpace(searched, config, pinned, profile, sizes, room, fidelity), {
         name: BaselineSpace(name, suggestions(*FAMILIES[name].sections), untuned)
         for name, untuned in settings.baselines.items()

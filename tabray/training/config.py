@@ -69,7 +69,8 @@ class NetworkConfig:
 
     def embedding_bytes(self, profile: Profile) -> int:
         """The embeddings' size in the saved model, which has no optimiser."""
-        return sum(4 * table.n_rows * table.d for table in self.tables(profile))
+        n_weights = sum(table.n_rows * table.d for table in self.tables(profile))
+        return n_weights * self.network.bytes_of_a_weight
 
     def with_overrides(self, overrides: Overrides) -> "NetworkConfig":
         """This config with some settings changed. A column's setting wins over its kind's."""

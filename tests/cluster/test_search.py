@@ -178,6 +178,18 @@ def test_the_result_the_report_and_the_dashboard_name_the_same_winner(searched, 
             page.get_by_text(f"Best Trial (number={number})").wait_for()
 
 
+def test_compact_ships_one_network_with_a_quarter_of_the_bytes(cluster, tmp_path):
+    flags = flags_for(tmp_path, baseline=False)
+    result = search(flags | {"space": "compact", "trials": 3})
+    del flags["space"]
+    default = tabray.fit(**flags | {"out": tmp_path / "default"}, set=SETS).result
+    assert result["embedding_bytes"] <= default["embedding_bytes"] / 4
+    files = list((tmp_path / "run" / "model").rglob("embeddings-*"))
+    assert sum(file.stat().st_size - 200 for file in files) <= result["embedding_bytes"]
+    assert result["search"]["trials"][0]["embedding_bytes"] == default["embedding_bytes"] / 4
+    assert result["targets"]["bought"]["shipped"] == "network"
+
+
 def test_with_no_time_to_spare_it_ships_the_defaults_and_says_so(cluster, tmp_path):
     with tables.logged() as lines:
         run = tabray.search(**flags_for(tmp_path, 600, budget=1), set=SETS)

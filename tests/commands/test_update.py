@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from safetensors.numpy import load_file
 from sklearn.metrics import log_loss
 
 import tabray
@@ -65,14 +66,24 @@ def test_both_models_learn_new_ids_and_the_old_run_is_untouched(tmp_path, time):
 
 
 @pytest.mark.parametrize(
-    ("encoder", "max_ids"), [("embedding", 1000), ("embedding", 50), ("qr", 1000), ("hash", 1000)]
+    ("encoder", "max_ids", "dtype"),
+    [
+        ("embedding", 1000, "float32"),
+        ("embedding", 1000, "int8"),
+        ("embedding", 50, "float32"),
+        ("qr", 1000, "float32"),
+        ("hash", 1000, "float32"),
+    ],
 )
-def test_old_ids_keep_their_rows(tmp_path, encoder, max_ids):
+def test_old_ids_keep_their_rows(tmp_path, encoder, max_ids, dtype):
     sets = [*tables.QUICK, f"categorical.encoder={encoder}", "categorical.dim=half"]
+    sets.append(f"network.embedding_dtype={dtype}")
     frame = tables.only(tables.shop(1200), "bought")
     tables.fit_frame(frame, tmp_path, "bought", sets=sets, max_ids=max_ids, ignore=["price"])
     updated(tmp_path, later(900, seed=1), sets=STILL)
     assert tables.settings_of(tmp_path / "new")["ignore"] == ["price"]
+    files = (tmp_path / "new" / "model").rglob("embeddings-*")
+    assert {load_file(file)["rows"].dtype.name for file in files} == {dtype}
     old, new = (vectors(tmp_path / run, "user") for run in ("run", "new"))
     np.testing.assert_allclose(np.stack(new[old.index]), np.stack(old), rtol=1e-6)
     assert any(key.endswith("-new") for key in new.index) == (max_ids == 1000)

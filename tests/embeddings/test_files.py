@@ -4,9 +4,10 @@ import sys
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from tabray.embeddings import shard
-from tabray.embeddings.files import MappedRows
+from tabray.embeddings.files import MappedRows, shard_path, write_shard
 from tabray.embeddings.local import LocalStore
 from tabray.embeddings.shard import EmbeddingShard
 from tabray.embeddings.store import TableShape
@@ -31,8 +32,26 @@ def test_mapped_equals_pulled(saved, n):
     assert_same(MappedRows(saved, SHAPES).pull(ids), LocalStore(SHAPES, 0, CPU).pull(ids))
 
 
+@pytest.mark.parametrize("magnitude", [0, 1e-6, 1, 1e4])
+def test_int8_rounds_to_a_step_and_rounding_again_changes_nothing(tmp_path, magnitude):
+    shapes = [TableShape(101, 5)]
+    rows = magnitude * torch.randn(101, 5, generator=torch.Generator().manual_seed(0))
+    rounded = []
+    for name in ("first", "again"):
+        (small := tmp_path / name / "int8").mkdir(parents=True)
+        for index in range(2):
+            part = (rounded or [rows])[0][index::2].numpy()
+            path = shard_path(small.parent, "embeddings-0", index, 2)
+            write_shard(path, TableShape(*part.shape), [part])
+        MappedRows(small.parent, shapes).write_in_int8(small)
+        rounded += every_row(MappedRows(small, shapes), shapes)
+    assert (rounded[0] - rows).abs().max() <= rows.abs().max() / 127
+    assert torch.equal(*rounded)
+    tensors = load_file(small / "embeddings-0-00001-of-00002.safetensors")
+    assert torch.equal(tensors["rows"] * tensors["scale"], rounded[0][1::2])
+
+
 def test_the_files_are_ordinary_safetensors(saved):
-    load_file = pytest.importorskip("safetensors.torch").load_file
     files = {path.name: load_file(path) for path in saved.iterdir()}
     assert_same(files[NAME]["rows"], every_row(LocalStore(SHAPES, 0, CPU))[0][1::3])
 

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import tabray
 from tabray import InputError
 from tabray.models.network.sizes import SizeSettings, Sizing, choose_sizing
 from tests import tables
@@ -31,6 +32,19 @@ def test_a_noise_column_is_cut_and_an_informative_one_stays_wide(tastes, tmp_pat
     saved = sum(file.stat().st_size for file in (tmp_path / "run").rglob("embeddings-*"))
     assert saved < 2000 * 16 * 4 / 2  # the files are smaller too
     assert "learned" not in (tmp_path / "run" / "best.yaml").read_text()
+
+
+def test_int8_embeddings_take_a_quarter_of_the_bytes_and_score_alike(tastes, tmp_path):
+    sizes, scores = {}, {}
+    for dtype in ("float32", "int8"):
+        (folder := tmp_path / dtype).mkdir()
+        sets = [*SETS, f"network.embedding_dtype={dtype}", "training.epochs=4"]
+        result = tables.fit_frame(tastes, folder, "liking", sets=sets)
+        sizes[dtype] = sum(file.stat().st_size for file in folder.rglob("embeddings-*"))
+        assert 0 < sizes[dtype] - result["embedding_bytes"] < 500  # the header
+        scores[dtype] = tabray.load(folder / "run").predict(tastes[:2000]).to_numpy()
+    assert sizes["int8"] < 0.26 * sizes["float32"]
+    assert 0 < np.std(scores["int8"] - scores["float32"]) < 0.02 * np.std(scores["float32"])
 
 
 @pytest.mark.parametrize("dim", [[], ["categorical.dim=learned"], ["columns.user.dim=32"]])

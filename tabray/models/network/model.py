@@ -37,7 +37,11 @@ def save_network(
     folder.mkdir(parents=True, exist_ok=True)
     write_document(folder / _CONFIG_FILE, config)
     save_totals(folder, config.encodings, data)
-    for file in [checkpoint / NETWORK_FILE, *checkpoint.glob("embeddings-*")]:
+    share_file(checkpoint / NETWORK_FILE, folder / NETWORK_FILE)
+    if config.network.embedding_dtype == "int8":
+        MappedRows(checkpoint, config.tables(data.profile)).write_in_int8(folder)
+        return
+    for file in checkpoint.glob("embeddings-*"):
         share_file(file, folder / file.name)
 
 

@@ -30,7 +30,7 @@ class SizeSettings:
 
     @property
     def max_bytes(self) -> float:
-        return 1e6 * (self.max_mb or np.inf)
+        return round(1e6 * self.max_mb) if self.max_mb else np.inf
 
 
 @stored_as("Cut")
@@ -69,7 +69,8 @@ def size_front(costs: SizeCosts, config: NetworkConfig, profile: Profile) -> lis
         n_rows[name] = sum(config.encodings.ids[name].table_sizes(profile.ids[name]))
     # A dimension also costs weights in the first layer, however few rows have it.
     first_layer = config.network.members * config.network.width
-    uncut = config.embedding_bytes(profile) - 4 * sum(n_rows[n] * max(costs[n]) for n in costs)
+    each = config.network.bytes_of_a_weight
+    uncut = config.embedding_bytes(profile) - each * sum(n_rows[n] * max(costs[n]) for n in costs)
     front: list[Sizing] = []
     for price in np.geomspace(1e-18, 1, 400):
         picks = {
@@ -78,7 +79,7 @@ def size_front(costs: SizeCosts, config: NetworkConfig, profile: Profile) -> lis
         }
         chosen = {name: int(options[name][0][pick]) for name, pick in picks.items()}
         if not front or chosen != front[-1].sizes:
-            n_bytes = uncut + 4 * sum(n_rows[name] * dim for name, dim in chosen.items())
+            n_bytes = uncut + each * sum(n_rows[name] * dim for name, dim in chosen.items())
             rise = sum(options[name][1][pick] for name, pick in picks.items())
             front.append(Sizing(chosen, n_bytes, float(rise)))
     return front
