@@ -1,6 +1,6 @@
 """One family's dimensions as Optuna parameters, and parameters as settings."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -73,10 +73,11 @@ class Suggestions:
     def distributions(self) -> dict[str, BaseDistribution]:
         return {name: _distribution(self.dimensions[path]) for name, path in self.paths.items()}
 
-    def suggest(self, trial: Trial, only_defaults: bool = False) -> Parameters:
+    def suggest(self, trial: Trial, names: Collection[str] | None = None) -> Parameters:
+        """The trial's values for those `names`, or for all, as far as they matter."""
         chosen: Parameters = {}
         for name, path in self.paths.items():
-            if (only_defaults and name not in self.defaults) or not self._matters(path, chosen):
+            if (names is not None and name not in names) or not self._matters(path, chosen):
                 continue
             dimension = self.dimensions[path]
             if not isinstance(dimension, Range):
