@@ -1,10 +1,11 @@
 """Runs a search's trials with Ray Tune, those of all families in the same reused actors."""
 
 import logging
+import re
 import time
 import traceback
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ray import tune
@@ -81,7 +82,7 @@ class _Searcher(Searcher):
         if spec is None:
             return Searcher.FINISHED if self._scheduler.is_idle else None
         self._specs[trial_id] = spec
-        return {**spec.parameters, "trial": _TrialName.of(spec)}
+        return {**_with_plain_names(spec.parameters), "trial": _TrialName.of(spec)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if "step" in result:
@@ -129,6 +130,17 @@ class _TrialName(str):
 
     def __deepcopy__(self, memo: Any) -> "_TrialName":
         return self
+
+
+def _with_plain_names(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """MLflow refuses a name with other characters, and Tune reads a slash as nesting."""
+    plain: dict[str, Any] = {}
+    for name, value in parameters.items():
+        key = re.sub(r"[^\w.\- :]", "_", name)
+        while key in plain:
+            key = f"_{key}"
+        plain[key] = value
+    return plain
 
 
 def _name_of(trial: Any) -> str:
