@@ -7,7 +7,7 @@ from tabray.errors import require_range
 
 @dataclass(frozen=True)
 class EnsembleSettings:
-    max_models: int = 8  # at 1, only each family's best may be blended, as in `fit`
+    max_models: int = 8  # at 1, a single network or baseline is shipped
     max_mb: float = 1000.0  # of all its models' files
     max_row_ms: float = 0.5  # CPU time for all its models to score a row, in large batches
 

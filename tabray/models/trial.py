@@ -67,9 +67,12 @@ def load_scores(trial: Location) -> list[np.ndarray]:
 def _save_scores(spec: TrialSpec, data: TrainingData, _: Report) -> dict[str, Any]:
     """Returns what the model would cost an ensemble."""
     model, n_bytes = FAMILIES[spec.family].load_trial(spec, data)
-    block, started = scored_rows(data), time.process_time()
-    scores = model.scores(block)
-    row_seconds = (time.process_time() - started) / len(block)
+    block = scored_rows(data)
+    # A few rows are repeated, or the fixed cost of a call would pass for theirs.
+    timed = block[np.arange(max(len(block), _FEWEST_ROWS)) % len(block)]
+    started = time.process_time()
+    scores = [each[: len(block)] for each in model.scores(timed)]
+    row_seconds = (time.process_time() - started) / len(timed)
     for target, (truth, rows) in JointTruth.of(block, data.profile.labels).by_target.items():
         calibration = fit_blend(truth, {"": scores[target][rows].astype(np.float64)})
         scores[target] = calibration.apply({"": scores[target]})

@@ -1,6 +1,6 @@
 """Takes a search's best trials into the run's model: each family's, and an ensemble's others."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tabray.errors import InputError
@@ -51,9 +51,19 @@ def keep_best_trials(run: RunContext, table: PreparedTable, search: Search) -> T
     if isinstance(default := models.get(DEFAULT_CATBOOST), TrainedTrees):
         models[DEFAULT_CATBOOST] = replace(default, title="The default CatBoost")
     ensemble = tuple(_model_name(trial, winners) for trial in chosen)
-    if not chosen and not scheduler.ensemble.has_room_for([*filter(None, winners.values())]):
-        ensemble = ("network",)  # so that nothing is blended
-    return TrainedModels(models, ensemble, defaults)
+    has_room = chosen or scheduler.ensemble.has_room_for([*filter(None, winners.values())])
+    ships_blend = None if has_room else False
+    if chosen and not search.trains_best_again:  # or its gain was over a weaker network
+        ships_blend = True
+    return TrainedModels(models, ensemble, defaults, ships_blend, dict(_cut_short(search)))
+
+
+def _cut_short(search: Search) -> Iterator[tuple[str, str]]:
+    for searched in search.scheduler.searches:
+        if trial := searched.ranking.cut_while_ahead:
+            title = "The network" if searched.networks else NAMES[searched.name]
+            reason = f"trial {trial.number} was ahead of all others when it ran out of time"
+            yield searched.name, f"{title} was held back: {reason}."
 
 
 def _model_name(trial: TrialRecord, winners: Mapping[str, TrialRecord | None]) -> str:
@@ -69,9 +79,9 @@ def _announce_best(
         if best.role != DEFAULTS:
             logger.info(f"The best {title} is trial {best.number}")
         elif was_searched(searched.records, searched.name):
-            logger.info(f"No {title} trial beat the defaults")
+            logger.info(f"No {title} trial finished ahead of the defaults")
         else:
-            logger.info(f"Nothing was searched: only the default {title} ran")
+            logger.info(f"Nothing was searched: no {title} but the default ran for long enough")
     elif not is_interrupted:
         raise InputError(
             f"No {title} trial gave a model. If they diverged, lower the learning rate; "

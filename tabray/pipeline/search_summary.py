@@ -84,8 +84,8 @@ def _notes(search: Search, trials: Sequence[TrialRecord], families: list[str]) -
         named = " and ".join(names).replace("network", "the network")
         which = "" if len(names) == len(families) > 1 else f" for {named}"
         yield (
-            f"Nothing was searched{which}: only the defaults ran. To search, give the command "
-            "again with --resume, and a larger --budget or more --trials."
+            f"Nothing was searched{which}: no settings but the defaults ran for long enough. To "
+            "search, give the command again with --resume, and a larger --budget or more --trials."
         )
     for searched in (each for each in scheduler.searches if each.has_converged):
         yield (

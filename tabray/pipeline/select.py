@@ -1,6 +1,6 @@
 """Selects the model to ship for each target, by the validation rows alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -22,6 +22,11 @@ from tabray.table.schema import Target
 
 # By the name that `--model` takes: a blend, and its scores on rows that did not fit it.
 Candidates = dict[str, tuple[Blend, np.ndarray]]
+
+_OVER_THE_LIMITS = (
+    "The blend is better, but its models together are over a limit. To ship it, raise "
+    "ensemble.max_models, ensemble.max_mb or ensemble.max_row_ms with --set, and --resume."
+)
 
 
 @dataclass(frozen=True)
@@ -47,31 +52,38 @@ def select_models(
     run: RunContext, table: PreparedTable, models: TrainedModels, scores: HeldOutScores
 ) -> list[Selection]:
     """Each target's candidates, and which of them is shipped."""
-    ranked, targets, ensemble = by_size(models), table.summary.targets, models.ensemble
+    ranked, targets = by_size(models), table.summary.targets
+    ensemble, ships_blend = models.ensemble, models.ships_blend
 
     def select(index: int) -> Selection:
-        return select_model(scores.scored(index), targets[index], ranked, ensemble)
+        return select_model(scores.scored(index), targets[index], ranked, ensemble, ships_blend)
 
     selections = for_each_target(select, scores, run.engine)
     return [one.with_held_back(models.held_back(index)) for index, one in enumerate(selections)]
 
 
 def select_model(
-    valid: TargetScores, target: Target, ranked: Sequence[str], ensemble: Sequence[str] = ()
+    valid: TargetScores,
+    target: Target,
+    ranked: Sequence[str],
+    ensemble: Sequence[str] = (),
+    ships_blend: bool | None = None,
 ) -> Selection:
     """Ships the smallest candidate that the best does not beat by more than noise.
 
-    An ensemble has shown its gain by cross-fitting, so it ships unless it loses for this target.
+    A search may rule the blend out. If it rules it in, it ships unless it loses for this target.
     """
     candidates = fit_candidates(valid, ensemble)
-    shipped = valid.gate.choose({n: candidates[n][1] for n in ranked if n in candidates})
-    if len(ensemble) > 1 and shipped != "constant":
-        loses = replace(valid.gate, strictness=0).passes(
-            candidates[shipped][1], candidates["blend"][1]
-        )
+    scores = {name: candidates[name][1] for name in ranked if name in candidates}
+    shipped, notes = valid.gate.choose(scores), tuple[str, ...]()
+    if ships_blend and shipped != "constant":
+        loses = replace(valid.gate, strictness=0).passes(scores[shipped], scores["blend"])
         shipped = shipped if loses else "blend"
+    elif ships_blend is False and shipped == "blend":
+        del scores["blend"]
+        shipped, notes = valid.gate.choose(scores), (_OVER_THE_LIMITS,)
     selection = Selection.of(valid, target, candidates, shipped)
-    return replace(selection, notes=_why_not_the_best(valid, candidates, shipped))
+    return replace(selection, notes=notes + _why_not_the_best(valid, scores, shipped))
 
 
 def drop_unused_models(models: TrainedModels, selections: Sequence[Selection]) -> TrainedModels:
@@ -117,8 +129,10 @@ def by_size(models: TrainedModels) -> list[str]:
     return ["constant", *sorted(n_bytes, key=n_bytes.__getitem__), "blend"]
 
 
-def _why_not_the_best(valid: TargetScores, candidates: Candidates, shipped: str) -> tuple[str, ...]:
-    errors = {name: valid.error(scores) for name, (_, scores) in candidates.items()}
+def _why_not_the_best(
+    valid: TargetScores, scores: Mapping[str, np.ndarray], shipped: str
+) -> tuple[str, ...]:
+    errors = {name: valid.error(each) for name, each in scores.items()}
     best = min(errors, key=errors.__getitem__)
     if shipped == "constant":
         return ("No model beat the constant on the validation rows by more than noise.",)

@@ -21,6 +21,8 @@ class TrainedModels:
     by_name: dict[str, Trained]
     ensemble: tuple[str, ...] = ()  # the models to blend, if not one of each family
     defaults: dict[str, str] = field(default_factory=dict)  # by family, its untuned model's name
+    ships_blend: bool | None = None  # if a search has decided that, and not left it to the gate
+    cut_short: dict[str, str] = field(default_factory=dict)  # by family, how its search was
 
     @property
     def saved(self) -> dict[str, Trained]:
@@ -58,6 +60,8 @@ class TrainedModels:
         reasons = {name: model.held_back(target) for name, model in self.by_family.items()}
         if default := self.trees.get(DEFAULT_CATBOOST):
             reasons["catboost"] += default.held_back(target)
+        for family, reason in self.cut_short.items():
+            reasons[family].append(reason)
         reasons["network"] = reasons.pop("network")
         return reasons
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tabray.scoring.blend import N_FOLDS
+from tabray.scoring.gate import LEAST_GAIN
 from tabray.scoring.truth import JointTruth
 
 _N_ROUNDS = 16
@@ -33,6 +34,15 @@ class Ensemble:
     chosen: list[str]
     log_error: float
     gain: float  # in the log of the error, over the best single candidate
+    gain_error: float  # its standard error over the folds
+
+    @property
+    def pays(self) -> bool:
+        """Whether several models are worth their bytes and time.
+
+        The gate would ask for more, since it cannot discount the luck of the best of many trials.
+        """
+        return len(self.chosen) > 1 and self.gain > max(LEAST_GAIN, self.gain_error)
 
 
 def select_ensemble(truth: JointTruth, candidates: Candidates, limits: np.ndarray) -> Ensemble:
@@ -57,9 +67,9 @@ def select_ensemble(truth: JointTruth, candidates: Candidates, limits: np.ndarra
         together.append(rows.log_error(_mean(of, _within(limits, rest, candidates))))
         single.append(alone[index, (alone.sum(axis=0) - alone[index]).argmin()])
     chosen = _within(limits, sum(picks, Counter([first])), candidates)
-    return Ensemble(
-        list(chosen), float(np.mean(together)), float(np.mean(single) - np.mean(together))
-    )
+    gains = np.subtract(single, together)
+    gain_error = gains.std() / np.sqrt(len(gains) - 1) if len(gains) > 1 else np.inf
+    return Ensemble(list(chosen), float(np.mean(together)), float(gains.mean()), float(gain_error))
 
 
 def _greedy_picks(truth: JointTruth, candidates: Candidates) -> Counter[str]:

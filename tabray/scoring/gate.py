@@ -9,7 +9,7 @@ from tabray.scoring.truth import GroundTruth
 from tabray.scoring.verdict import mean_difference
 
 _STANDARD_ERRORS = 1.645  # 95%, one-sided
-_LEAST_GAIN = 0.001  # of the loss. Another seed moves it by as much, however many rows there are
+LEAST_GAIN = 0.001  # of the loss. Another seed moves it by as much, however many rows there are
 # The log of a likelihood ratio of 20. A rare class may be missing from the rows, and then their
 # spread shows nothing of the risk.
 _LEAST_NATS = 3.0
@@ -32,7 +32,7 @@ class Gate:
         if not (n_rows := len(counted.targets)):
             return False
         gain, error, _ = mean_difference(counted, incumbent[self.rows], challenger[self.rows])
-        least = _LEAST_GAIN * counted.error(incumbent[self.rows])
+        least = LEAST_GAIN * counted.error(incumbent[self.rows])
         if counted.metric == "logloss":
             least = max(least, self.strictness * _LEAST_NATS / n_rows)
         return gain > max(least, self.strictness * _STANDARD_ERRORS * error)

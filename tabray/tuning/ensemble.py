@@ -12,8 +12,6 @@ from tabray.scoring.truth import JointTruth
 from tabray.storage import Location
 from tabray.tuning.records import Ranking, TrialRecord
 
-_LEAST_GAIN = 0.0005  # of the loss, for which several models are worth their bytes and time
-
 
 class TrialEnsemble:
     """Chooses among the trials whose folders are in `models`. The best network is always one."""
@@ -40,14 +38,14 @@ class TrialEnsemble:
             return 0.0
         ensemble, before = select_ensemble(self._truth, self._loaded, self._limits), self._lowest
         self.chosen = [trials[name] for name in ensemble.chosen]
-        self.pays = len(self.chosen) > 1 and ensemble.gain > _LEAST_GAIN
+        self.pays = ensemble.pays
         self._lowest = min(before, ensemble.log_error)
         return before - self._lowest if math.isfinite(before) else 0.0
 
     def has_room_for(self, trials: Sequence[TrialRecord]) -> bool:
-        """Whether these together are within the limits of bytes and of time for a row."""
+        """Whether these together are within the `ensemble` limits."""
         costs = sum(_costs(trial) for trial in trials)
-        return bool((costs <= self._limits)[1:3].all())
+        return bool((costs <= self._limits)[:3].all())
 
     def worth_keeping(self, ranking: Ranking) -> list[TrialRecord]:
         """The chosen models, and as many of a family's best as two ensembles could hold."""

@@ -15,6 +15,7 @@ State = Literal["running", "finished", "cut", "pruned", "failed", "lost", "refus
 DEFAULTS, WIDEST, SCREENED, SAMPLED = "defaults", "widest sizes", "column choices", "sampled"
 PORTFOLIO = "portfolio"  # followed by a number
 _NEGLIGIBLE_BYTES = 100_000
+_GAP_BY_SEED = 0.003  # of the loss: what another seed may change
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,12 @@ class Ranking:
     def winner(self) -> TrialRecord | None:
         """The leader. If no trial is small enough to lead, the defaults are still a model."""
         return self.leader or self.defaults
+
+    @property
+    def cut_while_ahead(self) -> TrialRecord | None:
+        """A trial that was clearly better than the leader, but ran out of time and so lost."""
+        best = min(self.ranked, key=self.score, default=None)
+        return best if best and self.lag(best) < -_GAP_BY_SEED else None
 
     def lag(self, trial: TrialRecord) -> float:
         """How far the trial's score is behind the leader's, at the same step if it was stopped."""

@@ -112,6 +112,21 @@ def test_tune_tensorboard_and_mlflow_have_each_trials_settings(searched):
     assert run.trials["user.dim"][:2].tolist() == [16, 64]
 
 
+def test_mlflow_takes_columns_with_any_names(cluster, tmp_path, monkeypatch):
+    from mlflow import MlflowClient
+    from ray.air.integrations.mlflow import MLflowLoggerCallback
+
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.chdir(tmp_path)
+    frame = tables.only(tables.shop(600), "bought").rename(columns={"user": "id#", "item": "id$"})
+    store = f"sqlite:///{tmp_path}/mlflow.db"
+    options = {"callbacks": [MLflowLoggerCallback(store)], "trials": 1, "baseline": False}
+    tabray.search(frame, target="bought", out=tmp_path / "run", set=SETS, **options)
+    client = MlflowClient(store)
+    (run,) = client.search_runs([each.experiment_id for each in client.search_experiments()])
+    assert {"id_.dim", "_id_.dim"} <= run.data.params.keys()
+
+
 def hyperparameters(folder):
     """The names that TensorBoard's HParams page finds in a trial's events."""
     (file,) = folder.glob("events.out.tfevents.*")
@@ -193,7 +208,7 @@ def test_compact_ships_one_network_with_a_quarter_of_the_bytes(cluster, tmp_path
 def test_with_no_time_to_spare_it_ships_the_defaults_and_says_so(cluster, tmp_path):
     with tables.logged() as lines:
         run = tabray.search(**flags_for(tmp_path, 600, budget=1), set=SETS)
-    assert "Nothing was searched: only the default network ran" in lines
+    assert "Nothing was searched: no network but the default ran for long enough" in lines
     target = run.result["targets"]["bought"]
     summary, notes = repr(run), " ".join(target["notes"])
     assert (target["verdict"], target["conclusive"]) == ("tie", False)

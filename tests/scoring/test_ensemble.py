@@ -46,6 +46,16 @@ def test_cross_fitting_sees_through_gains_that_are_chance():
     assert np.mean(losses) > 0  # though each fold's picks beat the exact model on that fold
 
 
+def test_it_pays_for_a_gain_that_is_neither_tiny_nor_within_the_noise():
+    def share_that_pay(n_rows, error):
+        found = (models(seed, n_rows, a=error, b=error) for seed in range(20))
+        return np.mean([select_ensemble(*each, UNLIMITED).pays for each in found])
+
+    assert share_that_pay(20_000, 0.2) == 1  # a gain of 1%
+    assert share_that_pay(20_000, 0.03) == 0  # of 0.02%
+    assert share_that_pay(40, 0.1) <= 0.5  # of 0.25%, where the standard error is 1%
+
+
 @pytest.mark.parametrize("n_rows", [1, 2, 5])
 def test_a_few_rows_are_enough_to_choose(n_rows):
     assert select_ensemble(*models(0, n_rows, a=1, b=1), UNLIMITED).chosen[0] == "a"

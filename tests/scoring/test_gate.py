@@ -5,6 +5,7 @@ import pytest
 
 from tabray.features.labels import Label
 from tabray.pipeline.score import TargetScores
+from tabray.pipeline.select import select_model
 from tabray.scoring import caveats
 from tabray.scoring.gate import Gate
 from tabray.scoring.truth import GroundTruth
@@ -91,3 +92,19 @@ def test_too_few_rows(label, targets, weights, draws, reason):
     assert reason in found
     enough = GroundTruth(label, np.arange(100) % 2, None, np.arange(100) % 4)
     assert not caveats.too_few_rows(enough, "days")
+
+
+@pytest.mark.parametrize(
+    ("error", "ships_blend", "shipped"),
+    [(0.7, None, "blend"), (0.7, False, "network"), (0.02, None, "network"), (0.02, True, "blend")],
+)
+def test_a_search_may_rule_the_blend_in_or_out(error, ships_blend, shipped):
+    signal, noise, one, other = np.random.default_rng(0).normal(size=(4, 5000, 1))
+    scores = {"network": signal + error * one, "catboost": signal + error * other}
+    valid = TargetScores(
+        AMOUNT, (signal + noise)[:, 0], scores=scores, counts={}, times=None, unit="times"
+    )
+    ranked = ["constant", "network", "catboost", "blend"]
+    selection = select_model(valid, None, ranked, ships_blend=ships_blend)
+    assert (selection.spec.shipped, list(selection.spec.blends)[-1]) == (shipped, "blend")
+    assert any("ensemble.max_mb" in note for note in selection.notes) == (ships_blend is False)

@@ -18,6 +18,7 @@ from tabray.training.defaults import default_config
 from tabray.tuning.ensemble import TrialEnsemble
 from tabray.tuning.family_search import FamilySearch, StudyOptions
 from tabray.tuning.family_spaces import BaselineSpace, NetworkSpace
+from tabray.tuning.records import Ranking, TrialRecord
 from tabray.tuning.scheduler import Schedule, TrialScheduler
 from tabray.tuning.space import read_space
 from tabray.tuning.suggestions import Suggestions, spelled_out
@@ -170,6 +171,25 @@ def test_a_trial_that_was_cut_short_is_not_complete_in_optuna(simulate):
     assert (catboost.ranking.winner.state, trial.state.name) == ("cut", "PRUNED")
     (_, resumed), _ = simulate(by_rate, n_trials=1, storage=storage)
     assert [t.state for t in resumed.records if t.role == "defaults"] == ["cut", "finished"]
+
+
+@pytest.mark.parametrize(("loss", "is_named"), [(0.95, True), (0.999, False)])
+def test_a_trial_that_was_cut_short_does_not_win_but_a_clear_lead_is_noted(loss, is_named):
+    whole = TrialRecord("catboost", 0, "defaults", "finished", value=1.0)
+    cut = TrialRecord("catboost", 1, "sampled", "cut", value=loss)
+    ranking = Ranking([whole, cut])
+    assert (ranking.winner, ranking.cut_while_ahead) == (whole, cut if is_named else None)
+    assert Ranking([cut]).cut_while_ahead is None
+
+
+def test_only_sampled_trials_get_values_for_a_default_that_the_space_lacks(simulate, tmp_path):
+    (space := tmp_path / "space.yaml").write_text(
+        "network.width: [24, 520]\ntraining.learning_rate: {low: 0.02, high: 0.1}"
+    )
+    (network, _), _ = simulate(by_rate, n_trials=20, space=str(space))
+    repeats = [trial for trial in network.records if trial.role == "repeat of 0"]
+    assert repeats and all(trial.parameters == {} for trial in repeats)
+    assert all(len(t.parameters) == 2 for t in network.records if t.role == "sampled")
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "gp", "random", optuna.samplers.RandomSampler(0)])
