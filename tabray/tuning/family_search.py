@@ -202,10 +202,11 @@ class FamilySearch:
     def _begin(
         self, role: str, fixed: Parameters, base: Parameters, of: TrialRecord | None = None
     ) -> TrialRecord:
-        """Asks Optuna for a trial. What is not `fixed` is sampled, or else is at its default."""
+        """Asks Optuna for a trial, whose sampler fills in what is not `fixed`."""
         suggestions = self.space.suggestions
         trial = self.study.ask(fixed)
-        parameters = suggestions.suggest(trial, None if role == SAMPLED else fixed)
+        # Only the defaults and their repeats may have a value that the space does not list.
+        parameters = suggestions.suggest(trial, fixed if of or role == DEFAULTS else None)
         attributes = {"role": role, **self._describe(parameters)}
         # Each trial has a seed of its own, so that an ensemble's models err apart.
         attributes["seed_offset"] = 0 if role == DEFAULTS else trial.number

@@ -120,7 +120,8 @@ def test_mlflow_takes_columns_with_any_names(cluster, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     frame = tables.only(tables.shop(600), "bought").rename(columns={"user": "id#", "item": "id$"})
     store = f"sqlite:///{tmp_path}/mlflow.db"
-    options = {"callbacks": [MLflowLoggerCallback(store)], "trials": 1, "baseline": False}
+    callback = MLflowLoggerCallback(store, experiment_name="search")
+    options = {"callbacks": [callback], "trials": 1, "baseline": False}
     tabray.search(frame, target="bought", out=tmp_path / "run", set=SETS, **options)
     client = MlflowClient(store)
     (run,) = client.search_runs([each.experiment_id for each in client.search_experiments()])

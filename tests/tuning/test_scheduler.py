@@ -182,14 +182,14 @@ def test_a_trial_that_was_cut_short_does_not_win_but_a_clear_lead_is_noted(loss,
     assert Ranking([cut]).cut_while_ahead is None
 
 
-def test_only_sampled_trials_get_values_for_a_default_that_the_space_lacks(simulate, tmp_path):
+def test_a_repeat_keeps_a_default_that_the_space_lacks(simulate, tmp_path):
     (space := tmp_path / "space.yaml").write_text(
         "network.width: [24, 520]\ntraining.learning_rate: {low: 0.02, high: 0.1}"
     )
     (network, _), _ = simulate(by_rate, n_trials=20, space=str(space))
     repeats = [trial for trial in network.records if trial.role == "repeat of 0"]
     assert repeats and all(trial.parameters == {} for trial in repeats)
-    assert all(len(t.parameters) == 2 for t in network.records if t.role == "sampled")
+    assert all(len(t.parameters) == 2 for t in network.records[1:] if "of" not in t.measured)
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "gp", "random", optuna.samplers.RandomSampler(0)])
