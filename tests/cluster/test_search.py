@@ -251,7 +251,7 @@ def test_a_killed_search_resumes_and_ctrl_c_keeps_the_best_so_far(cluster, tmp_p
         search(flags | {"data": changed})
 
     def press_ctrl_c(line):
-        if "network trial" in line and not pressed:
+        if "network trial " in line and not pressed:
             pressed.append(line)
             signal.raise_signal(signal.SIGINT)
 
