@@ -66,8 +66,8 @@ class Run:
 def fit(data: Any = None, *, quiet: bool = False, **options: Any) -> Run:
     """Train one network and CatBoost, compare them, and pick the model to predict with.
 
-    `data`, `valid` and `test` are paths, Ray Datasets, or frames: of pandas, polars, Arrow or any
-    library with the Arrow stream interface. The options are the command's flags, such as
+    `data`, `valid`, `test` and `items` are paths, Ray Datasets, or frames: of pandas, polars, Arrow
+    or any library with the Arrow stream interface. The options are the command's flags, such as
     `target="late", out="runs/late", set={"categorical.dim": 32}`. `quiet` hides the progress.
     """
     return run_command(fit_command.fit, job_of(data, options), quiet)
@@ -96,7 +96,7 @@ def job_of(data: Any, options: Mapping[str, Any], searches: bool = False) -> Job
     flags = {key: _as_written(key, value) for key, value in {**options, "data": data}.items()}
     in_memory = {
         key: _as_table(flags.pop(key))
-        for key in ("data", "valid", "test")
+        for key in ("data", "valid", "test", "items")
         if not isinstance(flags.get(key), str | None)
     }
     job_file, sets = flags.pop("config", None), flags.pop("set", None) or ()

@@ -32,7 +32,7 @@ _ARGUMENTS = (
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 _DATA, _RUN = click.Argument(["data"]), click.Argument(["run"])
 _OPTIONAL_DATA, _OPTIONAL_RUN = (click.Argument([n], required=False) for n in ("data", "run"))
-_TRAINING = ("Table", "Split", "Training", "Baselines")
+_TRAINING = ("Table", "Log", "Catalogue", "Split", "Training", "Baselines")
 _GENERAL = ("Run", "Machine", "CSV")
 
 
@@ -72,14 +72,20 @@ def main() -> None:
     """Does an embedding network beat CatBoost on your table, and with which settings?"""
 
 
-@main.command(params=[_OPTIONAL_DATA, *flags_of("Table", "Split", *_GENERAL)], epilog=_ARGUMENTS)
+@main.command(
+    params=[_OPTIONAL_DATA, *flags_of("Table", "Log", "Catalogue", "Split", *_GENERAL)],
+    epilog=_ARGUMENTS,
+)
 def profile(**flags: Any) -> None:
     """Show each column's kind, and the signs that favour a network. Trains nothing."""
     from tabray.commands.profile import profile
+    from tabray.report.log_summary import LogSummary, describe_log
     from tabray.report.table_summary import describe_signs, describe_table
 
-    summary = profile(_job(flags))
-    print(printable(f"{describe_table(summary)}\n\n{describe_signs(summary)}"))
+    if isinstance(summary := profile(_job(flags)), LogSummary):
+        print(printable(describe_log(summary)))
+    else:
+        print(printable(f"{describe_table(summary)}\n\n{describe_signs(summary)}"))
 
 
 @main.command(params=[_OPTIONAL_DATA, *flags_of(*_TRAINING, *_GENERAL)], epilog=_ARGUMENTS)
@@ -116,22 +122,40 @@ def predict(config: str | None, **flags: Any) -> None:
     predict(make_prediction(given(flags), config))
 
 
+@main.command(
+    params=[
+        _RUN,
+        click.Argument(["data"], metavar="USERS"),
+        *flags_of("Recommendation", "Output", "Engine", "Machine", "CSV", required=["out"]),
+    ],
+    epilog="USERS is a table with the user column, and any columns of context.",
+)
+def recommend(**flags: Any) -> None:
+    """Write each user's best items, with their `rank` and `score`."""
+    from tabray.commands.recommend import recommend
+    from tabray.config.prediction import Recommendation, validated_flags
+
+    recommend(validated_flags(given(flags), Recommendation))
+
+
 @main.command(params=[_RUN, _DATA, *flags_of("Engine", "Machine", "CSV")], epilog=_ARGUMENTS)
 def evaluate(**flags: Any) -> None:
     """Score a run's models on labelled rows."""
     from tabray.commands.evaluate import evaluate
-    from tabray.config.prediction import validated_flags
+    from tabray.config.prediction import Prediction, validated_flags
     from tabray.formats.records import as_stored
     from tabray.machine.hardware import Hardware
     from tabray.report.summary import describe_target
 
-    wanted = validated_flags(given(flags))
+    wanted = validated_flags(given(flags), Prediction)
     hardware = Hardware(wanted.threads, wanted.device)
     results = as_stored(evaluate(wanted.run, wanted.data, wanted.csv, wanted.engine, hardware))
     print(printable("\n\n".join(map(describe_target, results, results.values()))))
 
 
-@main.command(params=[_RUN, _DATA, *flags_of("Split", "Training", *_GENERAL)], epilog=_ARGUMENTS)
+@main.command(
+    params=[_RUN, _DATA, *flags_of("Catalogue", "Split", "Training", *_GENERAL)], epilog=_ARGUMENTS
+)
 def update(run: str, set: Sequence[str], **flags: Any) -> None:
     """Fine-tune a run on the new rows in DATA, into a new run."""
     from tabray.commands.update import update

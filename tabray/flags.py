@@ -6,14 +6,18 @@ from typing import Any
 
 import click
 
-from tabray.models import EXTRA_BASELINES, FAMILIES
+from tabray.models import EXTRA_BASELINES, FAMILIES, LOG_FAMILIES
 from tabray.objectives import LOSSES
 
-_METRICS = "loss (the default), auc, average_precision, accuracy, mae or wape"
+_METRICS = (
+    "loss (the default), auc, average_precision, accuracy, mae or wape. Under --query: ndcg@K "
+    "(ndcg@10 by default), mrr or gauc. For a log: ndcg@K"
+)
 # By their heading in the help: name -> (type, placeholder, help).
 _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
     "Table": {
         "target": (list[str], "COL", "The column to predict. Repeats."),
+        "query": (str, "COL", "Put the rows that share this id in order, by their target."),
         "time": (str, "COL", "Predict the future from the past: split and order by this column."),
         "group": (str, "COL", "Keep rows that share this id together: predict for new groups."),
         "weight": (str, "COL", "Weigh each row by this column, in training and in the scores."),
@@ -31,6 +35,11 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "image_model": (str, "MODEL", "A pretrained picture encoder's name or folder, or none."),
         "config": (str, "FILE", "A job file, such as a run's best.yaml. Flags win over it."),
     },
+    "Log": {
+        "user": (str, "COL", "For a log of positives, without --target: who had the item."),
+        "item": (str, "COL", "For a log of positives: what the user had, and what to recommend."),
+    },
+    "Catalogue": {"items": (str, "DATA", "For a log: the item column and its attributes.")},
     "Split": {
         "valid": (str, "DATA", "Validation rows. By default 10% of DATA."),
         "test": (str, "DATA", "Test rows. By default 20% of DATA."),
@@ -51,7 +60,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "workers": (int, "N", "Processes that train the network, each on a GPU if there are any."),
         "placement": (str, "WHERE", "Where embeddings live: local, sharded or servers."),
         "servers": (int, "N", "How many parameter servers. By default, as many as needed."),
-        "baseline": (bool, "", "Train CatBoost too. On by default."),
+        "baseline": (bool, "", "Train CatBoost too, or for a log iALS and EASE. On by default."),
         "refit": (bool, "", "After the verdict, train again on all rows."),
     },
     "Baselines": {
@@ -71,9 +80,24 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "threshold": (float, "P", "Of two classes, predict the second from this probability on."),
         "config": (str, "FILE", "A job file with any of these, `run` and `data`. Flags win."),
     },
+    "Recommendation": {
+        "k": (int, "N", "Items for each user. 10 by default."),
+        "items": (str, "DATA", "The only candidates: the item column and its attributes."),
+        "include_seen": (bool, "", "Keep the items that the user had in the training rows."),
+        "exact": (bool, "", "Score every item, even for many users of a large catalogue."),
+        "model": (
+            str,
+            "MODEL",
+            f"best (the default), for a log {', '.join(LOG_FAMILIES)}, or as for predict.",
+        ),
+    },
     "Engine": {"engine": (str, "ENGINE", "auto (Ray in a cluster), ray or local.")},
     "Output": {
-        "out": (str, "PATH", "A new .csv or .parquet file, or for predict a FOLDER/ of shards."),
+        "out": (
+            str,
+            "PATH",
+            "A new .csv or .parquet file, or for predict and recommend a FOLDER/.",
+        ),
         "overwrite": (bool, "", "Replace --out."),
         "escape_formulas": (bool, "", "In CSV, put ' before a spreadsheet formula. On by default."),
     },
@@ -90,7 +114,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "encoding": (str, "E", "Such as latin-1. UTF-8 by default."),
     },
 }
-_WITHOUT_OPPOSITE = ("resume", "overwrite")
+_WITHOUT_OPPOSITE = ("resume", "overwrite", "include_seen", "exact")
 
 
 class Flag(click.Option):

@@ -100,8 +100,8 @@ def milliseconds(job: TrainingJob, take_step: Callable[[int], None]) -> float:
 
 
 def whole_step(job: TrainingJob) -> float:
-    learner, encoder = open_learner(job, workers := Workers(META))
-    feed = Feed(job, encoder, learner.store, workers, step=0)
+    learner, batches = open_learner(job, Workers(META))
+    feed = Feed(batches, learner.store, step=0)
     return milliseconds(job, lambda step: learner.step(*feed.next(), step))
 
 

@@ -1,4 +1,4 @@
-"""A Ray Serve application that answers JSON rows with a run's predictions."""
+"""A Ray Serve application that answers JSON rows with a run's predictions, or users with lists."""
 
 import asyncio
 import logging
@@ -11,12 +11,17 @@ from ray import serve
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
+from tabray.config.overrides import validated
 from tabray.errors import InputError
 from tabray.features.pretrained import with_model
 from tabray.models.predictor import Predictor
+from tabray.models.recommenders.choice import recommender_for
+from tabray.models.recommenders.recommender import ListOptions, Recommender
 from tabray.models.saved import SavedModel
 
 MAX_BYTES, MAX_ROWS, MAX_KEYS = 16 << 20, 10_000, 20_000
+_MAX_LISTED = 100_000  # items in one answer
+_OF_LISTS = ("k", "items", "include_seen", "exact")
 
 _Cell = bool | int | float | str | None
 _Row = Annotated[dict[str, _Cell | list[_Cell]], Field(max_length=MAX_KEYS)]
@@ -28,9 +33,24 @@ _FORM = "Send one row as a JSON object, or a list of them. A cell is a value, or
 class Predictions:
     """The HTTP endpoint of one model of a run."""
 
-    def __init__(self, run: str, model: str) -> None:
-        saved = SavedModel(run)
-        self._predictor = Predictor(saved, model, (), logging.getLogger("ray.serve").warning)
+    def __init__(self, run: str, model: str, lists: Mapping[str, Any] | None = None) -> None:
+        """`lists` are the arguments about recommending, which a run on a log always does."""
+        saved, warn, lists = (
+            SavedModel(run),
+            logging.getLogger("ray.serve").warning,
+            dict(lists or {}),
+        )
+        self._predictor: Predictor | Recommender
+        self._k = 0
+        if lists or saved.manifest.lists:
+            items, options = (
+                lists.pop("items", None),
+                validated(ListOptions, lists | {"model": model}),
+            )
+            self._predictor = recommender_for(saved, options, None, items, warn)(saved, warn=warn)
+            self._k = options.k
+        else:
+            self._predictor = Predictor(saved, model, (), warn)
         self._predictor.load()
         for column in saved.profile.fields.columns:
             if column.model:
@@ -51,8 +71,8 @@ class Predictions:
         try:
             sent = _ANY_JSON.validate_json(body)
             rows = sent if isinstance(sent, list) else [sent]
-            if len(rows) > MAX_ROWS:
-                message = f"The request has {len(rows):,} rows; {MAX_ROWS:,} is the most."
+            if len(rows) > (most := min(MAX_ROWS, max(1, _MAX_LISTED // (self._k or 1)))):
+                message = f"The request has {len(rows):,} rows; {most:,} is the most."
                 return _refusal(413, message)
             predictions = self._predict(_ROWS.validate_python(rows, strict=True))
         except ValidationError as error:
@@ -63,11 +83,12 @@ class Predictions:
             return _refusal(400, f"{where + ' is malformed' if where else problem['msg']}. {_FORM}")
         except InputError as error:
             return _refusal(422, str(error))
-        return JSONResponse(predictions if isinstance(sent, list) else predictions[0])
+        return JSONResponse(predictions if isinstance(sent, list) or self._k else predictions[0])
 
     def _predict(self, rows: list[Any]) -> list[dict[str, Any]]:
         table = self._predictor.open(rows)
-        for name in self._pictures:  # a caller must not make the server open its own files
+        # A caller must not make the server open its own files.
+        for name in set(self._pictures) & set(table.schema.names):
             cells = (c for p in table.pieces for b in p.read([name]) for c in b[name].to_pylist())
             if any(cell and not str(cell).startswith("data:") for cell in cells):
                 raise InputError(f'Send each picture in "{name}" as a data: URI, not as a path.')
@@ -75,13 +96,18 @@ class Predictions:
 
 
 def application(arguments: Mapping[str, str]) -> serve.Application:
-    """Builds the application from the arguments `run` and `model`, as for `tabray predict`."""
-    if "run" not in arguments or set(arguments) - {"run", "model"}:
+    """Builds the application from the arguments `run` and `model`, as for `tabray predict`.
+
+    To recommend, it also takes `k`, `items`, `include_seen` and `exact`.
+    """
+    if "run" not in arguments or set(arguments) - {"run", "model", *_OF_LISTS}:
         raise InputError(
-            f"The arguments are run and model, but it got {', '.join(arguments) or 'none'}."
+            f"The arguments are run and model, and to recommend {', '.join(_OF_LISTS)}, but it got "
+            f"{', '.join(arguments) or 'none'}."
         )
+    lists = {key: value for key, value in arguments.items() if key in _OF_LISTS}
     deployment: Any = serve.deployment(Predictions)
-    return deployment.bind(arguments["run"], arguments.get("model", "best"))
+    return deployment.bind(arguments["run"], arguments.get("model", "best"), lists)
 
 
 def _refusal(status: int, message: str) -> JSONResponse:

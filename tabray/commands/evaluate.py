@@ -20,6 +20,7 @@ from tabray.logs import logger
 from tabray.machine.hardware import Hardware, using
 from tabray.models.saved import SavedModel
 from tabray.models.unseen import UnseenValues
+from tabray.pipeline.log.evaluate import evaluate_lists
 from tabray.pipeline.score import TargetScores, score_block
 from tabray.pipeline.verdict import target_result
 from tabray.preprocess.classes import count_labels, label_warnings, require_known_labels
@@ -47,6 +48,9 @@ def evaluate(
     """Actors score the pieces, and one task sums their scores up."""
     with using(hardware, joins_a_cluster(engine_choice)):
         saved = SavedModel(run)
+        if saved.manifest.lists:
+            with predicting_engine(engine_choice, "Scoring") as engine:
+                return evaluate_lists(saved, data, csv, engine)
         table, fields = _open(saved, data, csv)
         if not table.pieces:
             raise InputError(f"{table.name} has no rows. Check the path.")
@@ -61,6 +65,7 @@ def _open(saved: SavedModel, data: str, csv: CsvOptions) -> tuple[Table, Fields]
     """Opens DATA, with the run's weight and group columns if it has them."""
     fields = saved.profile.fields.spelled(csv)
     names = [column.name for column in fields.columns] + [s.target.name for s in saved.target_specs]
+    names += [fields.query.name] if fields.query else []
     table = open_table(data, names, only_required=True, csv=csv)
     optional = {"group": fields.group, "weight": fields.weight and fields.weight.column}
     for role, column in optional.items():

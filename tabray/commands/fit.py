@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tabray.commands.log import fit_log
 from tabray.config.job import Job
 from tabray.pipeline.encoders import save_encoders
 from tabray.pipeline.importances import measure_importances
@@ -23,6 +24,8 @@ from tabray.preprocess.sources import open_sources
 
 def fit(job: Job) -> dict[str, Any]:
     """Runs the steps in order, and returns the contents of `result.json`."""
+    if job.table.is_log:
+        return fit_log(job)
     with start_run(job, open_sources(job)) as run:
         run = hold_csv_cells(run)
 

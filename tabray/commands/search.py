@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from tabray.commands.log import search_log
 from tabray.config.job import Job
 from tabray.pipeline.best_trials import keep_best_trials
 from tabray.pipeline.encoders import save_encoders
@@ -33,6 +34,8 @@ from tabray.preprocess.sources import open_sources
 
 def search(job: Job, extensions: Extensions = Extensions()) -> dict[str, Any]:  # noqa: B008 (frozen)
     """Runs the steps in order, and returns the contents of `result.json`."""
+    if job.table.is_log:
+        return search_log(job, extensions)
     deadline = search_deadline(job)
     sources = open_sources(job)
     read_search_space(job, sources)  # refuses a bad one before anything is written

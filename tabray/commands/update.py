@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tabray.commands.log import update_log
 from tabray.models.saved import SavedModel
 from tabray.pipeline.encoders import save_encoders
 from tabray.pipeline.importances import measure_importances
@@ -32,6 +33,8 @@ from tabray.preprocess.sources import open_sources
 def update(earlier_run: str, flags: Mapping[str, Any], sets: Sequence[str] = ()) -> dict[str, Any]:
     """Runs the steps in order, and returns the contents of `result.json`."""
     earlier = SavedModel(earlier_run)
+    if earlier.manifest.lists:
+        return update_log(earlier, flags, sets)
     job = update_job(earlier, flags, sets)
     sources = open_sources(job, [column.name for column in earlier.profile.fields.columns])
     with start_run(job, sources) as run:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
+from tabray.config.log_settings import check_log_settings, refuse_log_settings
 from tabray.config.overrides import SECTIONS, check_override, flatten, parse_path, validated
 from tabray.config.yaml_file import read_yaml, write_yaml
 from tabray.errors import InputError, naming, require_range, suggestion
@@ -30,6 +31,7 @@ class Paths:
     valid: str | None = None
     test: str | None = None
     out: str | None = None
+    items: str | None = None
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ class Job:
         """Whether a column of ids, or the combinations, may get a statistic."""
         of_kind = self.overrides.get((kind, "statistic"))
         is_off = self.overrides.get(("columns", column, "statistic"), of_kind) == "none"
-        return not is_off or self.is_search or self.resumes_format_1
+        return not self.table.is_log and (not is_off or self.is_search or self.resumes_format_1)
 
 
 _GROUPS: tuple[type, ...] = (Paths, TableOptions, CsvOptions, RunOptions)
@@ -163,8 +165,17 @@ def make_job(
     for part in ("valid", "test"):
         if getattr(table, f"{part}_from") and (getattr(paths, part) or part in in_memory):
             raise InputError(f"--{part} and --{part}-from both say which rows those are. Keep one.")
-    if not table.target:
-        raise InputError("There is nothing to predict. Name a column with --target.")
+    if table.is_log:
+        check_log_settings(overrides, run.metric, run.extra_baseline)
+    elif not table.target:
+        raise InputError(
+            "There is nothing to predict. Name a column with --target, or for a log of positives "
+            "its --user and --item."
+        )
+    elif paths.items or "items" in in_memory:
+        raise InputError("--items is for a log, with --user and --item. Join it to the table.")
+    else:
+        refuse_log_settings(overrides)
     for path, value in overrides.items():
         for kind in KINDS:
             if path[0] == "columns" and path[1] in getattr(table, kind):

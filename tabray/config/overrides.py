@@ -13,13 +13,16 @@ from tabray.errors import InputError, suggestion
 from tabray.features.encodings import KINDS
 from tabray.features.fields import ASPECTS, TEXT_VECTOR
 from tabray.features.profile import Profile
-from tabray.models import FAMILIES
+from tabray.models import FAMILIES, LOG_FAMILIES
 from tabray.training.config import SettingPath
 
 T = TypeVar("T")
 
 SECTIONS = {name: kind for family in FAMILIES.values() for name, kind in family.sections.items()}
 SECTIONS["ensemble"] = EnsembleSettings
+SECTIONS |= {
+    name: kind for family in LOG_FAMILIES.values() for name, kind in family.sections.items()
+}
 # A column of such a name needs `columns.` before it. Journals hold names made by this rule.
 RESERVED_NAMES = (*FAMILIES["network"].sections, "catboost", "columns")
 _COLUMN_SETTINGS = {field.name for kind, _ in KINDS.values() for field in fields(kind)}

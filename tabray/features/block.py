@@ -7,10 +7,12 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from tabray.table.hashing import mix
 from tabray.table.split import Part, groups_or_rows
 
 _MATRIX_TYPES = {"targets": "f8", "numbers": "f4", "hashes": "u8", "indices": "i4"}
 _MATRIX_TYPES |= {"bags": "u8", "vectors": "f4", "groups": "u8", "weights": "f4"}
+_MATRIX_TYPES |= {"queries": "u8"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Block:
     vectors: np.ndarray  # float32 [n, the sum of their lengths], NaN if missing
     groups: np.ndarray  # uint64 [n, 1] under --group, else [n, 0]: the hash of the row's group
     weights: np.ndarray  # float32 [n, 1] under --weight, else [n, 0]
+    queries: np.ndarray  # uint64 [n, 1] under --query, or of a log's users; else [n, 0]
 
     def __len__(self) -> int:
         return len(self.row_number)
@@ -45,6 +48,13 @@ class Block:
     def group(self) -> np.ndarray | None:
         """Each row's group, if there are groups. A row without one is a group by itself."""
         return groups_or_rows(self.groups[:, 0], self.row_number) if self.groups.shape[1] else None
+
+    @property
+    def query(self) -> np.ndarray | None:
+        """Each row's query, if there are queries. A row without one is a query by itself."""
+        if not self.queries.shape[1]:
+            return None
+        return groups_or_rows(self.queries[:, 0], mix(self.row_number))
 
     def labelled(self, part: Part) -> Self:
         """The rows of one part that have at least one target."""
@@ -67,6 +77,14 @@ class Block:
             name: np.zeros((0, widths.get(name, 0)), t) for name, t in _MATRIX_TYPES.items()
         }
         return cls(np.zeros(0, "u8"), np.zeros(0, "i1"), np.zeros(0, "u1"), **matrices)
+
+    @classmethod
+    def of(cls, **arrays: np.ndarray) -> Self:
+        """Rows with only these arrays. The others are zero, or have no columns."""
+        n_rows, empty = len(next(iter(arrays.values()))), vars(cls.empty())
+        return cls(
+            **{n: np.zeros((n_rows, *a.shape[1:]), a.dtype) for n, a in empty.items()} | arrays
+        )
 
     def to_arrow(self) -> pa.Table:
         columns = {}

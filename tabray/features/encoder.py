@@ -251,6 +251,7 @@ class Encoder:
             dense=torch.cat([part.float() for part in parts], dim=1),
             targets=upload(targets),
             weights=to_device(block.weights, self._device),
+            queries=to_device(block.queries.view("i8"), self._device),
             draws=None if draws is None else to_device(draws, self._device) & (2**31 - 1),
         )
 

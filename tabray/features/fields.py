@@ -1,6 +1,6 @@
 """What both models see: the table's own columns, and what its timestamps and texts give."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tabray.errors import InputError
 from tabray.features.block import Block
 from tabray.formats.records import stored_as
 from tabray.table.cells import plain
@@ -65,6 +66,7 @@ class Fields:
     # No features: they are read only with the targets.
     group: Column | None = None
     weight: Weight | None = None
+    query: Column | None = None  # it may be among the ids too
 
     @classmethod
     def of(cls, columns: Sequence[Column], time: str | None, monthly: bool = True) -> "Fields":
@@ -105,6 +107,17 @@ class Fields:
     def vector_spans(self) -> dict[str, slice]:
         return _spans({field.name: field.column.d for field in self.vectors})
 
+    @cached_property
+    def spans(self) -> dict[str, tuple[str, slice]]:
+        """Each field's array in a block, and its columns there."""
+        by_array = {
+            "bags": self.bag_spans,
+            "vectors": self.vector_spans,
+            "hashes": _spans({field.name: 1 for field in self.ids}),
+            "numbers": _spans({field.name: 1 for field in self.numbers}),
+        }
+        return {n: (array, span) for array, spans in by_array.items() for n, span in spans.items()}
+
     def spelled(self, csv: CsvOptions) -> "Fields":
         """These fields, as they are read from a file with its --decimal or --date-format."""
         if not (csv.decimal or csv.date_format):
@@ -119,7 +132,14 @@ class Fields:
 
         kinds = (self.ids, self.numbers, self.bags, self.vectors)
         ids, numbers, bags, vectors = (tuple(map(changed, kind)) for kind in kinds)
-        return Fields(ids, numbers, bags, vectors, self.group, self.weight and changed(self.weight))
+        weight = self.weight and changed(self.weight)
+        return Fields(ids, numbers, bags, vectors, self.group, weight, self.query)
+
+    def only(self, names: Collection[str]) -> "Fields":
+        """The fields of the columns of those names."""
+        kinds = (self.ids, self.numbers, self.bags, self.vectors)
+        ids, numbers, bags, vectors = (tuple(f for f in k if f.column.name in names) for k in kinds)
+        return Fields(ids, numbers, bags, vectors)
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -155,7 +175,10 @@ class Fields:
         vectors = [(encoded if f.column.model else cells)[f.column.name] for f in self.vectors]
         labels = pack([target.read(table[target.name]) for target in targets], n_rows, "f8")
         groups = [self.group.read(table[self.group.name])] if targets and self.group else []
-        weights = []
+        queries, weights = [], []
+        if targets and self.query:
+            _refuse_negative_grades(targets, labels)
+            queries.append(self.query.read(table[self.query.name]))
         if targets and self.weight:
             is_labelled = ~np.isnan(labels).all(axis=1)
             weight = self.weight.read(table[self.weight.column.name], is_labelled)
@@ -173,6 +196,7 @@ class Fields:
             vectors=pack(vectors, n_rows, "f4"),
             groups=pack(groups, n_rows, "u8"),
             weights=pack(weights, n_rows, "f4"),
+            queries=pack(queries, n_rows, "u8"),
         )
 
     def _read_few_ids(self, table: pa.Table) -> dict[str, np.ndarray]:
@@ -200,6 +224,14 @@ def pack(columns: Sequence[np.ndarray], n_rows: int, dtype: str) -> np.ndarray:
     # Stacked as rows and transposed once: writing one strided column at a time is much slower.
     rows = [column.T if column.ndim == 2 else column[None] for column in columns]
     return np.ascontiguousarray(np.concatenate(rows, dtype=dtype).T)
+
+
+def _refuse_negative_grades(targets: Sequence[Target], labels: np.ndarray) -> None:
+    for row, index in np.argwhere(labels < 0)[:1]:
+        raise InputError(
+            f'Target "{targets[index].name}" has the value {labels[row, index]:g}, but NDCG under '
+            "--query takes none below zero. Add a constant, so that the worst is 0."
+        )
 
 
 def _days_into_month(seconds: np.ndarray, months_ahead: int) -> np.ndarray:

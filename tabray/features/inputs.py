@@ -20,6 +20,7 @@ class Inputs:
     dense: Tensor  # [n, d_dense]
     targets: Tensor  # [n, n_targets], in model units; NaN where there is no loss
     weights: Tensor  # [n, 1], or [n, 0] if rows have none
+    queries: Tensor  # int64 [n, 1], or [n, 0] if rows have none
     draws: Tensor | None = None  # int64 [n]: picks each training row's dropout masks
 
     @property

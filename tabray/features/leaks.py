@@ -20,7 +20,7 @@ def find_leaks(sample: Block, profile: Profile) -> dict[str, list[str]]:
         is_amount, enough = label.task == "regression", _TOO_WELL[label.task]
         targets = pd.Series(targets[known]).rank().to_numpy() if is_amount else targets[known]
         for field, key, hashes in zip(fields.ids, profile.keys, sample.hashes.T, strict=False):
-            if _agreement(hashes[known], targets, is_amount) < enough:
+            if agreement(hashes[known], targets, is_amount) < enough:
                 continue
             if key.n_values <= _FEW_VALUES + len(label.shares):
                 warnings.append(_gives_away(field.column.name, label.name))
@@ -34,7 +34,7 @@ def find_leaks(sample: Block, profile: Profile) -> dict[str, list[str]]:
         for field, values in zip(fields.numbers, sample.numbers.T, strict=True):
             ranks = pd.Series(values[known[few]]).rank(method="min", na_option="top").to_numpy() - 1
             bins = ranks // max(4, len(ranks) // _N_BINS)
-            if not field.aspect and _agreement(bins, targets[few], is_amount) >= enough:
+            if not field.aspect and agreement(bins, targets[few], is_amount) >= enough:
                 warnings.append(_gives_away(field.name, label.name))
         found[label.name] = list(dict.fromkeys(warnings))[:5]
     return found
@@ -47,7 +47,7 @@ def _gives_away(column: str, target: str) -> str:
     )
 
 
-def _agreement(values: np.ndarray, targets: np.ndarray, is_amount: bool) -> float:
+def agreement(values: np.ndarray, targets: np.ndarray, is_amount: bool) -> float:
     """1 if rows that share a value always share their target; about 0 if no more than any do."""
     _, owners, counts = np.unique(values, return_inverse=True, return_counts=True)
     repeated = counts[owners] > 1

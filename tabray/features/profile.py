@@ -59,6 +59,7 @@ class Profile:
     items: dict[str, str] = field(default_factory=dict)  # the id column that a history lists
     n_updates: int = 0  # `n_rows` are those of the latest
     aggregates: tuple[Aggregate, ...] = ()  # whose id statistics follow those of the keys
+    catalogue: "Profile | None" = None  # of a log: that of its items, and this is of its users
 
     @cached_property
     def ids(self) -> dict[str, KeyProfile]:

@@ -7,13 +7,15 @@ format 1 lacked is marked with `+`, and its field's default must mean the earlie
 _STATISTIC = "statistic permutations folds prior_weight recency lag +horizon"
 SCHEMAS = {
     # model/model.json
-    "Manifest": "answers is_refitted +mostly_new +checksums",
+    "Manifest": "answers is_refitted +mostly_new +checksums +lists",
+    "Lists": "models shipped metric baseline held_back",
     "Answer": "target mixtures shipped +held_back",
     "Mixture": "weights shift",
     "Target": "name task reason classes declared decimal text_labels spellings loss +nulls",
     # model/profile.json
-    "Profile": "n_rows time fields labels distributions keys spaces items n_updates +aggregates",
-    "Fields": "ids numbers bags vectors group weight",
+    "Profile": "n_rows time fields labels distributions keys spaces items n_updates +aggregates "
+    "+catalogue",
+    "Fields": "ids numbers bags vectors group weight +query",
     "Field": "column aspect",
     "Column": "name kind reason decimal date_format separator width d model typed_as_text "
     "+nulls +truths +clock +origin +is_binned +format",
@@ -37,7 +39,10 @@ SCHEMAS = {
     "NetworkSettings": "width depth taper dropout norm activation members views interactions "
     "number_dim +noise +embedding_dtype",
     "TrainingSettings": "epochs batch_size learning_rate weight_decay embedding_learning_rate "
-    "embedding_decay clip_norm averaging evaluations patience precision +seed_offset",
+    "embedding_decay clip_norm averaging evaluations patience precision +seed_offset +listwise "
+    "+list_rows",
+    "TowerRecipe": "encodings network training items towers",
+    "TowerSettings": "negatives parts half_life",
     "Totals": "hashes sums rows common recent",
     # Checkpoints, trials, and the identity of a search
     "Evaluation": "step done loss n_rows seconds data_seconds +is_interim",
@@ -52,7 +57,7 @@ SCHEMAS = {
     "depth l2_leaf_reg random_strength one_hot_max_size permutation_count max_ctr_complexity",
     # Each target in result.json
     "TargetResult": "task metric test valid metrics difference verdict +conclusive +caveats "
-    "shipped notes before +diagnosis",
+    "shipped notes before +diagnosis +baseline",
     "Diagnosis": "calibration bands",
     "Calibration": "predicted observed",
     "Band": "name n_rows losses",

@@ -7,6 +7,7 @@ from tabray.registry import Registry
 
 if TYPE_CHECKING:
     from tabray.models.family import Family
+    from tabray.models.recommenders.family import LogFamily
 
 # A name is the family's folder in `model/`, its key in `result.json`, and what `--model` takes.
 FAMILIES: "Registry[Family[Any]]" = Registry(
@@ -16,6 +17,14 @@ FAMILIES: "Registry[Family[Any]]" = Registry(
 )
 BASELINES = tuple(name for name in FAMILIES if name != "network")
 EXTRA_BASELINES = tuple(name for name in BASELINES if name != "catboost")
+# Those that learn from a log of positives, the simplest first.
+LOG_FAMILIES: "Registry[LogFamily[Any]]" = Registry(
+    popularity="tabray.models.recommenders.popularity:POPULARITY",
+    ials="tabray.models.recommenders.ials:IALS",
+    ease="tabray.models.recommenders.ease:EASE",
+    network="tabray.models.recommenders.network:TOWERS",
+)
+LOG_BASELINES = tuple(name for name in LOG_FAMILIES if name != "network")
 DEFAULT_SUFFIX = "_default"  # of an untuned model, which a search scores and does not save
 DEFAULT_CATBOOST = "catboost" + DEFAULT_SUFFIX
 

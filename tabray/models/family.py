@@ -43,6 +43,7 @@ class TrialSpec:
     folder: Location  # for its model
     limit: Limit
     parameters: Mapping[str, Any] = field(default_factory=dict)  # those settings that are searched
+    keeps_scores: bool = True  # on the validation rows, for an ensemble
     wants_importances: bool = False
     sized_columns: tuple[str, ...] = ()  # whose sizes are to be learned from this trial
     alternatives: Sequence["Alternative"] = ()  # to be screened with its network
@@ -91,6 +92,7 @@ class FitTask:
     limit: Limit = field(default_factory=Limit)
     earlier: "SavedModel | None" = None  # in an update, the run to go on from
     model_name: str | None = None  # its name there, if it is an ensemble's further model
+    start: Location | None = None  # weights that the network goes on from, if not `earlier`'s
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,9 @@ class ModelFolder:
         self.profile = read_document(self.verified(PROFILE_FILE), Profile)
         self._loaded: dict[str, Scorer] = {}
 
+    def unopened(self) -> "ModelFolder":
+        return ModelFolder(self._folder, self._checksums, self._elsewhere)
+
     def verified(self, name: str) -> Location:
         """A file or folder of the model, once it is known to be whole."""
         for path, expected in self._checksums.items():  # a model of format 1 has none

@@ -24,13 +24,7 @@ def permutation_importances(
 
     `score` gives raw scores by model. The more models it runs, the fewer rows are taken.
     """
-    fields = profile.fields
-    spans: dict[str, tuple[str, int | slice]] = {
-        **{name: ("bags", span) for name, span in fields.bag_spans.items()},
-        **{name: ("vectors", span) for name, span in fields.vector_spans.items()},
-        **{field.name: ("hashes", index) for index, field in enumerate(fields.ids)},
-        **{field.name: ("numbers", index) for index, field in enumerate(fields.numbers)},
-    }
+    spans = profile.fields.spans
     combined = {factor.name for key in profile.combinations for factor in key.key}
     chosen = sorted(spans, key=lambda name: name not in combined)[:_MAX_SHUFFLED]
     block = valid.sample(affordable_rows(profile, len(chosen) * n_models, _MAX_ROWS))

@@ -1,7 +1,7 @@
 """What `tabray.load` returns: rows in, predictions out, whichever model is behind them."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -17,8 +17,11 @@ from tabray.engine.protocol import Engine
 from tabray.machine.hardware import Device, Hardware, using
 from tabray.models.piecewise import PiecewisePredictor
 from tabray.models.predictor import Predictor
+from tabray.models.recommenders.choice import recommender_for
+from tabray.models.recommenders.recommender import ListOptions
 from tabray.models.saved import SavedModel
 from tabray.storage import Location, locate
+from tabray.table.frames import as_arrow, is_frame
 from tabray.table.output_folder import OutputFolder
 from tabray.table.shards import Sharded, memory_shard
 from tabray.table.source import Data, in_order, is_ray_dataset
@@ -42,7 +45,8 @@ class Model:
     def __init__(self, path: str | Path, open_dataset: OpenDataset = _collected) -> None:
         """`path` is a run, or the `model` folder of one. `tabray.load` brings the way to Ray."""
         self._saved, self._open_dataset = SavedModel(path), open_dataset
-        Predictor(self._saved, "best", (), warnings.warn).load()
+        if not self._saved.manifest.lists:
+            Predictor(self._saved, "best", (), warnings.warn).load()
 
     def predict(
         self,
@@ -81,6 +85,40 @@ class Model:
                 frame[name] = data[name].array  # in the caller's own type
         return frame
 
+    def recommend(
+        self,
+        users: Data | Sequence[Any],
+        *,
+        k: int = 10,
+        items: Data | None = None,
+        include_seen: bool = False,
+        model: str = "best",
+        exact: bool = False,
+        threads: int | None = None,
+        out: str | Path | None = None,
+        overwrite: bool = False,
+    ) -> pd.DataFrame:
+        """Each user's `k` best items, as rows of the user, the item, `rank` and `score`.
+
+        `users` is a table as for `predict`, with the user column and any context, or a list of ids.
+        `items` is a table of the only candidates, with their attributes; a run with a target needs
+        it. What a user had in the training rows is left out, unless `include_seen`. Many lists from
+        a large catalogue are approximate, unless `exact`. The rest is as for `predict`.
+        """
+        saved, options = self._saved, ListOptions(k, model, include_seen, exact)
+        table: Any = _read_once(users)
+        named = None if _is_ids(users) or is_ray_dataset(users) else table
+        make = recommender_for(saved, options, named, _read_once(items), warnings.warn)
+        recommender, hardware = make(saved, warn=warnings.warn), Hardware(threads)
+        if _is_ids(users):
+            table = pd.DataFrame({recommender.user: list(table)})
+        if out is not None or is_ray_dataset(users):
+            folder = None if out is None else OutputFolder(locate(out), overwrite)
+            piecewise = PiecewisePredictor(saved, make, warnings.warn)
+            return self._predict_pieces(piecewise, table, hardware, folder)
+        with nullcontext() if hardware == Hardware() else using(hardware):
+            return _as_frame(recommender.predict(table))
+
     def _predict_pieces(
         self,
         predictor: PiecewisePredictor,
@@ -100,6 +138,17 @@ class Model:
                 return _as_frame(pa.concat_tables(predictor.stream(table, engine)))
             shards = predictor.write(table, engine, folder)
         return pd.DataFrame(shards.items(), columns=["file", "n_rows"])
+
+
+def _read_once(data: Any) -> Any:
+    """A stream as a table, since it is opened more than once."""
+    return as_arrow(data, None) if is_frame(data) and not _is_ids(data) else data
+
+
+def _is_ids(users: Any) -> bool:
+    if isinstance(users, list | tuple | range):
+        return not any(isinstance(user, Mapping) for user in users)
+    return isinstance(users, np.ndarray | pd.Series | pd.Index)
 
 
 def _as_frame(table: pa.Table) -> pd.DataFrame:

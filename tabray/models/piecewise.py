@@ -14,6 +14,7 @@ from tabray.engine.protocol import Engine
 from tabray.errors import InputError
 from tabray.logs import logger
 from tabray.models.predictor import Predictor
+from tabray.models.recommenders.recommender import Recommender
 from tabray.models.saved import SavedModel
 from tabray.models.unseen import UnseenValues
 from tabray.storage import Location
@@ -21,6 +22,7 @@ from tabray.table.output import warn_of_escapes
 from tabray.table.output_folder import OutputFolder, ShardWriter
 from tabray.table.source import Data, Table
 
+Make = Callable[..., Predictor | Recommender]
 _SECONDS_BETWEEN_REPORTS = 10
 
 
@@ -38,9 +40,7 @@ class _Predicted:
 class PiecewisePredictor:
     """One request on a whole table. `make` gives its predictor for a saved model and a `warn`."""
 
-    def __init__(
-        self, saved: SavedModel, make: Callable[..., Predictor], warn: Callable[[str], None]
-    ) -> None:
+    def __init__(self, saved: SavedModel, make: Make, warn: Callable[[str], None]) -> None:
         self._saved, self._make, self._warn = saved, make, warn
 
     def open(self, data: Data) -> Table:
@@ -98,18 +98,14 @@ def _parts(table: Table, engine: Engine) -> list[Table]:
     return [replace(table, pieces=(piece,)) for piece in pieces] or [table]
 
 
-def _predict(
-    make: Callable[..., Predictor], part: Table, saved: SavedModel
-) -> Iterator[_Predicted]:
+def _predict(make: Make, part: Table, saved: SavedModel) -> Iterator[_Predicted]:
     noticed = _Predicted()
     for batch in make(saved, warn=noticed.doubts.append).stream(part, noticed.unseen):
         yield _Predicted(len(batch), batch)
     yield noticed
 
 
-def _write(
-    make: Callable[..., Predictor], part: Table, writer: ShardWriter, saved: SavedModel
-) -> Iterator[_Predicted]:
+def _write(make: Make, part: Table, writer: ShardWriter, saved: SavedModel) -> Iterator[_Predicted]:
     shard = _Predicted()
 
     def counted() -> Iterator[pa.Table]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tabray.errors import InputError
 from tabray.features.block import Block
 from tabray.formats.records import read_document, stored_as
-from tabray.models import FAMILIES, family_of
+from tabray.models import FAMILIES, LOG_FAMILIES, family_of
 from tabray.models.folder import MANIFEST_FILE, ModelFolder
 from tabray.scoring.blend import Blend
 from tabray.storage import Location, locate, reaching
@@ -40,6 +40,22 @@ class TargetSpec:
         return self.target.labels()
 
 
+@stored_as("Lists")
+@dataclass(frozen=True)
+class ListSpec:
+    """How a run on a log recommends."""
+
+    models: tuple[str, ...]
+    shipped: str
+    metric: str
+    baseline: str  # the best one, which the verdict is against
+    held_back: dict[str, list[str]]  # as in `TargetSpec`
+
+    def __post_init__(self) -> None:
+        if set(self.models) - set(LOG_FAMILIES) or {self.shipped, self.baseline} - set(self.models):
+            raise ValueError("unknown model")
+
+
 @stored_as("Manifest", answers="target_specs")
 @dataclass(frozen=True)
 class Manifest:
@@ -50,6 +66,7 @@ class Manifest:
     # The id columns whose validation rows seldom had a known value. Format 1 did not note them.
     mostly_new: tuple[str, ...] | None = None
     checksums: dict[str, int] = field(default_factory=dict)  # of the model's other files
+    lists: ListSpec | None = None  # of a run on a log, which has no targets
 
 
 class SavedModel:
@@ -57,7 +74,7 @@ class SavedModel:
 
     def __init__(self, path: str | Location) -> None:
         """`path` is a run, or the `model` folder of one."""
-        run = locate(str(path))
+        self.run = run = locate(str(path))
         with reaching(run, "Check the address, and that you may read it."):
             self.folder = run / "model" if (run / "model").is_dir() else run
             is_there = (self.folder / MANIFEST_FILE).exists()
@@ -76,6 +93,11 @@ class SavedModel:
         """The names of its models: one for each family, and any others of an ensemble."""
         return sorted(models_of(b for spec in self.target_specs for b in spec.blends.values()))
 
+    @property
+    def lists(self) -> ListSpec:
+        assert self.manifest.lists is not None
+        return self.manifest.lists
+
     def targets(self, csv: CsvOptions) -> tuple[Target, ...]:
         """The targets as they are read from a file that may be written unlike the training data."""
         targets = (spec.target for spec in self.target_specs)
@@ -83,9 +105,9 @@ class SavedModel:
 
     def blends(self, model: str) -> list[Blend]:
         """Each target's blend under the name that `--model` takes."""
-        known = ["best", *self.target_specs[0].blends]
-        if model not in known:
-            raise InputError(f'This run has no model "{model}". It has {", ".join(known)}.')
+        if self.manifest.lists:
+            raise InputError("This run learned from a log, and has no target. Use `recommend`.")
+        check_model(model, self.target_specs[0].blends)
         return [s.blends[s.shipped if model == "best" else model] for s in self.target_specs]
 
     def scores(self, model: str, block: Block) -> list[np.ndarray]:
@@ -104,6 +126,11 @@ class SavedModel:
             ]
             for model, by_target in blends.items()
         }
+
+
+def check_model(model: str, names: Iterable[str]) -> None:
+    if model not in (known := ["best", *names]):
+        raise InputError(f'This run has no model "{model}". It has {", ".join(known)}.')
 
 
 def models_of(blends: Iterable[Blend]) -> set[str]:

@@ -46,7 +46,7 @@ def run_trial(
     spec: TrialSpec, data: TrainingData, runner: TrialRunner, report: Report
 ) -> TrialResult:
     result = FAMILIES[spec.family].trial(spec, data, runner, report)
-    if not math.isfinite(result.loss):
+    if not (spec.keeps_scores and math.isfinite(result.loss)):
         return result
     costs = runner.call(partial(_save_scores, spec, data), report)
     return replace(result, measured=result.measured | costs)

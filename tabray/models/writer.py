@@ -22,7 +22,7 @@ class ModelWriter:
     def folder_for(self, model: str) -> Location:
         return self.folder / model
 
-    def write_encoders(self, profile: Profile, vocabulary: Iterable[pa.Table]) -> None:
+    def write_encoders(self, profile: Profile, vocabulary: Iterable[pa.Table] = ()) -> None:
         """Writes what all families share: how the table is read, and its ids' texts."""
         self.folder.mkdir(parents=True, exist_ok=True)
         write_document(self.folder / PROFILE_FILE, profile)

@@ -24,7 +24,7 @@ from tabray.tuning.records import DEFAULTS, TrialRecord, was_searched
 def keep_best_trials(run: RunContext, table: PreparedTable, search: Search) -> TrainedModels:
     """Saves each family's best model and the ensemble's others. The defaults are kept to score."""
     scheduler, models, defaults = search.scheduler, dict[str, Trained](), dict[str, str]()
-    winners = {s.name: _announce_best(run, s, scheduler.is_interrupted) for s in scheduler.searches}
+    winners = {s.name: announce_best(run, s, scheduler.is_interrupted) for s in scheduler.searches}
     if chosen := scheduler.ensemble.chosen * scheduler.ensemble.pays:
         logger.info(f"The ensemble has {', '.join(trial.name for trial in chosen)}")
     for searched in scheduler.searches:
@@ -70,7 +70,7 @@ def _model_name(trial: TrialRecord, winners: Mapping[str, TrialRecord | None]) -
     return trial.family if trial == winners[trial.family] else trial.name
 
 
-def _announce_best(
+def announce_best(
     run: RunContext, searched: FamilySearch, is_interrupted: bool
 ) -> TrialRecord | None:
     """Logs and returns the winner. A baseline has none if Ctrl-C came before its turn."""
@@ -87,7 +87,7 @@ def _announce_best(
             f"No {title} trial gave a model. If they diverged, lower the learning rate; "
             f"otherwise {run.folder.log} has the reason."
         )
-    elif searched.networks:
+    elif searched.is_network:
         raise KeyboardInterrupt
     return best
 

@@ -7,12 +7,12 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from tabray.engine.protocol import run_one
+from tabray.models.query_pairs import find_query_pairs
 from tabray.models.saved import SavedModel
 from tabray.models.vocabulary import VOCABULARY_FILE, first_sightings, read_vocabulary, runs_of
 from tabray.pipeline.run import RunContext
-from tabray.table.cells import Cells, plain
-from tabray.table.ids import id_texts
-from tabray.table.schema import Column
+from tabray.table.cells import plain
 from tabray.table.source import Piece
 from tabray.training.job import TrainingData
 
@@ -35,7 +35,7 @@ def save_encoders(
 
     def read(piece: Piece) -> Iterator[pa.Table]:
         runs = (
-            (position, _spellings(batch[name], ids[position].column))
+            (position, ids[position].column.spellings(plain(batch[name]).unique()))
             for batch in piece.read(list(positions))
             for name, position in positions.items()
         )
@@ -49,8 +49,5 @@ def save_encoders(
         model.write_encoders(data.profile, first_sightings(runs, vocabulary.get()))
 
     engine.run([write])
-
-
-def _spellings(cells: Cells, column: Column) -> pa.Array:
-    distinct = plain(column.cleaned(cells) if column.is_binned else cells).unique()
-    return distinct if column.typed_as_text and distinct.type == pa.string() else id_texts(distinct)
+    if pairs := find_query_pairs(engine, data, earlier):
+        run_one(engine, lambda: pairs.get().save(model.folder))

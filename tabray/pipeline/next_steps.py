@@ -55,10 +55,15 @@ def resuming_step(job: Job, n_trials: int) -> str:
 
 
 def predicting_step(job: Job) -> str:
+    verb, rows, out = ("predict", "rows", "predictions.csv")
+    if job.table.is_log:
+        verb, rows, out = ("recommend", "users", "lists.csv")
     if job.in_memory:
-        return "To predict, call tabray.load(run.path).predict(rows)."
-    words = ["tabray", "predict", job.paths.out or "", "DATA", "--out", "predictions.csv"]
-    return f"To predict, run: {shlex.join(words)}"
+        return f"To {verb}, call tabray.load(run.path).{verb}({rows})."
+    table = "USERS" if job.table.is_log else "DATA"
+    return (
+        f"To {verb}, run: {shlex.join(['tabray', verb, job.paths.out or '', table, '--out', out])}"
+    )
 
 
 def _beside(out: str) -> str:

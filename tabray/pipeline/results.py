@@ -1,7 +1,7 @@
 """Writes a run's `result.json`, `best.yaml` and `report.html`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -23,10 +23,11 @@ from tabray.report.page import ReportData, render_page
 from tabray.report.result import TargetResult, result_document
 from tabray.report.search_result import SearchSummary, search_entries
 from tabray.report.table_summary import TableSummary
+from tabray.training.config import Overrides
 from tabray.tuning.family_spaces import front_of
 
 _AFTER_AN_UPDATE = "For a verdict, train afresh with `tabray fit` and higher caps."
-_REFIT_NOTES = {
+REFIT_NOTES = {
     True: "The saved models were then trained again on all rows. These scores are from before.",
     False: "Training again on all rows gave a worse model, so the one scored here is saved.",
 }
@@ -59,17 +60,36 @@ class Results:
 
 def write_results(run: RunContext, results: Results) -> dict[str, Any]:
     """Writes the three files, and returns the contents of `result.json`."""
-    models, work = results.models, run.folder.work
+    models = results.models
     best = replace(results.settings, baselines=results.settings.baselines | models.baselines)
     overrides = {**models.network.settings.as_overrides(), **best.baseline_overrides}
-    write_job(work / SETTINGS_FILE, run.job, overrides)
-    text = json.dumps(_document(run, results), indent=2, allow_nan=False) + "\n"
+    return write_result_files(
+        run,
+        overrides,
+        _document(run, results),
+        lambda document: render_page(document, _report_data(run, results)),
+    )
+
+
+def write_result_files(
+    run: RunContext,
+    settings: Overrides,
+    document: dict[str, Any],
+    render: Callable[[dict[str, Any]], str],
+) -> dict[str, Any]:
+    """Writes the three files of any kind of run, and returns the document as JSON has it."""
+    write_job((work := run.folder.work) / SETTINGS_FILE, run.job, settings)
+    text = json.dumps(document, indent=2, allow_nan=False) + "\n"
     (work / RESULT_FILE).write_bytes(text.encode())
     document = json.loads(text)
     if run.job.has_report:
-        page = render_page(document, _report_data(run, results))
+        page = render(document)
         (work / REPORT_FILE).write_bytes(page.encode(errors="replace"))  # a name may not be Unicode
     return document
+
+
+def data_name(job: Job) -> str:
+    return Path(data).name or data if (data := job.paths.data) else "a table in memory"
 
 
 def _document(run: RunContext, results: Results) -> dict[str, Any]:
@@ -107,7 +127,7 @@ def _with_notes(job: Job, results: Results, index: int) -> TargetResult:
     if update:
         notes.append(_UPDATE_NOTES[update])
     if results.is_refitted is not None:
-        notes.append(_REFIT_NOTES[results.is_refitted])
+        notes.append(REFIT_NOTES[results.is_refitted])
     return replace(result, notes=tuple(notes), caveats=caveats)
 
 
@@ -121,7 +141,7 @@ def _remedy(job: Job, results: Results, index: int) -> str:
 def _report_data(run: RunContext, results: Results) -> ReportData:
     network, search, folder = results.models.network, results.search, run.model.folder
     return ReportData(
-        data=Path(data).name or data if (data := run.job.paths.data) else "a table in memory",
+        data=data_name(run.job),
         summary=results.summary,
         history=network.history,
         epochs=network.settings.training.epochs,

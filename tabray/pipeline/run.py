@@ -18,12 +18,13 @@ from tabray.formats.records import FORMAT
 from tabray.logs import logger
 from tabray.machine.capacity import total_memory
 from tabray.machine.hardware import using
-from tabray.models import FAMILIES
+from tabray.models import FAMILIES, family_of
 from tabray.models.family import FitTask
 from tabray.models.saved import SavedModel
 from tabray.models.writer import ModelWriter
 from tabray.pipeline.run_folder import RunFolder, open_run_folder
 from tabray.preprocess.encode import PreparedTable
+from tabray.preprocess.log import PreparedLog
 from tabray.preprocess.sources import Sources, TableContext
 from tabray.storage import Location, copy_file, writing
 
@@ -43,7 +44,11 @@ class RunContext(TableContext):
     wait_for_ray: Callable[[], None] = lambda: None  # which a small search starts in the background
 
     def task(
-        self, table: PreparedTable, name: str, earlier: SavedModel | None = None, **changes: Any
+        self,
+        table: PreparedTable | PreparedLog,
+        name: str,
+        earlier: SavedModel | None = None,
+        **changes: Any,
     ) -> FitTask:
         """The task of training the model of that name on the table, into the run's model."""
         task = FitTask(
@@ -56,7 +61,7 @@ class RunContext(TableContext):
             scratch=self.folder.work / "scratch",
             workers=self.job.options.worker_options,
             earlier=earlier,
-            model_name=None if name in FAMILIES else name,
+            model_name=None if name == family_of(name) else name,
         )
         return replace(task, **changes)
 

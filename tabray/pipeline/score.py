@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import UUID, uuid4
 
 import numpy as np
@@ -55,8 +55,9 @@ class TargetScores(GroundTruth):
         by_model = zip(models, np.split(block.vectors, len(models), axis=1), strict=True)
         scores = {m: raw[:, first : first + label.n_outputs].astype("f8") for m, raw in by_model}
         counts = dict(zip(_largest_ids(profile), block.indices.T, strict=True))
-        times = block.numbers[:, 0] if block.numbers.shape[1] else None
-        rows = (block.targets[:, index], block.weight, block.group)
+        # A spell of time would cut through queries, which are resampled whole.
+        times = block.numbers[:, 0] if block.numbers.shape[1] and block.query is None else None
+        rows: tuple[Any, ...] = (block.targets[:, index], *cls.context(block))
         return cls(label, *rows, scores=scores, counts=counts, times=times, unit=_unit(profile))
 
     @property
@@ -156,7 +157,7 @@ def score_block(files: ModelFolder, models: Sequence[str], block: Block) -> Bloc
 
 def _unit(profile: Profile) -> caveats.Unit:
     """What the interval resamples: under --time, days if training spans two, or else times."""
-    if (position := profile.time_position) is None:
+    if (position := profile.time_position) is None or profile.fields.query:
         return "groups"
     first, *_, last = profile.distributions[position].quantiles
     return "days" if profile.fields.numbers[position].aspect and last - first >= 2 else "times"

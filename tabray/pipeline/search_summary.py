@@ -48,7 +48,7 @@ def summarise_search(
         gain=_gain(run, models, scores, selections[0]),
         next_step=predicting_step(run.job) if is_done else resuming_step(run.job, n_trials),
         cpu_seconds={s.name: sum(trial.cpu_seconds for trial in s.records) for s in families},
-        notes=tuple(_notes(search, trials, list(winners))),
+        notes=tuple(search_notes(search, trials, list(winners))),
     )
 
 
@@ -76,7 +76,9 @@ def _gain(
     return run_one(run.engine, compare)
 
 
-def _notes(search: Search, trials: Sequence[TrialRecord], families: list[str]) -> Iterator[str]:
+def search_notes(
+    search: Search, trials: Sequence[TrialRecord], families: list[str]
+) -> Iterator[str]:
     scheduler, network = search.scheduler, search.scheduler.searches[0]
     if scheduler.is_interrupted:
         yield "The search was interrupted. --resume continues it."

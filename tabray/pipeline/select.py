@@ -112,7 +112,9 @@ def fit_candidates(valid: TargetScores, ensemble: Sequence[str] = ()) -> Candida
     fixed = {"constant": Blend.constant(valid.label)}
     fixed |= {name: Blend.unchanged(name, valid.label) for name in baselines}
     candidates = {name: (blend, valid.apply(blend)) for name, blend in fixed.items()}
-    candidates["network"] = valid.fit(["network"])
+    # A ranker's scores have no unit, so it is calibrated too.
+    for name in ("network", *baselines * (valid.queries is not None)):
+        candidates[name] = valid.fit([name])
     if len(blended := ensemble or ["network", *baselines]) > 1:
         blend, scores = valid.fit(blended)
         weights = {name: w for name, w in blend.weights.items() if w or name in FAMILIES}

@@ -14,6 +14,7 @@ from optuna.samplers import BaseSampler, BruteForceSampler, GridSampler
 
 from tabray.config.ensemble import EnsembleSettings
 from tabray.config.job import Job
+from tabray.config.log_settings import refuse_log_settings
 from tabray.config.overrides import check_column_names
 from tabray.engine.protocol import run_one
 from tabray.errors import InputError, naming
@@ -26,6 +27,7 @@ from tabray.models.trial import scored_rows
 from tabray.pipeline.run import RunContext
 from tabray.pipeline.settings import ModelSettings
 from tabray.preprocess.encode import PreparedTable
+from tabray.preprocess.log import PreparedLog
 from tabray.preprocess.sources import Sources
 from tabray.scoring.truth import JointTruth
 from tabray.storage import Location
@@ -38,7 +40,7 @@ from tabray.tuning.family_spaces import BaselineSpace, NetworkSpace
 from tabray.tuning.journal import JOURNAL_FILE, drop_torn_line, open_journal
 from tabray.tuning.records import TrialRecord
 from tabray.tuning.scheduler import Schedule, TrialScheduler
-from tabray.tuning.space import Space, read_space
+from tabray.tuning.space import Space, read_log_space, read_space
 from tabray.tuning.suggestions import Suggestions, spelled_out
 
 _CLOSING_SECONDS = 20.0  # scoring, the report, and stopping Ray
@@ -101,8 +103,11 @@ def read_search_space(job: Job, sources: Sources) -> Space:
     """Reads `--space`. Refuses a search that cannot run, or that names an unknown column."""
     if job.options.engine == "local":
         raise InputError("A search runs on Ray. Drop --engine local, or use `tabray fit`.")
-    space = read_space(job.options.space, job.resumes_format_1)
+    name, is_log = job.options.space, job.table.is_log
+    space = read_log_space(name) if is_log else read_space(name, job.resumes_format_1)
     named = [*space.named, *(path for start in space.starts for path in start)]
+    with naming(name):
+        refuse_log_settings(() if is_log else named)
     check_column_names(named, [*sources.features, *job.table.ignore])
     return space
 
@@ -119,9 +124,10 @@ def open_search(
     options, folder, resources = run.job.options, run.folder, run.engine.resources
     for pattern in space.unmatched(table.data.profile):
         logger.warning(f'the rule with match "{pattern}" in {options.space} selects no column')
-    n_at_once, room = _trials_that_fit(run, table.data, settings)
+    needs = (FAMILIES[name].memory(table.data, settings.of(name)) for name in options.families)
+    n_at_once, room = trials_that_fit(run, *needs)
     networks, baselines = _family_spaces(run.job, table.data.profile, settings, space, room)
-    families = _open_studies(run, table, space, networks, baselines, extensions)
+    families = _studies_of_table(run, table, space, networks, baselines, extensions)
 
     share = resources.for_each(n_at_once * options.trial_workers)
     again = networks.fidelity < 1 or options.needs_processes
@@ -143,19 +149,23 @@ def open_search(
     scheduler = TrialScheduler(
         families, ensemble, schedule, options.seed, folders, table.data.error_name
     )
-    n_earlier = sum(trial.counts for trial in families[0].records)
+    announce_trials(run.job, space, scheduler)
+    return Search(scheduler, share, again, extensions.callbacks)
+
+
+def announce_trials(job: Job, space: Space, scheduler: TrialScheduler) -> None:
+    n_earlier = sum(trial.counts for trial in scheduler.searches[0].records)
     after = f", after {n_earlier} earlier trials" if n_earlier else ""
-    n_trials = _n_trials(run.job, space)
+    n_trials = _n_trials(job, space)
     extent = (
         f"{n_trials:,} network trial{'s' * (n_trials > 1)}"
         if n_trials
         else "trials until the budget ends"
     )
-    logger.info(f"Running {extent}, {n_at_once} at a time{after}")
-    return Search(scheduler, share, again, extensions.callbacks)
+    logger.info(f"Running {extent}, {scheduler.schedule.n_at_once} at a time{after}")
 
 
-def run_trials(run: RunContext, table: PreparedTable, search: Search) -> None:
+def run_trials(run: RunContext, table: PreparedTable | PreparedLog, search: Search) -> None:
     """Runs trials on Ray Tune until the scheduler has no more."""
     run.wait_for_ray()
     from tabray.cluster.trial_runners import TrialRunners
@@ -202,12 +212,9 @@ def _trial_ensemble(
     return TrialEnsemble(truth, models, settings, job.sizes.max_bytes, for_refit)
 
 
-def _trials_that_fit(
-    run: RunContext, data: TrainingData, settings: ModelSettings
-) -> tuple[int, int]:
-    """How many trials run at once, and the bytes that each has for its embeddings."""
+def trials_that_fit(run: RunContext, n_bytes: int, *others: int) -> tuple[int, int]:
+    """How many trials run at once, and the room of each, given the bytes that each family needs."""
     options, workers = run.job.options, run.job.options.trial_workers
-    n_bytes, *others = (FAMILIES[name].memory(data, settings.of(name)) for name in options.families)
     most = options.trials_at_once or run.engine.resources.trials_at_once(workers)
     for count in range(most, 0, -1):
         memory = run.engine.memory(count * workers)
@@ -249,7 +256,7 @@ def _family_spaces(
     }
 
 
-def _open_studies(
+def _studies_of_table(
     run: RunContext,
     table: PreparedTable,
     space: Space,
@@ -257,28 +264,42 @@ def _open_studies(
     baselines: Mapping[str, BaselineSpace],
     extensions: Extensions,
 ) -> list[FamilySearch]:
-    options, journal = run.job.options, run.folder.trials / JOURNAL_FILE
-    drop_torn_line(journal)
-    storage, margin = open_journal(journal), 1 / math.sqrt(len(table.data.valid))
-    shared, n_trials = StudyOptions(options.seed, margin), _n_trials(run.job, space)
-    counted = replace(shared, n_trials=n_trials, is_exact=bool(options.trials))
-    counted = replace(counted, sampler=extensions.sampler, pruner=extensions.pruner)
-    searches = [FamilySearch(networks, space, storage, counted)]
-    searches += [
-        FamilySearch(baselines[name], space, storage, shared) for name in options.families[1:]
-    ]
+    spaces = [networks, *(baselines[name] for name in run.job.options.families[1:])]
+    searches = open_studies(run, space, spaces, 1 / math.sqrt(len(table.data.valid)), extensions)
 
     # Released searches hold this digest, so its terms and their order cannot change.
     catboost, price = baselines["catboost"], space.strategy.bytes_price
     searched = [sorted(each.suggestions.dimensions.items()) for each in (networks, catboost)]
     terms = (networks.config, networks.fidelity, networks.sizes, catboost.defaults, searched, price)
-    rows = (table.identity, _OTHER_DATA)
-    with naming(f"Cannot resume {run.folder.path}"):
-        for search in searches:
-            digest = identity(*terms)
-            if search.name in EXTRA_BASELINES:
-                extra = baselines[search.name]
-                dimensions = sorted(extra.suggestions.dimensions.items())
-                digest = identity(vars(extra.defaults), dimensions)
-            search.study.resume(data=rows, settings=(digest, _OTHER_SETTINGS))
+    for search in searches:
+        digest = identity(*terms)
+        if search.name in EXTRA_BASELINES:
+            extra = baselines[search.name]
+            digest = identity(vars(extra.defaults), sorted(extra.suggestions.dimensions.items()))
+        resume_study(run, search, table.identity, digest)
     return searches
+
+
+def open_studies(
+    run: RunContext,
+    space: Space,
+    families: Sequence[Any],
+    margin: float,
+    extensions: Extensions,
+) -> list[FamilySearch]:
+    """A search of each family's space. The network's comes first, and only its trials count."""
+    options, journal = run.job.options, run.folder.trials / JOURNAL_FILE
+    drop_torn_line(journal)
+    storage, shared = open_journal(journal), StudyOptions(options.seed, margin)
+    counted = replace(shared, n_trials=_n_trials(run.job, space), is_exact=bool(options.trials))
+    counted = replace(counted, sampler=extensions.sampler, pruner=extensions.pruner)
+    return [
+        FamilySearch(family, space, storage, shared if index else counted)
+        for index, family in enumerate(families)
+    ]
+
+
+def resume_study(run: RunContext, search: FamilySearch, data: str, settings: str) -> None:
+    """Refuses a study whose trials had other digests of their data or settings."""
+    with naming(f"Cannot resume {run.folder.path}"):
+        search.study.resume(data=(data, _OTHER_DATA), settings=(settings, _OTHER_SETTINGS))

@@ -32,7 +32,6 @@ from tabray.training.config import NetworkConfig
 
 # An update asks the gate several things, and chance must seldom pass any of them.
 _STRICTNESS = 1.5
-_SETTABLE = ("training", *BASELINES)
 
 
 @dataclass(frozen=True)
@@ -141,9 +140,21 @@ class KeptUpdate:
 
 def update_job(earlier: SavedModel, flags: Mapping[str, Any], sets: Sequence[str]) -> Job:
     """The update's job: the earlier run's columns, families and baseline settings, on new files."""
+    job = earlier_job(earlier, flags, sets, BASELINES)
+    baselines = earlier.models if job.options.baseline else []
+    extras = tuple(name for name in baselines if name in EXTRA_BASELINES)
+    options = replace(job.options, baseline="catboost" in baselines, extra_baseline=extras)
+    return replace(job, options=options)
+
+
+def earlier_job(
+    earlier: SavedModel, flags: Mapping[str, Any], sets: Sequence[str], sections: Collection[str]
+) -> Job:
+    """The earlier run's job on new files. Only `training` and these `sections` may change."""
     before = make_job({}, str(earlier.folder.parent / SETTINGS_FILE))
     kept: dict[str, Any] = {"seed": before.options.seed, "max_ids": before.options.max_ids}
     kept |= {"target": before.table.target, "time": before.table.time}
+    kept |= {role: getattr(before.table, role) for role in ("query", "user", "item")}
     kept["metric"] = before.options.metric
     job = make_job({**kept, **flags}, None, sets)
     borders: dict[str, Any] = {"valid_from": job.table.valid_from, "test_from": job.table.test_from}
@@ -151,17 +162,15 @@ def update_job(earlier: SavedModel, flags: Mapping[str, Any], sets: Sequence[str
     named = [(key,) for key, value in vars(job.table).items() if value != allowed[key]]
     named += [("extra_baseline",)] if job.options.extra_baseline else []
     for path in (*job.overrides, *named):
-        if path[0] not in _SETTABLE:
+        if path[0] not in ("training", *sections):
             raise InputError(
                 f"{'.'.join(path)} cannot change in an update, which takes only training.* and "
                 "a baseline's settings. Use `tabray fit` for another network."
             )
-    trees = {path: value for path, value in before.overrides.items() if path[0] in BASELINES}
-    baselines = earlier.models if job.options.baseline else []
-    extras = tuple(name for name in baselines if name in EXTRA_BASELINES)
-    options = replace(job.options, baseline="catboost" in baselines, extra_baseline=extras)
-    table = replace(before.table, **borders)
-    return replace(job, table=table, options=options, overrides={**trees, **job.overrides})
+    given = {path: value for path, value in before.overrides.items() if path[0] in sections}
+    return replace(
+        job, table=replace(before.table, **borders), overrides={**given, **job.overrides}
+    )
 
 
 def fine_tuning_settings(

@@ -23,6 +23,7 @@ from tabray.models.network.totals import load_totals
 from tabray.models.saved import SavedModel
 from tabray.preprocess.id_stats import gather_aggregates, gather_id_stats
 from tabray.preprocess.profile import ProfiledTable, count_rows
+from tabray.preprocess.queries import check_queries, sort_by_query
 from tabray.preprocess.read import ParsedTable
 from tabray.preprocess.sources import TableContext
 from tabray.report.table_summary import TableSummary, describe_table
@@ -61,6 +62,7 @@ def encode_table(
     profile = replace(profile, keys=profile.keys + added, aggregates=tuple(aggregates))
     added_stats += gather_aggregates(run, table.rows, profile)
     data = index_rows(run, profile, table.id_stats + added_stats, table.rows, table.rows)
+    check_queries(run, data)
     summary = replace(table.summary, profile=profile)
     digest = _table_identity(job, profile, table.checksum)
     return PreparedTable(summary, data, table.rows, table.sample, digest)
@@ -123,7 +125,10 @@ def index_rows(
         totals = [stats.get().totals for stats in id_stats[: len(profile.keys)]]
         return index_new_rows(block.labelled(Part.VALID), profile, totals)
 
-    return TrainingData(profile, id_stats, run.map(train, index_train), run.map(valid, index_valid))
+    train, valid = run.map(train, index_train), run.map(valid, index_valid)
+    if profile.fields.query:
+        train, valid = sort_by_query(run, train), sort_by_query(run, valid)
+    return TrainingData(profile, id_stats, train, valid)
 
 
 def _table_identity(job: Job, profile: Profile, checksum: int) -> str:

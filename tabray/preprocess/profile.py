@@ -51,7 +51,7 @@ def profile_table(run: TableContext, table: ParsedTable) -> ProfiledTable:
     labels = tuple(map(label_from_counts, targets, counts.labels, origins))
     if not job.resumes_format_1:
         labels = tuple(map(made_robust, labels, table.sample.targets.T))
-    labels = with_metric(labels, job.options.metric)
+    labels = with_metric(labels, job.options.metric, is_ranked=bool(fields.query))
 
     logger.info(f"Counting ids in {counts.rows[Part.TRAIN]:,} training rows")
     keys = [(Factor(field.name, "id", position),) for position, field in enumerate(fields.ids)]

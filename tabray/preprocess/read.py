@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tabray.config.job import Job
-from tabray.errors import naming
+from tabray.errors import InputError, naming
 from tabray.features.block import Block
 from tabray.features.fields import Fields
 from tabray.features.pretrained import contents
@@ -24,8 +24,9 @@ from tabray.preprocess.sources import TableContext
 from tabray.preprocess.split import Splitter, stratify
 from tabray.table.cells import plain
 from tabray.table.hashing import uniform
+from tabray.table.ids import NULL_HASH
 from tabray.table.kinds import find_weight, infer_schema, time_column
-from tabray.table.options import CsvOptions
+from tabray.table.options import CsvOptions, TableOptions
 from tabray.table.schema import Column, Target
 from tabray.table.source import Piece
 from tabray.table.split import Part
@@ -63,7 +64,9 @@ class ParsedTable:
     sample: Block  # of labelled training rows
 
 
-def read_and_split(run: TableContext, earlier: Layout | None = None) -> ParsedTable:
+def read_and_split(
+    run: TableContext, earlier: Layout | None = None, splits: bool = True
+) -> ParsedTable:
     """Parses each row, in any `earlier` layout, and marks it for training, validation or test."""
     job, sources, engine = run.job, run.sources, run.engine
     logger.info(f"Reading {sources.data.name}")
@@ -75,12 +78,9 @@ def read_and_split(run: TableContext, earlier: Layout | None = None) -> ParsedTa
     row_numbers, sample = sample[_ROW_NUMBER].to_numpy(), sample.drop_columns(_ROW_NUMBER)
     sample = sample.cast(sources.data.schema)  # gives back the fields' metadata
 
-    group = None
-    if job.table.group:
-        group = Column(job.table.group, "categorical", "--group", nulls=job.csv.null)
-    to_hold_out = {Part.VALID, Part.TEST} - set(sources.held_out)
+    to_hold_out = {Part.VALID, Part.TEST} - set(sources.held_out) if splits else set()
     with naming(sources.data.name):
-        splitter = Splitter(_time_column(job, sample, earlier), group)
+        splitter = Splitter(_time_column(job, sample, earlier), _role_column(job, "group"))
         splitter = splitter.fitted(job, sample, row_numbers, n_rows, to_hold_out)
         in_training = splitter.parts(sample, row_numbers) == Part.TRAIN
 
@@ -90,7 +90,7 @@ def read_and_split(run: TableContext, earlier: Layout | None = None) -> ParsedTa
         surprises: dict[str, pa.Array] = {}
         if share < 1 and not job.resumes_format_1:
             surprises, rare_rows = _surprising_cells(job, training, scan.of_data, splitter)
-        layout = _infer_layout(run, training, surprises, group)
+        layout = _infer_layout(run, training, surprises)
     counts = count_all_labels(layout.targets, layout.fields.weight, scan, splitter)
     if not earlier:
         with naming(sources.data.name):
@@ -105,7 +105,7 @@ def read_and_split(run: TableContext, earlier: Layout | None = None) -> ParsedTa
 
     pieces = [origin.piece for origin in scan.origins]
     encoded = {c: encode_distinct(c, pieces, engine) for c in layout.fields.columns if c.model}
-    rows = scan.read(partial(_parse, layout, encoded, splitter))
+    rows = scan.read(partial(_parse, layout, encoded, splitter, job.table))
 
     share = min(share, _SAMPLE_BYTES / (n_rows * row_bytes(rows)))
     training_sample = sample_training_rows(run, rows, share, rare_rows)
@@ -125,6 +125,11 @@ def sample_training_rows(
     return run.reduce(rows, sampled, Block.concatenate)
 
 
+def _role_column(job: Job, role: str) -> Column | None:
+    name = getattr(job.table, role)
+    return Column(name, "categorical", f"--{role}", nulls=job.csv.null) if name else None
+
+
 def _time_column(job: Job, sample: pa.Table, earlier: Layout | None) -> Column | None:
     if (name := job.table.time) is None:
         return None
@@ -132,9 +137,7 @@ def _time_column(job: Job, sample: pa.Table, earlier: Layout | None) -> Column |
     return known.get(name) or time_column(sample[name], name, job.csv)
 
 
-def _infer_layout(
-    run: TableContext, sample: pa.Table, surprises: Mapping[str, pa.Array], group: Column | None
-) -> Layout:
+def _infer_layout(run: TableContext, sample: pa.Table, surprises: Mapping[str, pa.Array]) -> Layout:
     job, options, folders = run.job, run.job.table, run.sources.data.pieces[0].folders
     with naming(run.sources.data.name):
         schema = infer_schema(sample, options, job.csv, folders, surprises)
@@ -147,7 +150,8 @@ def _infer_layout(
             for column in columns
         )
     fields = Fields.of(columns, options.time, monthly=not job.resumes_format_1)
-    fields = replace(fields, group=group, weight=weight)
+    group, query = (_role_column(job, role) for role in ("group", "query"))
+    fields = replace(fields, group=group, weight=weight, query=query)
     return Layout(fields, schema.targets, schema.dropped, warnings)
 
 
@@ -214,6 +218,7 @@ def _parse(
     layout: Layout,
     encoded: Mapping[Column, Handle[Encoded]],
     splitter: Splitter,
+    options: TableOptions,
     batch: pa.Table,
     row_numbers: np.ndarray,
     origin: Origin,
@@ -226,4 +231,14 @@ def _parse(
         for column, known in encoded.items()
     }
     block = layout.fields.parse(batch, layout.targets, vectors)
+    block = _as_events(block, layout.fields, options) if options.is_log else block
     return replace(block, row_number=row_numbers, part=parts, subfold=subfolds).to_arrow()
+
+
+def _as_events(block: Block, fields: Fields, options: TableOptions) -> Block:
+    """A log's rows with their user as the query, and a target of 1 if they have an item too."""
+    if absent := {options.user, options.item} - fields.spans.keys():
+        raise InputError(f'Column "{absent.pop()}" has no ids in the training rows. Name another.')
+    users, items = (block.hashes[:, fields.spans[str(n)][1]] for n in (options.user, options.item))
+    targets = np.where((users == NULL_HASH) | (items == NULL_HASH), np.nan, 1.0)
+    return replace(block, targets=targets, queries=users)

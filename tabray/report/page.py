@@ -50,14 +50,14 @@ def render_page(result: Mapping[str, Any], shown: ReportData) -> str:
     trials, best_trials = shown.trials, shown.best_trials
     profile, columns = shown.summary.profile, _by_importance(result["columns"])
     error, found = f"validation {error_name(profile.labels)}", result["targets"]
-    return _TEMPLATES.get_template("report.html").render(
-        summary=summary,
+    return TEMPLATES.get_template("report.html").render(
+        title=shown.data,
+        command="search" if trials else "update" if profile.n_updates else "fit",
+        parts=["verdict", "search", "table", "models"],
         class_name=_class_name,
         colours=COLOURS,
         scale=model_charts.SCALE,
         frequent=FREQUENT,
-        max_listed=_MAX_LISTED,
-        n_open=_N_OPEN,
         result=result,
         shown=shown,
         names=names,
@@ -68,7 +68,7 @@ def render_page(result: Mapping[str, Any], shown: ReportData) -> str:
         statistic=partial(_statistic, is_timed=profile.time is not None),
         terms=_terms(columns),
         error_name=error_name(profile.labels),
-        trials=_best_first(result["search"]) if "search" in result else [],
+        trials=best_first(result["search"]) if "search" in result else [],
         time_chart=search_charts.time_chart(trials, best_trials, error),
         bytes_chart=search_charts.bytes_chart(trials, best_trials, error),
         estimate_chart=search_charts.estimate_chart(shown.front, result["embedding_bytes"]),
@@ -91,7 +91,7 @@ def _by_importance(columns: Mapping[str, Mapping[str, Any]]) -> list[dict[str, A
     return sorted(rows, key=lambda row: (row["importance"] is None, -(row["importance"] or 0)))
 
 
-def _best_first(search: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+def best_first(search: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     """Each family's best trial, then the other shipped ones, then the rest by their loss."""
     winners = {(family, numbers[0]) for family, numbers in search["best_trials"].items()}
 
@@ -142,12 +142,13 @@ def _percent(share: float, decimals: int = 1) -> str:
     return f"{100 * share:+z.{decimals}f}%"
 
 
-_TEMPLATES = jinja2.Environment(
+TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("tabray.report"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"bytes": size, "commas": "{:,}".format, "figure": format}
-_TEMPLATES.filters |= {"percent": _percent, "digits": summary.digits}
+TEMPLATES.filters |= {"bytes": size, "commas": "{:,}".format, "figure": format}
+TEMPLATES.filters |= {"percent": _percent, "digits": summary.digits}
+TEMPLATES.globals |= {"summary": summary, "max_listed": _MAX_LISTED, "n_open": _N_OPEN}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from tabray.features.aggregates import AGGREGATES
 from tabray.features.keys import key_name
@@ -11,7 +11,7 @@ from tabray.features.profile import Profile
 from tabray.formats.records import as_stored, stored_as
 from tabray.report.table_summary import TableSummary
 from tabray.scoring.diagnosis import Diagnosis
-from tabray.scoring.verdict import Difference, Verdict
+from tabray.scoring.verdict import Difference
 from tabray.table.options import Task
 from tabray.training.config import NetworkConfig
 
@@ -43,19 +43,20 @@ class Before:
 class TargetResult:
     """One target's entry in `result.json`."""
 
-    task: Task
+    task: Task | Literal["recommendation"]
     metric: str
     test: dict[str, float]  # each model's figure in the metric
     valid: dict[str, float]  # cross-fitted where the validation rows fitted a blend
     metrics: dict[str, dict[str, float]]  # by model, on the test rows
     difference: Difference | None  # None without a baseline, as is the verdict
-    verdict: Verdict | None  # a tie unless it is conclusive
+    verdict: str | None  # the better family's name, or `tie`, as it is unless conclusive
     conclusive: bool
     caveats: tuple[str, ...]  # why it is not, and what to do
     shipped: str
     notes: tuple[str, ...] = ()
     before: Before | None = None
     diagnosis: Diagnosis | None = None  # for the first few targets
+    baseline: str = "catboost"  # that the network is compared with
 
 
 def result_document(

@@ -3,19 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tabray.models import FAMILIES
+from tabray.models import FAMILIES, LOG_FAMILIES
 from tabray.report.table_summary import tabulate
-from tabray.scoring.metrics import METRICS, is_higher_better
+from tabray.scoring.metrics import METRICS, is_higher_better, metric_title
 from tabray.storage import Location
 
 NAMES = {"constant": "constant", "blend": "blend"} | {n: f.title for n, f in FAMILIES.items()}
+NAMES |= {name: family.title for name, family in LOG_FAMILIES.items()}
 _AFTER_TUNING = {"catboost": "tuned CatBoost", "catboost_default": "default CatBoost"}
-_HEADLINES = {
-    "network": "the network beats CatBoost",
-    "catboost": "CatBoost beats the network",
-    "tie": "the network and CatBoost tie",
-    None: "no verdict, as CatBoost was not run",
-}
 
 Document = Mapping[str, Any]  # `result.json`, or one of its targets
 
@@ -59,8 +54,19 @@ def gain(result: Document) -> str:
 
 
 def headline(target: Document) -> str:
-    is_unfair = target["verdict"] and not target["conclusive"]
-    return "there is no verdict yet" if is_unfair else _HEADLINES[target["verdict"]]
+    if (verdict := target["verdict"]) and not target["conclusive"]:
+        return "there is no verdict yet"
+    baseline = baseline_title(target)
+    headlines = {
+        "network": f"the network beats {baseline}",
+        "tie": f"the network and {baseline} tie",
+        None: f"no verdict, as {baseline} was not run",
+    }
+    return headlines.get(verdict, f"{baseline} beats the network")
+
+
+def baseline_title(target: Document) -> str:
+    return NAMES[target["baseline"]]
 
 
 def remarks(target: Document) -> list[str]:
@@ -70,8 +76,8 @@ def remarks(target: Document) -> list[str]:
 
 
 def relative_difference(target: Document) -> list[float]:
-    """The mean difference and the ends of its interval, in percent of CatBoost's figure."""
-    base = target["test"]["catboost"] or 1
+    """The mean difference and the ends of its interval, in percent of the baseline's figure."""
+    base = target["test"][target["baseline"]] or 1
     return [100 * target["difference"][key] / base for key in ("mean", "low", "high")]
 
 
@@ -81,13 +87,13 @@ def comparison(target: Document) -> str:
     mean, low, high = relative_difference(target)
     opening = "The" if target["conclusive"] else "So far, the"
     return (
-        f"{opening} network's {target['metric']} is {mean:+.1f}% against CatBoost's "
-        f"(95% interval {low:+.1f}% to {high:+.1f}%)."
+        f"{opening} network's {target['metric']} is {mean:+.1f}% against "
+        f"{baseline_title(target)}'s (95% interval {low:+.1f}% to {high:+.1f}%)."
     )
 
 
 def cost(result: Document) -> str:
-    n_trials = {name: result.get(f"{name}_trials") for name in FAMILIES}
+    n_trials = {name: result.get(f"{name}_trials") for name in NAMES}
     n_trials["network"] = result["trials"]
     costs = [
         f"{NAMES[name]} {seconds:,.0f} s"
@@ -115,14 +121,17 @@ def score_table(target: Document) -> tuple[list[str], dict[str, list[str]], list
         for model, loss in target["test"].items()
         if model != "catboost_default" or _is_tuned(target)
     }
-    directions: list[str | None] = ["higher" if is_higher_better(target["metric"]) else "lower"]
-    directions += [METRICS[key].better if key in METRICS else "lower" for key in shown]
+    directions: list[str | None] = [_direction(target["metric"])]
+    directions += [METRICS[key].better if key in METRICS else _direction(key) for key in shown]
     best = [
         better and (min if better == "lower" else max)(column, key=float)
         for better, *column in zip(directions, *figures.values(), strict=True)
     ]
-    titles = [METRICS[key].title if key in METRICS else key for key in shown]
-    return [f"test {target['metric']}", *titles], figures, best
+    return [f"test {target['metric']}", *map(metric_title, shown)], figures, best
+
+
+def _direction(metric: str) -> str:
+    return "higher" if is_higher_better(metric) else "lower"
 
 
 def actual_means(target: Document) -> list[str]:

@@ -11,6 +11,7 @@ from tabray.scoring.truth import GroundTruth
 
 N_FOLDS = 4
 _PRIOR_ROWS = 20.0  # how firmly few validation rows are held to "equal weights, no shift"
+_LEAST_RANKER_WEIGHT = 0.01  # its scores may say nothing across queries, and must keep their order
 
 
 @stored_as("Mixture")
@@ -64,7 +65,8 @@ def fit_blend(truth: GroundTruth, scores: Mapping[str, np.ndarray]) -> Blend:
         pull = _PRIOR_ROWS * group_size * (parameters - neutral)
         return (loss + pull @ (parameters - neutral)) / n_rows, (gradient + 2 * pull) / n_rows
 
-    bounds = [(0, None)] * n_models + [(None, None)] * n_outputs
+    least = _LEAST_RANKER_WEIGHT if truth.queries is not None and n_models == 1 else 0
+    bounds = [(least, None)] * n_models + [(None, None)] * n_outputs
     best = minimize(loss_and_gradient, neutral, jac=True, bounds=bounds, method="L-BFGS-B").x
     shift = best[n_models:] + (1 - best[:n_models].sum()) * objective.constant
     return Blend(dict(zip(scores, best.tolist(), strict=False)), tuple(shift.tolist()))

@@ -12,7 +12,7 @@ Unit = Literal["days", "times", "groups"]
 
 NO_BASELINE = "CatBoost was not run. Drop --no-baseline to compare with it."
 _COMPARED = {"network": "The network", "catboost": "CatBoost"}
-_FEWEST_ROWS, _FEWEST_OF_OTHER_CLASSES = 100, 10
+_FEWEST_ROWS, _FEWEST_OF_OTHER_CLASSES, _FEWEST_QUERIES = 100, 10, 20
 _FEWEST_DRAWS = {"days": 4, "times": 4, "groups": 10}
 _MORE_ROWS = "Add rows, or give more with --test."
 
@@ -45,6 +45,11 @@ def too_few_rows(truth: GroundTruth, unit: Unit) -> list[str]:
                 f"All but {n_others} of the test rows have one class, and a verdict needs "
                 f"{_FEWEST_OF_OTHER_CLASSES} of the others. {_MORE_ROWS}"
             ]
+    if truth.queries is not None and len(truth.ranked) < _FEWEST_QUERIES:
+        return [
+            f"A verdict needs {_FEWEST_QUERIES} queries whose test rows differ in their label, and "
+            f"there are {len(truth.ranked)}. {_MORE_ROWS}"
+        ]
     if draws is not None and (n_draws := len(np.unique(draws))) < _FEWEST_DRAWS[unit]:
         remedy = _MORE_ROWS if unit == "groups" else "Test on a longer time."
         return [

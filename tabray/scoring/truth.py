@@ -9,7 +9,8 @@ import numpy as np
 
 from tabray.features.block import Block
 from tabray.features.labels import Label
-from tabray.scoring.metrics import METRICS, is_higher_better
+from tabray.scoring.metrics import DEFAULT_NDCG, METRICS, is_higher_better, is_ndcg, is_of_queries
+from tabray.scoring.metrics.queries import Queries
 
 _LEAST_ERROR = 1e-9  # or one perfect target would make the geometric mean of all targets zero
 
@@ -22,14 +23,27 @@ class GroundTruth:
     targets: np.ndarray
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None  # the rows of one count as one draw
+    queries: np.ndarray | None = None
+
+    @staticmethod
+    def context(block: Block) -> tuple[np.ndarray | None, ...]:
+        """The rows' weights, groups and queries. Without --group, each query is a group."""
+        return block.weight, block.query if block.group is None else block.group, block.query
 
     @property
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self.targets)) if self.weights is None else self.weights.astype("f8")
 
     def take(self, rows: np.ndarray | slice) -> "GroundTruth":
-        weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
-        return GroundTruth(self.label, self.targets[rows], weights, groups)
+        context = (
+            None if a is None else a[rows] for a in (self.weights, self.groups, self.queries)
+        )
+        return GroundTruth(self.label, self.targets[rows], *context)
+
+    @cached_property
+    def ranked(self) -> Queries:
+        queries = np.arange(len(self.targets)) if self.queries is None else self.queries
+        return Queries(queries, self.targets, self.row_weights)
 
     def folds(self, n_folds: int) -> np.ndarray:
         """Each row's fold. A group stays whole."""
@@ -64,12 +78,16 @@ class GroundTruth:
     def measure(self, scores: np.ndarray) -> dict[str, float]:
         """Every metric that applies to these rows, and the loss if they go by another."""
         names = [name for name, metric in METRICS.items() if self.label.task in metric.tasks]
+        if is_ranked := is_of_queries(self.metric):
+            names = [self.metric if is_ndcg(self.metric) else DEFAULT_NDCG, "mrr", "gauc"]
         values = {name: self._measured(name, scores) for name in names}
-        if self.metric != self.label.loss_name:
+        if self.metric != self.label.loss_name and not is_ranked:
             values[self.label.loss_name] = self.loss(scores)
         return {name: value for name, value in values.items() if math.isfinite(value)}
 
     def _measured(self, name: str, scores: np.ndarray) -> float:
+        if is_of_queries(name):
+            return self.ranked.measure(name, scores[:, 0])
         predictions = self.label.objective.predictions(scores)
         return float(METRICS[name].compute(predictions, self.targets, self.weights))
 
@@ -83,7 +101,7 @@ class JointTruth:
 
     @classmethod
     def of(cls, block: Block, labels: Sequence[Label]) -> "JointTruth":
-        return cls(labels, GroundTruth(labels[0], block.targets, block.weight, block.group))
+        return cls(labels, GroundTruth(labels[0], block.targets, *GroundTruth.context(block)))
 
     def take(self, rows: np.ndarray | slice) -> "JointTruth":
         return JointTruth(self.labels, self.rows.take(rows))

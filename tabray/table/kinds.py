@@ -169,8 +169,8 @@ def _column(
 ) -> Column:
     if name == options.time:
         return time_column(cells, name, csv)
-    if name in options.categorical:
-        return Column(name, "categorical", "--categorical")
+    if flag := options.id_flags.get(name):
+        return Column(name, "categorical", flag)
     if name in options.numeric:
         return Column(name, "numeric", "--numeric", csv.decimal or find_decimal(cells, name, usual))
     if pa.types.is_boolean(cells.type) or pa.types.is_time(cells.type):
@@ -254,6 +254,13 @@ def _target(
         may_be_count = task == "multiclass" or len(options.target) == 1
         if options.loss and may_be_count and possible_marks(cells):
             task, reason = "regression", f"--loss {options.loss}"
+    if options.query and task == "multiclass":
+        if declared or not possible_marks(cells):
+            raise InputError(
+                f'--query orders rows by "{name}", whose classes, such as "{classes[0]:.80}", have '
+                "no order. Give it two values, or numbers that are higher for better rows."
+            )
+        task, reason = "regression", "grades, under --query"
     if task == "regression":
         decimal = csv.decimal or find_decimal(cells, name, usual)
         if stray := parse_numbers(cells, decimal or ".").unreadable:

@@ -1,7 +1,7 @@
 """The options that describe a table: how it is written, and what its columns are."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, cast, get_args
 
@@ -15,7 +15,9 @@ Task = Literal["binary", "multiclass", "regression"]
 Kind = Literal["categorical", "numeric", "time", "text", "image", "history", "vector"]
 # Those that a flag of the same name gives to a column.
 KINDS: tuple[Kind, ...] = ("categorical", "numeric", "text", "image", "history", "vector")
-_NO_CLASH = (("--group", "--categorical"), ("--weight", "--numeric"))
+_NO_CLASH = {(flag, "--categorical") for flag in ("--group", "--query", "--user", "--item")}
+_NO_CLASH |= {("--weight", "--numeric"), ("--group", "--query"), ("--query", "--ignore")}
+_NOT_FOR_LOGS = ("target", "task", "loss", "group", "weight", "query")
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,11 @@ class CsvOptions:
                     f'--date-format "{self.date_format}" is not a strptime format, like %d/%m/%Y.'
                 ) from None
 
+    @property
+    def of_another_table(self) -> "CsvOptions":
+        """These options, without those that describe one table's header."""
+        return replace(self, skip_rows=None, header=None, names=())
+
     def laid_over(self, found: Dialect) -> Dialect:
         """The dialect that was found, but with --quote and --escape where they are given."""
         quote, escape = _mark(self.quote, found.quote), _mark(self.escape, found.escape)
@@ -94,8 +101,19 @@ class TableOptions:
     ignore: tuple[str, ...] = ()
     text_model: str | None = None  # a name, a folder or "none"
     image_model: str | None = None
+    query: str | None = None
+    user: str | None = None  # of a log, as is the item
+    item: str | None = None
 
     def __post_init__(self) -> None:
+        if (self.user is None) != (self.item is None):
+            raise InputError("--user and --item go together. Name both columns of the log.")
+        for name in _NOT_FOR_LOGS if self.is_log else ():
+            if getattr(self, name):
+                raise InputError(
+                    f"--{name} does not go with --user and --item, which are for a log of "
+                    "positives. Drop it, or rank labelled rows with --target and --query."
+                )
         if self.loss is not None:
             LOSSES.check(self.loss, "loss")
         for name, task in self._tasks.items():
@@ -129,6 +147,10 @@ class TableOptions:
                     )
 
     @property
+    def is_log(self) -> bool:
+        return self.user is not None
+
+    @property
     def named(self) -> tuple[str, ...]:
         """The columns that every file must have. An ignored column may be absent from some."""
         return tuple(dict.fromkeys((*self.essential, *self.kinds)))
@@ -141,12 +163,26 @@ class TableOptions:
     @property
     def set_aside(self) -> dict[str, str]:
         """The columns that are no features, each with the flag that names it."""
-        roles = {name: flag for flag, name in self._roles.items() if flag != "--time"}
+        roles = {n: flag for flag, n in self._roles.items() if flag in ("--group", "--weight")}
         return dict.fromkeys(self.ignore, "--ignore") | roles
 
     @property
     def kinds(self) -> dict[str, Kind]:
-        return {name: kind for kind in KINDS for name in getattr(self, kind)}
+        kinds: dict[str, Kind] = dict.fromkeys(self.id_flags, "categorical")
+        return kinds | {name: kind for kind in KINDS for name in getattr(self, kind)}
+
+    @property
+    def id_flags(self) -> dict[str, str]:
+        """The columns that are read as ids, each with the flag that says so."""
+        roles = {n: f for f, n in self._roles.items() if f in ("--query", "--user", "--item")}
+        return dict.fromkeys(self.categorical, "--categorical") | roles
+
+    def about(self, is_named: Callable[[str], bool]) -> "TableOptions":
+        """These options, with kinds and --ignore for only some columns."""
+        lists: dict[str, Any] = {
+            flag: tuple(filter(is_named, getattr(self, flag))) for flag in (*KINDS, "ignore")
+        }
+        return replace(self, **lists)
 
     def by_default(self, kind: Kind, names: Iterable[str]) -> "TableOptions":
         """These options, with `kind` for each of `names` that no flag names."""
@@ -164,6 +200,7 @@ class TableOptions:
     @property
     def _roles(self) -> dict[str, str]:
         roles = {"--time": self.time, "--group": self.group, "--weight": self.weight}
+        roles |= {"--query": self.query, "--user": self.user, "--item": self.item}
         return {flag: name for flag, name in roles.items() if name is not None}
 
 

@@ -12,9 +12,16 @@ from tabray.errors import InputError
 from tabray.formats.records import stored_as
 from tabray.objectives import LOSSES
 from tabray.table import lists
-from tabray.table.cells import Cells, Parsed, as_text
+from tabray.table.cells import Cells, Parsed, as_text, plain
 from tabray.table.classes import class_indices, respell_truths, sorted_classes
-from tabray.table.ids import first_id_hashes, id_hashes, interval_texts, typed_ids, with_nulls
+from tabray.table.ids import (
+    first_id_hashes,
+    id_hashes,
+    id_texts,
+    interval_texts,
+    typed_ids,
+    with_nulls,
+)
 from tabray.table.numbers import LIMIT, parse_either_mark, parse_numbers
 from tabray.table.options import Kind, Task
 from tabray.table.times import parse_either_order, parse_times
@@ -61,6 +68,15 @@ class Column:
         if self.is_binned:
             return interval_texts(cells)
         return respell_truths(cells, self.truths) if self.truths else cells
+
+    def spellings(self, cells: Cells) -> pa.Array:
+        """Its ids as the texts that a model keeps of them."""
+        cells = plain(self.cleaned(cells) if self.is_binned else cells)
+        return cells if self.typed_as_text and cells.type == pa.string() else id_texts(cells)
+
+    def typed(self, spellings: pa.Array) -> pa.Array:
+        """Those texts as the user had them: as numbers, if they were."""
+        return spellings if self.typed_as_text else typed_ids(spellings)
 
     def read(self, cells: Cells) -> np.ndarray:
         """uint64 hashes for ids, words and histories, the latest id first. Otherwise floats, NaN

@@ -163,6 +163,20 @@ def open_table(
     return Table(name, schema, pieces, sum(shard.n_bytes for shard in shards))
 
 
+def open_present(
+    data: Data,
+    required: Sequence[str],
+    optional: Sequence[str],
+    csv: CsvOptions,
+    keep: Collection[str] = (),
+) -> Table:
+    """Opens only the `required` columns, and those of the `optional` that the table has."""
+    data = as_arrow(data, None) if is_in_memory(data) else data  # a stream is read only once
+    matches = _lookup(optional, open_table(data, required, csv=csv).schema.names)
+    names = [*required, *(name for name in optional if matches[name])]
+    return open_table(data, names, only_required=True, keep=keep, csv=csv)
+
+
 def is_ray_dataset(data: object) -> bool:
     return type(data).__module__.startswith("ray.data.")
 

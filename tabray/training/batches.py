@@ -3,17 +3,20 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, count, groupby
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+from tabray.embeddings.local import LocalStore
+from tabray.embeddings.store import Store
 from tabray.features.block import Block
 from tabray.features.encoder import Encoder
 from tabray.features.inputs import Inputs
 from tabray.features.rows import Rows
-from tabray.machine.transfer import to_device
+from tabray.machine.transfer import CPU, to_device
 from tabray.training.job import TrainingJob
 from tabray.training.shuffle import Shuffle, Window
 from tabray.training.workers import Workers
@@ -32,6 +35,26 @@ def row_bytes(rows: Rows) -> int:
     return sum(array.nbytes for array in vars(block).values())
 
 
+def ids_device(store: Store[Any], workers: Workers) -> torch.device:
+    """Where a batch's ids are wanted: on the host, if they are to be routed to shards."""
+    return workers.device if isinstance(store, LocalStore) else CPU
+
+
+def epoch_seed(seed: int, epoch: int) -> int:
+    return int(np.random.default_rng([seed, epoch]).integers(2**62))
+
+
+class TableBatches:
+    """One worker's `Batches` of a labelled table."""
+
+    def __init__(self, job: TrainingJob, encoder: Encoder, workers: Workers) -> None:
+        self.validation = ScoringBatches(job.data.valid, encoder, workers)
+        self._training = partial(training_batches, job, encoder, workers)
+
+    def training(self, first_step: int) -> Iterator[tuple[list[Inputs], list[int]]]:
+        return self._training(first_step)
+
+
 def training_batches(
     job: TrainingJob, encoder: Encoder, workers: Workers, first_step: int
 ) -> Iterator[tuple[list[Inputs], list[int]]]:
@@ -41,15 +64,15 @@ def training_batches(
     """
     rows, batch_size = job.data.train, job.config.training.batch_size
     n_bytes = max(row_bytes(rows), encoder.shape.row_bytes // 2)
-    shuffle = Shuffle.of(rows, n_bytes, batch_size, job.seed)
+    list_rows = job.config.training.list_rows if job.data.profile.fields.query else 0
+    shuffle = Shuffle.of(rows, n_bytes, batch_size, job.seed, list_rows)
     chunk_rows = (_CPU_CHUNK_BYTES if workers.device.type == "cpu" else _GPU_CHUNK_BYTES) // n_bytes
     per_chunk = max(1, chunk_rows * workers.count // batch_size)
 
     def windows() -> Iterator[tuple[Window, Inputs]]:
         first_epoch, skipped = divmod(first_step, shuffle.steps_per_epoch)
         for epoch in count(first_epoch):
-            seed = int(np.random.default_rng([shuffle.seed, epoch]).integers(2**62))
-            transform = encoder.for_training(seed)
+            transform = encoder.for_training(epoch_seed(job.seed, epoch))
             for window in shuffle.windows(rows, epoch, skipped, workers.rank, workers.count):
                 window = replace(window, blocks=list(map(encoder.trimmed, window.blocks)))
                 yield window, _encoded(window, transform, max(1, chunk_rows))

@@ -11,10 +11,9 @@ from typing import Self
 
 import torch.distributed as dist
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from tabray.formats.records import as_stored, from_stored
-from tabray.network.network import Network
 from tabray.storage import Location, fetched, find, move, remove_tree, writing
 from tabray.training.history import Evaluation, best_of, scheduled
 from tabray.training.learner import Learner
@@ -27,7 +26,7 @@ _FORMAT = 1
 _SECONDS_AFTER_AN_ERROR = 5.0  # that the last checkpoint has to be written
 
 
-def load_network(network: Network, folder: Location) -> None:
+def load_network(network: nn.Module, folder: Location) -> None:
     network.load_state_dict(load_file(fetched(folder / NETWORK_FILE)))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from tabray.embeddings.store import TableShape
 from tabray.errors import require_range
@@ -36,6 +36,8 @@ class TrainingSettings:
     patience: int = 6  # evaluations without a better loss
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     seed_offset: int = 0  # added to --seed for this model alone, so that the split stays
+    listwise: float = 1.0  # under --query, the weight of the listwise loss beside the rows' own
+    list_rows: int = 64  # a query or a user with more rows is trained on in several lists
 
     def __post_init__(self) -> None:
         require_range(
@@ -51,6 +53,8 @@ class TrainingSettings:
             evaluations=(1, 10_000),
             patience=(1, 10_000),
             seed_offset=(0, 10**9),
+            listwise=(0, 1000),
+            list_rows=(2, 65_536),
         )
 
 
@@ -63,35 +67,24 @@ class NetworkConfig:
     network: NetworkSettings = field(default_factory=NetworkSettings)
     training: TrainingSettings = field(default_factory=TrainingSettings)
 
+    learner: ClassVar[str] = "tabray.training.table_learner:TableLearner"  # which trains it
+
     def tables(self, profile: Profile) -> list[TableShape]:
-        lookups = self.encodings.lookups(profile)
-        return [TableShape(sum(size for _, size in fused), d) for d, fused in lookups.items()]
+        return tables_of(self.encodings, profile)
 
     def embedding_bytes(self, profile: Profile) -> int:
         """The embeddings' size in the saved model, which has no optimiser."""
         n_weights = sum(table.n_rows * table.d for table in self.tables(profile))
         return n_weights * self.network.bytes_of_a_weight
 
-    def with_overrides(self, overrides: Overrides) -> "NetworkConfig":
+    def with_overrides(self, overrides: Overrides) -> Self:
         """This config with some settings changed. A column's setting wins over its kind's."""
-        sections: dict[SettingPath, dict[str, Any]] = {}
-        for path, value in overrides.items():
-            sections.setdefault(path[:-1], {})[path[-1]] = value
-
-        def changed(settings: Any, *paths: SettingPath) -> Any:
-            chosen = {key: value for path in paths for key, value in sections.get(path, {}).items()}
-            return replace(settings, **chosen)
-
-        def columns(kind: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
-            return {name: changed(s, (kind,), ("columns", name)) for name, s in defaults.items()}
-
-        by_kind = self.encodings.by_kind
-        encodings = Encodings(
-            **{KINDS[kind][1]: columns(kind, defaults) for kind, defaults in by_kind.items()},
-            combinations=changed(self.encodings.combinations, ("combinations",)),
+        return replace(
+            self,
+            encodings=changed_encodings(self.encodings, overrides),
+            network=replace(self.network, **section(overrides, "network")),
+            training=replace(self.training, **section(overrides, "training")),
         )
-        network = changed(self.network, ("network",))
-        return NetworkConfig(encodings, network, changed(self.training, ("training",)))
 
     def as_overrides(self) -> dict[SettingPath, Any]:
         """Every setting, spelled out."""
@@ -103,3 +96,26 @@ class NetworkConfig:
         for columns in self.encodings.by_kind.values():
             sections |= {("columns", name): settings for name, settings in columns.items()}
         return {(*path, key): v for path, s in sections.items() for key, v in vars(s).items()}
+
+
+def tables_of(encodings: Encodings, profile: Profile) -> list[TableShape]:
+    lookups = encodings.lookups(profile)
+    return [TableShape(sum(size for _, size in fused), d) for d, fused in lookups.items()]
+
+
+def changed_encodings(encodings: Encodings, overrides: Overrides) -> Encodings:
+    sections: dict[SettingPath, dict[str, Any]] = {}
+    for path, value in overrides.items():
+        sections.setdefault(path[:-1], {})[path[-1]] = value
+
+    def changed(settings: Any, *paths: SettingPath) -> Any:
+        chosen = {key: value for path in paths for key, value in sections.get(path, {}).items()}
+        return replace(settings, **chosen)
+
+    def columns(kind: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: changed(s, (kind,), ("columns", name)) for name, s in defaults.items()}
+
+    return Encodings(
+        **{KINDS[kind][1]: columns(kind, defaults) for kind, defaults in encodings.by_kind.items()},
+        combinations=changed(encodings.combinations, ("combinations",)),
+    )

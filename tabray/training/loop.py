@@ -3,22 +3,18 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from pkgutil import resolve_name
 from typing import Any
 
 from tabray.embeddings.local import LocalStore
 from tabray.embeddings.served import RowServer, ServedStore
 from tabray.embeddings.sharded import ShardedStore
 from tabray.embeddings.store import Store
-from tabray.features.encoder import Encoder
-from tabray.features.inputs import Inputs
 from tabray.features.key_stats import Server, StatisticsStore, in_this_process
-from tabray.machine.transfer import CPU
-from tabray.network.network import Network
-from tabray.training.batches import ScoringBatches, training_batches
-from tabray.training.checkpoints import Checkpoints, CheckpointWriter, load_network
+from tabray.training.checkpoints import Checkpoints, CheckpointWriter
 from tabray.training.history import Evaluation, has_reached, is_finished, scheduled
 from tabray.training.job import TrainingJob
-from tabray.training.learner import Learner
+from tabray.training.learner import Batches, Learner
 from tabray.training.limit_check import LimitCheck
 from tabray.training.workers import Workers
 
@@ -31,14 +27,13 @@ def train(
     statistics_shards: Sequence[Server] = (),
 ) -> list[Evaluation]:
     """Train, or resume, until the schedule ends, validation stops improving or it diverges."""
-    learner, encoder = open_learner(job, workers, servers, statistics_shards)
-    data, settings = job.data, job.config.training
+    learner, batches = open_learner(job, workers, servers, statistics_shards)
+    settings = job.config.training
     checkpoints = Checkpoints(job.checkpoints) if job.checkpoints else None
     history = checkpoints.resume(learner, workers) if checkpoints else []
     last = history[-1] if history else Evaluation(step=0, done=0, loss=0, n_rows=0, seconds=0)
     step, started = last.step, time.monotonic() - last.seconds
-    feed = Feed(job, encoder, learner.store, workers, step)
-    validation = ScoringBatches(data.valid, encoder, workers)
+    feed = Feed(batches, learner.store, step)
     n_evaluations = min(settings.evaluations, learner.n_steps)
     limit_check, is_stopped = LimitCheck(job.limit, workers), False
     with CheckpointWriter(checkpoints, workers) as writer:
@@ -50,7 +45,7 @@ def train(
                 learner.step(*feed.next(), step)
                 step += 1
                 is_stopped = limit_check.stops_after_step()
-            loss, n_rows = learner.evaluate(validation)
+            loss, n_rows = learner.evaluate(batches.validation)
             if not math.isfinite(loss):
                 break
             seconds = (time.monotonic() - started, last.data_seconds + feed.seconds)
@@ -67,30 +62,24 @@ def open_learner(
     workers: Workers,
     servers: Sequence[Server] = (),
     statistics_shards: Sequence[Server] = (),
-) -> tuple[Learner, Encoder]:
-    """The job's network at its start, and the encoder of its rows, on the worker's device."""
-    profile, statistics = job.data.profile, StatisticsStore(job.data.id_stats, statistics_shards)
+) -> tuple[Learner[Any], Batches]:
+    """The job's network at its start, and its rows, on the worker's device."""
     store = _open_store(job, workers, servers)
-    ids_device = workers.device if isinstance(store, LocalStore) else CPU  # where they are routed
-    encoder = Encoder(profile, job.config.encodings, statistics, workers.device, ids_device)
-    network = Network(encoder.shape, profile.labels, job.config.network, job.seed)
     if job.start:
-        load_network(network, job.start)
         store.load(job.start)
-    return Learner(job, network, store, workers), encoder
+    statistics = StatisticsStore(job.data.id_stats, statistics_shards)
+    return resolve_name(job.config.learner).open(job, workers, store, statistics)
 
 
 class Feed:
     """Each step's request to the store, its batch and the size of the global batch."""
 
-    def __init__(
-        self, job: TrainingJob, encoder: Encoder, store: Store[Any], workers: Workers, step: int
-    ) -> None:
+    def __init__(self, batches: Batches, store: Store[Any], step: int) -> None:
         self.seconds, self._store = 0.0, store
-        self._chunks = training_batches(job, encoder, workers, step)
-        self._ready: list[tuple[Any, Inputs, int]] = []
+        self._chunks = batches.training(step)
+        self._ready: list[tuple[Any, Any, int]] = []
 
-    def next(self) -> tuple[Any, Inputs, int]:
+    def next(self) -> tuple[Any, Any, int]:
         if not self._ready:
             asked = time.monotonic()
             batches, sizes = next(self._chunks)

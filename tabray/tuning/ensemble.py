@@ -18,13 +18,17 @@ class TrialEnsemble:
 
     def __init__(
         self,
-        truth: JointTruth,
+        truth: JointTruth | None,
         models: Location,
         settings: EnsembleSettings,
         embedding_bytes: float = math.inf,
         training_seconds: float = math.inf,
     ) -> None:
-        """The last two limit its models together: `sizes.max_mb`, and the time for a refit."""
+        """The last two limit its models together: `sizes.max_mb`, and the time for a refit.
+
+        Without a `truth`, as for a log, trials keep no scores and none is chosen.
+        """
+        self.has_truth = truth is not None
         self._truth, self._models, self._settings = truth, models, settings
         self._limits = np.array([*settings.limits, embedding_bytes, training_seconds])
         self._loaded: dict[str, ScoredModel] = {}
@@ -34,7 +38,7 @@ class TrialEnsemble:
 
     def update(self, rankings: Sequence[Ranking]) -> float:
         """Chooses anew. Returns by how much the log of the error fell below its lowest so far."""
-        if not (trials := self._load(rankings)):
+        if self._truth is None or not (trials := self._load(rankings)):
             return 0.0
         ensemble, before = select_ensemble(self._truth, self._loaded, self._limits), self._lowest
         self.chosen = [trials[name] for name in ensemble.chosen]

@@ -67,10 +67,11 @@ class FamilySearch:
         options: StudyOptions,
     ) -> None:
         self.name, self.space = space.family, space
-        self.networks = space if isinstance(space, NetworkSpace) else None  # None for a baseline
+        self.networks = space if isinstance(space, NetworkSpace) else None  # which is screened
+        self.is_network = self.name == "network"  # a table's or a log's
         self._written, self._options, self.patience = written, options, written.strategy.patience
         self._sampler = options.sampler or self._named_sampler()
-        first_rung = _NETWORK_RUNG if self.networks else _BASELINE_RUNG
+        first_rung = _NETWORK_RUNG if self.is_network else _BASELINE_RUNG
         pruner = options.pruner or SuccessiveHalvingPruner(first_rung, reduction_factor=2)
         self.study = Study(storage, self.name, sampler=self._sampler, pruner=pruner)
         self._n_earlier = len(self.records)
@@ -188,7 +189,7 @@ class FamilySearch:
         for _ in range(_MOST_REFUSALS):
             if (trial := self._begin(SAMPLED, fixed, best)).state != "refused":
                 return trial
-            if not self._describe(best)["is_over_cap"]:
+            if not self._describe(best).get("is_over_cap"):
                 fixed = fixed | suggestions.of_sizes(best)
         self._refused_after = self._n_ended
         return None
@@ -228,11 +229,12 @@ class FamilySearch:
         if not (best := self.ranking.winner):
             return 0.0
         if not self.networks:
-            return 0.4 * best.seconds  # boosted trees are a model however early they are stopped
+            # Boosted trees are a model however early they are stopped.
+            return best.seconds * (1 if self.is_network else 0.4)
         return best.seconds * self.networks.work(parameters) / self.networks.work(best.parameters)
 
     def _describe(self, parameters: Parameters) -> dict[str, Any]:
-        return self.networks.describe(parameters, self.records) if self.networks else {}
+        return self.space.describe(parameters, self.records)
 
     def _state(self) -> SearchState:
         ranking, ended = self.ranking, ended_trials(self.records, self.name)

@@ -152,6 +152,28 @@ class BaselineSpace:
         settings = replace(self.defaults, **{path[1]: value for path, value in overrides.items()})
         return replace(settings, seed_offset=settings.seed_offset + trial.seed_offset)
 
+    def describe(self, parameters: Parameters, records: Sequence[TrialRecord]) -> dict[str, Any]:
+        return {}
+
+
+@dataclass(frozen=True)
+class TowerSpace(BaselineSpace):
+    """The towers that a search may try on one log. They are not screened."""
+
+    profile: Profile
+    room: int  # bytes, for the embeddings of a trial with their optimiser
+
+    def settings(self, trial: TrialRecord) -> NetworkConfig:
+        offset = {
+            ("training", "seed_offset"): self.defaults.training.seed_offset + trial.seed_offset
+        }
+        return self.defaults.with_overrides(self.suggestions.overrides(trial.parameters) | offset)
+
+    def describe(self, parameters: Parameters, records: Sequence[TrialRecord]) -> dict[str, Any]:
+        config = self.defaults.with_overrides(self.suggestions.overrides(parameters))
+        is_over_cap = sum(table.n_bytes for table in config.tables(self.profile)) > self.room
+        return {"n_bytes": config.embedding_bytes(self.profile), "is_over_cap": is_over_cap}
+
 
 def screened_trial(records: Sequence[TrialRecord]) -> TrialRecord | None:
     """The trial whose network was screened. Format 1 measured only its sizes."""

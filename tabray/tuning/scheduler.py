@@ -66,7 +66,7 @@ class TrialScheduler:
         """`folders` are for the trials' models, which outlast the command, and for scratch."""
         self.is_interrupted = False
         self.searches, self.ensemble, self.schedule, self._seed = searches, ensemble, schedule, seed
-        self._logged, self._error_name = time.time(), error_name
+        self._logged, self.error_name = time.time(), error_name
         self._models, self._scratch = folders
         self._running: dict[str, _Running] = {}
         self._overheads = dict.fromkeys(searches, 0.0)  # seconds that trials held their CPUs, idle
@@ -106,7 +106,7 @@ class TrialScheduler:
     def report(self, name: str, step: int, loss: float) -> None:
         running = self._running[name]
         search, is_behind = running.search, running.search.study.report(running.number, step, loss)
-        record, is_network = running.record, search.networks is not None
+        record, is_network = running.record, search.is_network
         running.first_report = running.first_report or (step, time.time())
         self._log(search, record)
         self._stop_if_late()
@@ -166,7 +166,7 @@ class TrialScheduler:
         # The verdict needs the defaults to finish, so they may take all the time there is.
         if trial.role == DEFAULTS and self.schedule.n_at_once == 1 and networks:
             seconds = min(seconds, budget.total)  # or a baseline's turn might never come
-        elif trial.role != DEFAULTS and not networks:
+        elif trial.role != DEFAULTS and not search.is_network:
             seconds = min(seconds, _LONGEST_BASELINE * budget.total)
         settings, screens = search.space.settings(trial), trial.role == WIDEST
         spelled = FAMILIES[search.name].as_overrides(settings).items()
@@ -179,7 +179,8 @@ class TrialScheduler:
             self.folder(trial),
             Limit(time.time() + seconds, self._scratch / f"{trial.name}.stop"),
             parameters=trial.parameters | seed,
-            wants_importances=trial.role == DEFAULTS,
+            keeps_scores=self.ensemble.has_truth,
+            wants_importances=trial.role == DEFAULTS and networks is not None,
             sized_columns=networks.sized_columns() if networks and screens else (),
             alternatives=networks.alternatives(trial.parameters) if networks and screens else (),
         )
@@ -225,7 +226,7 @@ class TrialScheduler:
         """Logs a line when a trial ends, and now and then one about a trial that is running."""
         if trial.state != "running" or time.time() - self._logged > _SECONDS_BETWEEN_LOGS:
             self._logged, is_best = time.time(), trial is search.ranking.leader
-            logger.info(trial_line(trial, self._error_name, is_best, self._seconds_left()))
+            logger.info(trial_line(trial, self.error_name, is_best, self._seconds_left()))
 
     def _discard_losers(self) -> None:
         """Keeps the models that may be shipped, and the defaults, which they are compared with."""

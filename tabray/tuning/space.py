@@ -21,6 +21,7 @@ from tabray.features.combinations import CombinationSettings
 from tabray.features.encodings import KINDS
 from tabray.features.profile import Profile
 from tabray.models import FAMILIES
+from tabray.retrieval.config import is_tower_setting
 from tabray.storage import Location, locate
 from tabray.training.config import Overrides, SettingPath
 from tabray.tuning.dimensions import (
@@ -35,6 +36,7 @@ from tabray.tuning.dimensions import (
 MAX_RULE_COLUMNS = 64
 _READY_SPACES = Path(__file__).parent / "spaces"
 PORTFOLIO_FILE = Path(__file__).with_name("portfolio.yaml")
+_LOG_SPACE = Path(__file__).with_name("log_space.yaml")
 
 Start = dict[SettingPath, Written]  # with one value for each
 
@@ -185,6 +187,18 @@ def read_space(name: str, of_format_1: bool = False) -> Space:
             space = replace(space, named=named, starts=starts)
     portfolio = _mappings(read_yaml(PORTFOLIO_FILE), "portfolio")[: space.strategy.portfolio]
     return replace(space, portfolio=tuple(map(read_start, portfolio)))
+
+
+def read_log_space(name: str) -> Space:
+    """A file's space, or for the name of a ready one the space of logs with its strategy."""
+    space = read_space(name)
+    if "://" in name or locate(name).is_file():
+        written = _read_file(locate(name))
+        paths = [*written.named, *((s.kind, key) for s, keys in written.rules for key in keys)]
+        if other := next((path for path in paths if not is_tower_setting(path)), None):
+            raise InputError(f"{name}: {'.'.join(other)} cannot be searched on a log. Drop it.")
+        return written
+    return replace(_read_file(_LOG_SPACE), strategy=space.strategy)
 
 
 def _read_file(path: Location) -> Space:

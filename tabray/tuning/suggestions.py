@@ -41,7 +41,7 @@ def spelled_out(config: NetworkConfig, baselines: Overrides) -> dict[SettingPath
     kinds = {name: kind for kind, names in config.encodings.by_kind.items() for name in names}
     by_kind: dict[SettingPath, set[Any]] = {}
     for path, value in settings.items():
-        if path[0] == "columns":
+        if path[0] == "columns" and path[1] in kinds:
             by_kind.setdefault((kinds[path[1]], path[2]), set()).add(value)
     settings |= {("columns", name, "kind"): kind for name, kind in kinds.items()}
     return settings | {path: values.pop() for path, values in by_kind.items() if len(values) == 1}

@@ -22,7 +22,6 @@ from tabray.machine.transfer import CPU
 from tabray.models.network.model import NetworkModel
 from tabray.objectives import LOSSES
 from tabray.preprocess import id_stats
-from tabray.training.batches import ScoringBatches
 from tabray.training.checkpoints import Checkpoints
 from tabray.training.defaults import default_config
 from tabray.training.job import TrainingJob
@@ -98,12 +97,12 @@ def job_of(data, changes, **options):
 
 def run_steps(job, workers, n_steps=1, may_fetch=False):
     """Encodes, trains and validates on the worker's device, and returns the mode that watched."""
-    learner, encoder = open_learner(job, workers)
+    learner, batches = open_learner(job, workers)
     with StrictDevice(may_fetch) as mode:
-        feed = Feed(job, encoder, learner.store, workers, step=0)
+        feed = Feed(batches, learner.store, step=0)
         for step in range(n_steps):
             learner.step(*feed.next(), step)
-        assert learner.validation_sums(ScoringBatches(job.data.valid, encoder, workers)).is_meta
+        assert learner.validation_sums(batches.validation).is_meta
     return mode
 
 

@@ -19,6 +19,7 @@ from tabray.errors import require_range
 from tabray.features.block import Block
 from tabray.features.labels import Label
 from tabray.features.profile import Profile
+from tabray.features.runs import owners_of, run_starts
 from tabray.formats.records import stored_as
 from tabray.machine.hardware import current_threads
 from tabray.models.trees.boosting import (
@@ -44,6 +45,7 @@ _FOR_MANY_CLASSES = {
     "leaf_estimation_iterations": 1,
     "learning_rate": 1.0,
 }
+_RANKER = "YetiRank"  # what `CatBoostRanker` trains by default
 _EVERY_TEXT = "a b"  # CatBoost refuses a column in which no word or pair is frequent
 
 
@@ -174,8 +176,9 @@ class _ValidationError:
 def _default_parameters(boosting: Boosting) -> dict[str, Any]:
     """The parameters under which CatBoost picks the learning rate itself."""
     has_many_classes = len(boosting.label.shares) > boosting.settings.max_classes
+    is_ranker = boosting.profile.fields.query is not None
     return {
-        "loss_function": boosting.label.objective.catboost,
+        "loss_function": _RANKER if is_ranker else boosting.label.objective.catboost,
         "random_seed": boosting.seed,
         "thread_count": boosting.threads,
         "has_time": boosting.profile.time is not None,
@@ -211,7 +214,14 @@ def _as_pool(block: Block, profile: Profile, actual: Any = None, weights: Any = 
 
 
 def _labelled_pool(rows: TargetRows, profile: Profile) -> Any:
-    pool = _as_pool(rows.block, profile, rows.actual, rows.weights)
+    if (queries := rows.block.query) is None:
+        pool = _as_pool(rows.block, profile, rows.actual, rows.weights)
+    else:
+        starts, grades = run_starts(queries), rows.actual - rows.actual.min()
+        pool = _as_pool(rows.block, profile, grades / (grades.max() or 1))
+        pool.set_group_id(owners := owners_of(starts))
+        if rows.weights is not None:
+            pool.set_group_weight((np.bincount(owners, rows.weights) / np.diff(starts))[owners])
     if rows.start is not None:
         pool.set_baseline(rows.start)
     return pool

@@ -84,12 +84,8 @@ class NetworkFamily(Family[NetworkConfig]):
         return replace(self.save(task, settings, checkpoints.root), notes=notes)
 
     def refit(self, task: FitTask, trained: TrainedNetwork) -> None:
-        config, until = trained.settings, best_of(trained.history).done
-        patient = config.with_overrides({("training", "patience"): config.training.evaluations})
-        checkpoints, _ = train_network(task, patient, until)
-        if not has_reached(history := checkpoints.history(), until):
-            raise InputError("The refit diverged. Lower training.learning_rate, or drop --refit.")
-        last = checkpoints.folder(history[-1])
+        config = trained.settings
+        last = train_as_far(task, config, trained.history)
         run_one(task.engine, partial(save_network, task.folder, config, task.data, last))
         run_one(task.engine, partial(copy_member_weights, trained.folder, task.folder))
 
@@ -129,10 +125,7 @@ class NetworkFamily(Family[NetworkConfig]):
         history = (checkpoints := Checkpoints(trial)).history()
         best = checkpoints.folder(best_of(history))
         run_one(task.engine, partial(save_network, task.folder, settings, task.data, best))
-        limits = []
-        if not is_finished(history, settings.training.patience):
-            limits.append(f"The network was stopped {history[-1].done:.0%} of the way through.")
-        return TrainedNetwork(settings, task.folder, history, tuple(limits))
+        return TrainedNetwork(settings, task.folder, history, stopped_early(history, settings))
 
     def load(self, folder: Location, profile: Profile) -> NetworkModel:
         totals = load_totals(folder, range(len(profile.keys) + len(profile.aggregates)))
@@ -168,7 +161,7 @@ def train_network(
         plan = plan_training(
             config, task.data.profile, task.data.id_stats, task.workers, task.engine
         )
-        start = updated_weights(task, config) if task.earlier else None
+        start = updated_weights(task, config) if task.earlier else task.start
         logger.info(f"Training the network on {plan.n_workers} worker(s): {plan}")
         seed = _seed(task.seed, config)
         job = TrainingJob(task.data, config, seed, plan, folder, task.limit, start, until)
@@ -176,6 +169,22 @@ def train_network(
     if not checkpoints.history():
         raise InputError("Training diverged at once. Lower training.learning_rate.")
     return checkpoints, tuple(notes)
+
+
+def train_as_far(task: FitTask, config: NetworkConfig, earlier: Sequence[Evaluation]) -> Location:
+    """Trains up to where an `earlier` run was best, and returns the checkpoint."""
+    until = best_of(earlier).done
+    patient = config.with_overrides({("training", "patience"): config.training.evaluations})
+    checkpoints, _ = train_network(task, patient, until)
+    if not has_reached(history := checkpoints.history(), until):
+        raise InputError("The refit diverged. Lower training.learning_rate, or drop --refit.")
+    return checkpoints.folder(history[-1])
+
+
+def stopped_early(history: Sequence[Evaluation], config: NetworkConfig) -> tuple[str, ...]:
+    if is_finished(history, config.training.patience):
+        return ()
+    return (f"The network was stopped {history[-1].done:.0%} of the way through.",)
 
 
 def _seed(of_run: int, config: NetworkConfig) -> int:

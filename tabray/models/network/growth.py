@@ -11,6 +11,7 @@ from tabray.embeddings.files import MappedRows, SavedMatrix, shard_path, write_s
 from tabray.embeddings.store import TableShape
 from tabray.engine.protocol import run_one
 from tabray.features.block import Block
+from tabray.features.encodings import Encodings
 from tabray.features.id_stats import UNSEEN_ROW
 from tabray.features.key_stats import StatisticsStore
 from tabray.features.profile import Profile
@@ -86,7 +87,7 @@ def _write_grown(
     copy_file(source / NETWORK_FILE, folder / NETWORK_FILE)
     saved = MappedRows(source, config.tables(old))
     for index, shape in enumerate(config.tables(new)):
-        chunks = _grown_rows(saved.of_width(shape.d), config, old, new)
+        chunks = grown_rows(saved.of_width(shape.d), config.encodings, old, new)
         write_shard(shard_path(folder, f"embeddings-{index}", 0, 1), shape, chunks)
 
 
@@ -110,10 +111,11 @@ def _moved_rows(matrix: SavedMatrix, n_rows: int, moves: Moves) -> Iterator[np.n
         yield chunk
 
 
-def _grown_rows(
-    matrix: SavedMatrix, config: NetworkConfig, old: Profile, new: Profile
+def grown_rows(
+    matrix: SavedMatrix, encodings: Encodings, old: Profile, new: Profile
 ) -> Iterator[np.ndarray]:
-    before, after = (config.encodings.lookups(profile)[matrix.d] for profile in (old, new))
+    """A fused table's rows for the `new` profile's ids, in runs."""
+    before, after = (encodings.lookups(profile)[matrix.d] for profile in (old, new))
     first = 0
     for (name, n_before), (_, n_after) in zip(before, after, strict=True):
         # The rows that ids beyond the cap are hashed into stay at the end.

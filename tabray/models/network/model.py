@@ -27,7 +27,7 @@ from tabray.training.checkpoints import NETWORK_FILE, load_network
 from tabray.training.config import NetworkConfig
 from tabray.training.job import TrainingData
 
-_CONFIG_FILE = "recipe.json"
+CONFIG_FILE = "recipe.json"
 _ROWS_FOR_A_GPU = 1024  # fewer are scored before a GPU has got them
 
 
@@ -35,7 +35,7 @@ def save_network(
     folder: Location, config: NetworkConfig, data: TrainingData, checkpoint: Location
 ) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    write_document(folder / _CONFIG_FILE, config)
+    write_document(folder / CONFIG_FILE, config)
     save_totals(folder, config.encodings, data)
     share_file(checkpoint / NETWORK_FILE, folder / NETWORK_FILE)
     if config.network.embedding_dtype == "int8":
@@ -56,7 +56,7 @@ def copy_member_weights(scored: Location, refitted: Location) -> None:
 
 
 def load_config(folder: Location) -> NetworkConfig:
-    return read_document(folder / _CONFIG_FILE, NetworkConfig)
+    return read_document(folder / CONFIG_FILE, NetworkConfig)
 
 
 class NetworkModel:

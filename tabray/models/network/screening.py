@@ -36,7 +36,7 @@ from tabray.training.batches import SCORING_ROWS
 from tabray.training.checkpoints import load_network
 from tabray.training.config import NetworkConfig, Overrides
 from tabray.training.job import Limit, TrainingData, TrainingJob
-from tabray.training.learner import Learner
+from tabray.training.table_learner import TableLearner
 from tabray.training.workers import Workers
 
 _N_STEPS, _BATCH_ROWS, _RATE_SHARE = 12, 256, 0.3
@@ -234,7 +234,9 @@ class Screening:
         training = replace(usual, learning_rate=rate, precision="float32")
         job = TrainingJob(self._data, replace(self._config, training=training))
         rows: Any = _GivenRows()
-        learner = Learner(job, copy.deepcopy(self._trainable), rows, Workers(CPU), len(batches))
+        learner = TableLearner(
+            job, copy.deepcopy(self._trainable), rows, Workers(CPU), len(batches)
+        )
         for step, (batch, embeddings) in enumerate(batches):
             draws = torch.arange(len(batch.dense)) + step * n_rows  # for dropout, as in training
             learner.step(embeddings, replace(batch, draws=draws), n_rows, step)

@@ -63,14 +63,16 @@ class TargetRows:
         block = block[~np.isnan(block.targets[:, target])]
         actual = label.objective.in_model_units(label.clipped(block.targets[:, target]))
         # A sample or an update may lack a class, which CatBoost refuses. It gets a weightless row.
-        if not len(absent := np.setdiff1d(np.arange(len(label.shares)), actual)):
+        absent = np.setdiff1d(np.arange(len(label.shares)), actual)
+        if not len(absent) or block.query is not None:
             return cls(block, actual, block.weight)
         weights = np.ones(len(actual)) if block.weight is None else block.weight
         block = Block.concatenate([block, block[np.zeros(len(absent), int)]])
         return cls(block, np.append(actual, absent), np.append(weights, np.full(len(absent), 1e-9)))
 
     def truth(self, label: Label, target: int) -> GroundTruth:
-        return GroundTruth(label, self.block.targets[:, target], self.weights).clipped()
+        targets = self.block.targets[:, target]
+        return GroundTruth(label, targets, self.weights, queries=self.block.query).clipped()
 
 
 @dataclass(frozen=True)

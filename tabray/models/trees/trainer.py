@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from tabray.features.block import Block
+from tabray.features.runs import run_starts
 from tabray.models.trees.boosting import (
     PATIENCE,
     Boosting,
@@ -69,18 +70,24 @@ class TreeTrainer:
         train, stage = self._training_rows(), self.data.profile.n_updates
         for target in targets:
             block = train[~np.isnan(train.targets[:, target])]
-            offsets = IdOffsets.fit(block, self._start(target, block), self.data, target)
+            offsets = IdOffsets({})  # for a ranker, whose scores are not on the loss's scale
+            if block.query is None:
+                offsets = IdOffsets.fit(block, self._start(target, block), self.data, target)
             offsets.save(stage_file(self.folder, target, stage, OFFSETS_SUFFIX))
             stage_file(self.folder, target, stage, self.library.suffix).unlink(missing_ok=True)
 
     def _training_rows(self) -> Block:
-        """A sample of about `max_rows` at most, in order of time under --time."""
+        """About `max_rows` at most, in order of time under --time. Queries stay whole."""
         rows, share = self.data.train.blocks(), self.settings.max_rows / len(self.data.train)
-        sampled = [b[uniform(b.row_number, self.seed, "baseline") < share] for b in rows]
+        units = ((b, b.row_number if b.query is None else b.query) for b in rows)
+        sampled = [b[uniform(unit, self.seed, "baseline") < share] for b, unit in units]
         block, position = Block.concatenate(sampled), self.data.profile.time_position
         if position is None:
             return block
         times = np.nan_to_num(block.numbers[:, position], nan=-np.inf)
+        if block.query is not None:
+            starts = run_starts(block.query)
+            times = np.minimum.reduceat(times, starts[:-1]).repeat(np.diff(starts))
         return block[np.argsort(times, kind="stable")]
 
     @contextmanager

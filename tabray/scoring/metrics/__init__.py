@@ -1,5 +1,6 @@
 """The metrics that are reported beside the loss, and that `--metric` may name."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -39,8 +40,36 @@ METRICS = Registry[Metric](
 )
 
 
-def with_metric(labels: Sequence[Label], name: str | None) -> tuple[Label, ...]:
+DEFAULT_NDCG = "ndcg@10"
+_NDCG = re.compile(r"ndcg@[1-9][0-9]{0,3}")
+# The titles of the figures of an order, for all of which higher is better.
+_OF_ORDERS = {"ndcg": "NDCG", "mrr": "MRR", "gauc": "GAUC", "recall": "recall"}
+_OF_ORDERS |= {"coverage": "coverage", "known": "NDCG, known"}
+_OF_ORDERS |= {"new_users": "new users", "new_items": "new items"}
+
+
+def is_ndcg(name: str) -> bool:
+    return bool(_NDCG.fullmatch(name))
+
+
+def is_of_queries(name: str) -> bool:
+    """Whether it is one of the metrics that `Queries` measures."""
+    return name in ("mrr", "gauc") or is_ndcg(name)
+
+
+def with_metric(
+    labels: Sequence[Label], name: str | None, is_ranked: bool = False
+) -> tuple[Label, ...]:
     """The labels, with `--metric` on each that it suits. Refuses one that suits none."""
+    if is_ranked:
+        if not is_of_queries(name := name or DEFAULT_NDCG):
+            raise InputError(
+                f"--metric is {name!r:.80}, but under --query it must be mrr, gauc, or ndcg@K with "
+                "K from 1 to 9999."
+            )
+        return tuple(replace(label, metric=name) for label in labels)
+    if name and is_of_queries(name):
+        raise InputError(f"--metric {name} scores each query's order. Name them with --query.")
     if name in (None, "loss") or all(name == label.loss_name for label in labels):
         return tuple(labels)
     suitable = {
@@ -64,7 +93,15 @@ def with_metric(labels: Sequence[Label], name: str | None) -> tuple[Label, ...]:
 
 def is_higher_better(name: str) -> bool:
     """Whether it is so for the metric or loss of that name."""
-    return name in METRICS and METRICS[name].better == "higher"
+    return name.partition("@")[0] in _OF_ORDERS or (
+        name in METRICS and METRICS[name].better == "higher"
+    )
+
+
+def metric_title(name: str) -> str:
+    """The metric or loss of that name, as a heading."""
+    kind, at, k = name.partition("@")
+    return METRICS[name].title if name in METRICS else _OF_ORDERS.get(kind, kind) + at + k
 
 
 def error_name(labels: Sequence[Label]) -> str:
@@ -74,4 +111,4 @@ def error_name(labels: Sequence[Label]) -> str:
         return "error"
     if (name := names.pop()) is None:
         return "loss"
-    return "1 - " * is_higher_better(name) + METRICS[name].title
+    return "1 - " * is_higher_better(name) + metric_title(name)

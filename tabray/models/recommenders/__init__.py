@@ -1,0 +1,1 @@
+"""The model families of a log, and the lists that `recommend` makes of any run."""

@@ -1,0 +1,1 @@
+"""The steps from training to results for a log of positives."""
