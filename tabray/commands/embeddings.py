@@ -14,6 +14,7 @@ from tabray.models.recommenders.saved import LogModels
 from tabray.models.saved import SavedModel
 from tabray.models.vocabulary import VOCABULARY_FILE, read_vocabulary
 from tabray.retrieval.data import items_of
+from tabray.retrieval.vectors import without_popularity
 from tabray.storage import locate
 from tabray.table.ids import id_hashes
 from tabray.table.output import check_output, is_csv, write_table
@@ -63,10 +64,10 @@ def _of_column(saved: SavedModel, column: str) -> tuple[pa.Array, _Vectors]:
 
 
 def _of_items(saved: SavedModel, column: str) -> tuple[pa.Array, _Vectors]:
-    """The item tower's vectors, without the popularity that they end with."""
+    """The item tower's vectors."""
     _check_column(saved, column, [items_of(saved.profile).fields.ids[0].name])
     search = ItemSearch(LogModels(saved.files), "network")
-    return search.ids, lambda rows: search.vectors[rows, :-1]
+    return search.ids, lambda rows: without_popularity(search.vectors[rows])
 
 
 def _check_column(saved: SavedModel, column: str, embedded: Collection[str]) -> None:

@@ -26,9 +26,9 @@ from tabray.training.defaults import default_config
 _OF_COLUMNS = {"encoder", "dim", "buckets", "dropout", "bins", "content", "item"}
 _OF_THE_NETWORK = {"width", "dropout", "number_dim"}
 _NOT_OF_TRAINING = {"precision", "listwise"}
-_MOST_WIDTH, _MOST_FLOATS = 512, 1 << 26  # of one item's vector, and of all of them
+_MOST_WIDTH, _MOST_FLOATS = 256, 1 << 26  # of one item's vector, and of all of them
 _WORK = 1 << 28  # events times the width, beyond which a wider vector is not worth its time
-_PASSED_EVENTS, _STEPS_IN_AN_EPOCH = 3_000_000, 40
+_PASSED_EVENTS, _STEPS_IN_AN_EPOCH = 4_000_000, 40
 _MANY_ITEMS = 100_000  # to score for each validation user
 
 
@@ -36,8 +36,8 @@ _MANY_ITEMS = 100_000  # to score for each validation user
 @dataclass(frozen=True)
 class TowerSettings:
     negatives: int = 1024  # items that each step draws, to set every event's own item against
-    parts: int = 8  # that a user's events are cut into, each predicted from the others or earlier
-    half_life: float = 0.2  # under --time, the share of the log over which an event's weight halves
+    parts: int = 6  # that a user's events are cut into, each predicted from the others or earlier
+    half_life: float = 0.1  # under --time, the share of the log over which an event's weight halves
 
     def __post_init__(self) -> None:
         require_range(self, negatives=(1, 1 << 20), parts=(2, 256), half_life=(0.001, 1000))
@@ -105,14 +105,20 @@ def default_towers(profile: Profile) -> TowerConfig:
     if (position := profile.time_position) is not None:
         overrides["columns", profile.fields.numbers[position].name, "encoder"] = "none"
     training = TrainingSettings(
-        epochs=float(np.clip(_PASSED_EVENTS // n_events, 2, 16)),
+        epochs=float(np.clip(_PASSED_EVENTS // n_events, 2, 20)),
         batch_size=int(2 ** np.clip(round(np.log2(n_events / _STEPS_IN_AN_EPOCH)), 7, 12)),
-        embedding_learning_rate=0.03,
-        embedding_decay=1.0,
+        learning_rate=0.0003,
+        embedding_learning_rate=0.025,
+        embedding_decay=0.35,
         evaluations=4 if items.n_rows > _MANY_ITEMS else 8,
         patience=8,
         list_rows=1024,
     )
+    if profile.time:  # where a closer fit to the past does not carry over
+        epochs = max(2.0, training.epochs / 2)
+        training = replace(
+            training, epochs=epochs, embedding_learning_rate=0.013, embedding_decay=1.0
+        )
     users, of_items = (default_config(side).encodings for side in (profile, items))
     config = TowerConfig(users, NetworkSettings(dropout=0.3), training, items=of_items)
     return config.with_overrides(overrides)

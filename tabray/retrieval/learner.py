@@ -16,7 +16,7 @@ from tabray.retrieval.config import TowerConfig
 from tabray.retrieval.data import LogData, as_log
 from tabray.retrieval.exact import exact_lists
 from tabray.retrieval.held_out import HeldOut
-from tabray.retrieval.towers import Towers
+from tabray.retrieval.towers import Towers, logits
 from tabray.retrieval.vectors import TowerVectors, item_priors
 from tabray.training.batches import ids_device
 from tabray.training.checkpoints import load_network
@@ -25,6 +25,7 @@ from tabray.training.learner import Learner
 from tabray.training.workers import Workers
 
 _RULED_OUT = -30.0  # a score that counts for nothing, yet gives no denormal number
+_TRUSTS = (1.0, 0.5, 0.25, 0.0)
 
 
 class TowerLearner(Learner[Towers]):
@@ -60,7 +61,7 @@ class TowerLearner(Learner[Towers]):
     ) -> list[Tensor]:
         towers, n_tables = self._network, len(batch.users.ids)
         embeddings = [rows.detach().requires_grad_() for rows in embeddings]
-        items = towers.item_vectors(embeddings[n_tables:], batch.items, batch.priors)
+        items = towers.items(embeddings[n_tables:], batch.items)
         pooled = towers.pooled(items, batch.histories).index_select(0, batch.history_of_request)
         users = towers.user_vectors(
             embeddings[:n_tables], batch.users, pooled, batch.period_of_request
@@ -69,28 +70,41 @@ class TowerLearner(Learner[Towers]):
             users.index_select(0, batch.request_of_event),
             items.index_select(0, batch.item_of_event),
         )
-        others = torch.addmm(-batch.log_chances, users, items.index_select(0, batch.negatives).T)
+        own = logits(own, batch.priors[batch.item_of_event])
+        others = users @ items.index_select(0, batch.negatives).T
+        others = logits(others, batch.priors[batch.negatives] - batch.log_chances)
         totals = others.masked_fill(batch.is_had, _RULED_OUT).logsumexp(dim=1)
         losses = softplus(totals.index_select(0, batch.request_of_event) - own)
         return self._gradients_of(losses @ batch.weights * row_share, embeddings)
 
     def evaluate(self, validation: HeldOut) -> tuple[float, int]:
-        data, workers, store = self._data, self._workers, self.store
+        """The trust in the users' vectors is lowered for as long as that gains."""
+        data, workers, store, towers = self._data, self._workers, self.store, self._averaged
         vectors = TowerVectors(
-            self.averaged_network(),
-            data.profile,
-            *self._encoders,
-            lambda ids: store.pull(*store.plan([ids])),
+            towers, data.profile, *self._encoders, lambda ids: store.pull(*store.plan([ids]))
         )
         priors = item_priors(data.histories.get(), data.items.n_rows, self._config.towers.half_life)
         items = vectors.of_items(data.catalogue.get().block, priors)
-        own = np.array_split(np.arange(len(validation.requests)), workers.count)[workers.rank]
-        users = vectors.of_users(validation.requests.take(own), items)
-        lists = workers.gather(exact_lists(users, items, data.k, validation.seen[own]).items)
         if not np.isfinite(items).all():
             return math.nan, 0
-        by_user = validation.ndcg(np.concatenate(lists), data.k)
-        return 1 - by_user.sum() / max(1, len(by_user)), len(by_user)  # a refit has no users
+        if not validation.n_users:  # as in a refit
+            return 1.0, 0
+        own = np.array_split(np.arange(len(validation.requests)), workers.count)[workers.rank]
+        requests, seen, highest, best = (
+            validation.requests.take(own),
+            validation.seen[own],
+            -1.0,
+            1.0,
+        )
+        for trust in _TRUSTS:
+            towers.trust.fill_(trust)
+            lists = exact_lists(vectors.of_users(requests, items), items, data.k, seen).items
+            ndcg = float(validation.ndcg(np.concatenate(workers.gather(lists)), data.k).mean())
+            if ndcg <= highest:
+                break
+            highest, best = ndcg, trust
+        towers.trust.fill_(best)
+        return 1 - highest, validation.n_users
 
 
 def _as_log(job: TrainingJob) -> tuple[LogData, TowerConfig]:

@@ -15,11 +15,11 @@ from tabray.network.number_layers import NumberLayers
 from tabray.network.pooling import Pooling
 from tabray.network.trunk import RowDropout
 
-N_PERIODS = 32
+N_PERIODS, POWER = 32, 4.0
 _N_DISTANCES = 12  # powers of two
-_LENGTH, _TYPICAL_EVENTS, _GROWTH = 4.0, 20.0, 0.1  # of a pooled history, and with its events
-_FAST = 8.0  # times the few weights that must move far in few steps
-_QUIET = 0.1  # times a linear layer's usual first weights
+_LENGTH, _TYPICAL_EVENTS, _GROWTH = 6.0, 20.0, 0.05  # of a pooled history, and with its events
+_FAST = 50.0  # times the few weights that must move far in few steps
+_OF_THE_USER = 4.0  # times the user tower, to stand beside a history
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,10 @@ class Tower(nn.Module):
         self.pooling, self._d = Pooling(shape), settings.width
         self.number_layers = NumberLayers(shape.widened, settings.number_dim)
         d_in = sum(d * len(sizes) for d, sizes in self.pooling.table_sizes.items() if d != self._d)
-        d_in += len(shape.widened) * settings.number_dim + shape.d_dense
+        # Embeddings start small and learn fast. Numbers would shift all vectors, so they start mute.
+        of_numbers = torch.zeros(len(shape.widened) * settings.number_dim + shape.d_dense, self._d)
         self.weight = nn.Parameter(
-            torch.randn(d_in, self._d) * _QUIET / max(1, d_in * self._d) ** 0.5
+            torch.cat([torch.randn(d_in, self._d) / self._d**0.5, of_numbers])
         )
 
     def forward(self, embeddings: Sequence[Tensor], batch: Inputs) -> Tensor:
@@ -62,11 +63,19 @@ class Tower(nn.Module):
         return sum(whole, vectors @ self.weight)
 
 
-class Towers(nn.Module):
-    """An item's vector ends with the log of its popularity, and a user's with one.
+def logits(products: Tensor, priors: Tensor) -> Tensor:
+    """An item's odds are its popularity times (1 + product / POWER) ** POWER.
 
-    So an untrained network recommends what is popular, and training learns what differs from that.
+    The exponential, which that tends to, would overrate an item that several others point to. It
+    is kept for negative products, so that the odds stay above zero.
     """
+    return priors + POWER * torch.log1p(products.relu() / POWER) + products.clamp(max=0)
+
+
+class Towers(nn.Module):
+    """Users' and items' vectors, whose products tell how a user's odds differ from popularity."""
+
+    trust: Tensor  # in a user's vector, set by validation. At zero, the lists are popularity's
 
     def __init__(
         self, users: InputShape, items: InputShape, settings: NetworkSettings, seed: int
@@ -78,12 +87,9 @@ class Towers(nn.Module):
             self.users, self.items = Tower(users, settings), Tower(items, settings)
             self.dropout = RowDropout(1, d, settings.dropout)
         self.by_distance = nn.Parameter(torch.zeros(_N_DISTANCES))
-        self.log_scales = nn.Parameter(torch.zeros(d))
         # What was in fashion in each period of the log. Lists are made for the last.
         self.periods = nn.Parameter(torch.zeros(N_PERIODS, d))
-
-    def item_vectors(self, embeddings: Sequence[Tensor], batch: Inputs, priors: Tensor) -> Tensor:
-        return torch.cat([self.items(embeddings, batch), priors[:, None]], dim=1)
+        self.register_buffer("trust", torch.ones(()))
 
     def pooled(self, item_vectors: Tensor, histories: HistoryBatch) -> Tensor:
         """The direction [n_histories, d] of each one's items, weighed by how recent they are."""
@@ -97,14 +103,12 @@ class Towers(nn.Module):
             include_last_offset=True,
         )
         lengths = _LENGTH * ((histories.starts.diff()[:, None] + 1) / _TYPICAL_EVENTS) ** _GROWTH
-        return nn.functional.normalize(sums[:, :-1], eps=1e-3) * lengths * self.log_scales.exp()
+        return nn.functional.normalize(sums, eps=1e-3) * lengths
 
     def user_vectors(
         self, embeddings: Sequence[Tensor], batch: Inputs, pooled: Tensor, periods: Tensor
     ) -> Tensor:
         """There is dropout only if the batch has `draws`."""
-        vectors = pooled + self.users(embeddings, batch)
+        vectors = pooled + _OF_THE_USER * self.users(embeddings, batch)
         vectors = vectors + _FAST * self.periods.index_select(0, periods)
-        if batch.draws is not None:
-            vectors = self.dropout(vectors, batch.draws)[0]
-        return nn.functional.pad(vectors, (0, 1), value=1.0)
+        return vectors if batch.draws is None else self.dropout(vectors, batch.draws)[0]

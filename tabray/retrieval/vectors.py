@@ -15,7 +15,7 @@ from tabray.machine.transfer import to_device
 from tabray.retrieval.data import items_of
 from tabray.retrieval.histories import Histories
 from tabray.retrieval.requests import Requests
-from tabray.retrieval.towers import N_PERIODS, HistoryBatch, Towers
+from tabray.retrieval.towers import N_PERIODS, POWER, HistoryBatch, Towers
 
 _CHUNK_ITEMS = 16_384
 _SMOOTHING = 0.5  # users, added to each item's
@@ -32,7 +32,11 @@ def item_priors(histories: Histories, n_items: int, half_life: float) -> np.ndar
 
 @dataclass(frozen=True)
 class TowerVectors:
-    """`pull` gives the embeddings of the ids in every table, the user tower's first."""
+    """`pull` gives the embeddings of the ids in every table, the user tower's first.
+
+    The vectors have one more number than the towers', such that their dot product is the root of
+    the odds that `logits` describes. So any index of inner products finds the best items.
+    """
 
     towers: Towers
     profile: Profile
@@ -42,14 +46,14 @@ class TowerVectors:
 
     @torch.no_grad()
     def of_items(self, block: Block, priors: np.ndarray) -> np.ndarray:
-        vectors = np.empty((len(block), self.towers.periods.shape[1] + 1), np.float32)
+        vectors = np.ones((len(block), self.towers.periods.shape[1] + 1), np.float32)
         for start in range(0, len(block), _CHUNK_ITEMS):
             rows = slice(start, start + _CHUNK_ITEMS)
             batch = _encoded(block[rows], items_of(self.profile), self.items)
             absent = _no_ids(self.users)
             embeddings = self.pull([*absent, *batch.ids])[len(absent) :]
-            of_chunk = to_device(priors[rows], batch.dense.device)
-            vectors[rows] = self.towers.item_vectors(embeddings, batch, of_chunk).cpu().numpy()
+            vectors[rows, :-1] = self.towers.items(embeddings, batch).cpu().numpy()
+        vectors *= np.exp(priors / POWER)[:, None]
         return vectors
 
     @torch.no_grad()
@@ -58,9 +62,17 @@ class TowerVectors:
         embeddings = self.pull([*batch.ids, *_no_ids(self.items)])[: len(batch.ids)]
         device, (items, rows) = batch.dense.device, np.unique_inverse(had.items)
         histories = HistoryBatch.of(had.starts, rows, had.times, device)
-        pooled = self.towers.pooled(to_device(item_vectors[items], device), histories)
+        pooled = self.towers.pooled(
+            to_device(without_popularity(item_vectors[items]), device), histories
+        )
         latest = torch.full((len(requests),), N_PERIODS - 1, device=device)
-        return self.towers.user_vectors(embeddings, batch, pooled, latest).cpu().numpy()
+        vectors = self.towers.user_vectors(embeddings, batch, pooled, latest) * self.towers.trust
+        return np.pad(vectors.cpu().numpy() / POWER, ((0, 0), (0, 1)), constant_values=1)
+
+
+def without_popularity(item_vectors: np.ndarray) -> np.ndarray:
+    """The item tower's own vectors."""
+    return item_vectors[:, :-1] / item_vectors[:, -1:]
 
 
 def _encoded(block: Block, profile: Profile, encoder: Encoder) -> Inputs:

@@ -14,16 +14,16 @@ network:
 
 towers:
   negatives: [256, 1024, 4096]
-  parts: [4, 8, 16]
+  parts: [3, 6, 12]
   half_life: [0.05, 0.1, 0.2, 0.5, 2]
 
 training:
   epochs: {times: [0.5, 1, 2]}
-  learning_rate: {low: 0.001, high: 0.01, log: true}
+  learning_rate: {low: 0.0001, high: 0.003, log: true}
   embedding_learning_rate: {low: 0.005, high: 0.1, log: true}
   embedding_decay: {low: 0.1, high: 4, log: true}
 
 starts:
-  - {towers.half_life: 0.1}
-  - {training.embedding_decay: 2}
+  - {towers.half_life: 0.2}
+  - {training.embedding_decay: 1}
   - {training.epochs: {times: 2}}

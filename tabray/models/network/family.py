@@ -27,7 +27,7 @@ from tabray.models.importance import permutation_importances
 from tabray.models.network.growth import updated_weights
 from tabray.models.network.model import (
     NetworkModel,
-    copy_member_weights,
+    copy_validated,
     load_config,
     save_network,
 )
@@ -87,7 +87,7 @@ class NetworkFamily(Family[NetworkConfig]):
         config = trained.settings
         last = train_as_far(task, config, trained.history)
         run_one(task.engine, partial(save_network, task.folder, config, task.data, last))
-        run_one(task.engine, partial(copy_member_weights, trained.folder, task.folder))
+        run_one(task.engine, partial(copy_validated, trained.folder, task.folder, "member_weights"))
 
     def update_ids(self, task: FitTask, settings: NetworkConfig, targets: Sequence[int]) -> None:
         weights = updated_weights(task, settings)

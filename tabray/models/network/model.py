@@ -45,11 +45,11 @@ def save_network(
         share_file(file, folder / file.name)
 
 
-def copy_member_weights(scored: Location, refitted: Location) -> None:
-    """Gives a refit the scored network's weighting of members, which held-out rows chose."""
+def copy_validated(scored: Location, refitted: Location, name: str) -> None:
+    """Gives a refit the scored network's tensor of that name, which held-out rows chose."""
     tensors = load_file(fetched(file := refitted / NETWORK_FILE))
-    tensors["member_weights"] = load_file(fetched(scored / NETWORK_FILE))["member_weights"]
-    arrays = {name: tensor.numpy().copy() for name, tensor in tensors.items()}
+    tensors[name] = load_file(fetched(scored / NETWORK_FILE))[name]
+    arrays = {key: tensor.numpy().copy() for key, tensor in tensors.items()}
     file.unlink()  # it may be a link to the checkpoint's
     with writing(file) as local:
         save_file(arrays, local)

@@ -123,7 +123,7 @@ class Baseline(LogFamily[Any]):
         with writing(folder / _FILE) as local:
             save_file({name: np.ascontiguousarray(a) for name, a in arrays.items()}, local)
         late = f"{self.title} was held back: its tuning ran out of time."
-        return Fitted(replace(given, **best), () if is_whole else (late,))
+        return Fitted(replace(given, **best), folder, () if is_whole else (late,))
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class Fitted:
     """A saved model of a log, and how its training went."""
 
     settings: Any  # with what was tuned
+    folder: Location
     limits: tuple[str, ...] = ()  # how it was held back, if it was
     notes: tuple[str, ...] = ()
     history: list[Evaluation] = field(default_factory=list)

@@ -17,7 +17,7 @@ from tabray.formats.records import read_document, reading
 from tabray.models.family import FitTask
 from tabray.models.network.family import stopped_early, train_as_far, train_network
 from tabray.models.network.growth import grown_rows
-from tabray.models.network.model import CONFIG_FILE, save_network
+from tabray.models.network.model import CONFIG_FILE, copy_validated, save_network
 from tabray.models.network.totals import load_totals
 from tabray.models.recommenders.family import Fitted, LogFamily
 from tabray.retrieval.config import TowerConfig, TowerSettings, default_towers
@@ -56,13 +56,14 @@ class TowerFamily(LogFamily[TowerConfig]):
     def refit(self, task: FitTask, fitted: Fitted) -> None:
         last = train_as_far(task, fitted.settings, fitted.history)
         run_one(task.engine, partial(save_network, task.folder, fitted.settings, task.data, last))
+        run_one(task.engine, partial(copy_validated, fitted.folder, task.folder, "trust"))
 
     def save(self, task: FitTask, settings: TowerConfig, trial: Location) -> Fitted:
         """Saves the best of the checkpoints in that folder."""
         history = (checkpoints := Checkpoints(trial)).history()
         best = checkpoints.folder(best_of(history))
         run_one(task.engine, partial(save_network, task.folder, settings, task.data, best))
-        return Fitted(settings, stopped_early(history, settings), history=history)
+        return Fitted(settings, task.folder, stopped_early(history, settings), history=history)
 
     def load(self, folder: Location, models: "LogModels") -> "TowerModel":
         return TowerModel(folder, models)
