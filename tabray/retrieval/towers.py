@@ -49,7 +49,7 @@ class Tower(nn.Module):
         self.pooling, self._d = Pooling(shape), settings.width
         self.number_layers = NumberLayers(shape.widened, settings.number_dim)
         d_in = sum(d * len(sizes) for d, sizes in self.pooling.table_sizes.items() if d != self._d)
-        # Embeddings start small and learn fast. Numbers would shift all vectors, so they start mute.
+        # Numbers would shift every vector at random, so their weights start at zero.
         of_numbers = torch.zeros(len(shape.widened) * settings.number_dim + shape.d_dense, self._d)
         self.weight = nn.Parameter(
             torch.cat([torch.randn(d_in, self._d) / self._d**0.5, of_numbers])
