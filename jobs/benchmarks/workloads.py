@@ -101,6 +101,7 @@ def scores_on(run: Path, test: str, model: str) -> tuple[GroundTruth, np.ndarray
     saved = SavedModel(run)
     (spec,), fields = saved.target_specs, saved.profile.fields
     columns = [spec.target.name, *(column.name for column in fields.columns)]
+    columns += [fields.query.name] if fields.query else []
     pieces = open_table(test, columns, only_required=True).pieces
     blocks = [fields.parse(batch, [spec.target], {}) for p in pieces for batch in p.read()]
     scored = Block.concatenate([score_block(saved.files, saved.models, block) for block in blocks])

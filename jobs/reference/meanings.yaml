@@ -36,6 +36,10 @@ sections:
   ensemble: The limits of the [ensemble](../search.md#the-ensemble) that a search ships.
   catboost: The [baseline](../verdict.md#the-baseline). From `depth` on, these are CatBoost's own parameters.
   lightgbm: The [extra baseline](../verdict.md#lightgbm). From `num_leaves` on, these are LightGBM's own parameters.
+  popularity: A [baseline of a log](../ranking.md#the-models). In it and the next two, a setting that is unset is tuned.
+  ials: The matrix factorisation that a log's network is compared with.
+  ease: The item-to-item regression that a log's network is compared with.
+  towers: The [network of a log](../ranking.md#the-models), which also takes some of the settings above.
   search: How a search runs. These go in a search-space file only.
 
 # Defaults that depend on the table. {} stands for the field's own default.

@@ -20,7 +20,7 @@ from tabray.models.recommenders.recommender import ListOptions, Recommender
 from tabray.models.saved import SavedModel
 
 MAX_BYTES, MAX_ROWS, MAX_KEYS = 16 << 20, 10_000, 20_000
-_MAX_LISTED = 100_000  # items in one answer
+_MAX_LISTED = 100_000  # items that one request may list, or score
 _OF_LISTS = ("k", "items", "include_seen", "exact")
 
 _Cell = bool | int | float | str | None
@@ -41,14 +41,16 @@ class Predictions:
             dict(lists or {}),
         )
         self._predictor: Predictor | Recommender
-        self._k = 0
+        self._most_rows = MAX_ROWS
         if lists or saved.manifest.lists:
             items, options = (
                 lists.pop("items", None),
                 validated(ListOptions, lists | {"model": model}),
             )
             self._predictor = recommender_for(saved, options, None, items, warn)(saved, warn=warn)
-            self._k = options.k
+            is_log = saved.manifest.lists is not None  # or each candidate is a row to score
+            n_each = options.k if is_log else len(self._predictor.ids)
+            self._most_rows = min(MAX_ROWS, max(1, _MAX_LISTED // n_each))
         else:
             self._predictor = Predictor(saved, model, (), warn)
         self._predictor.load()
@@ -71,7 +73,7 @@ class Predictions:
         try:
             sent = _ANY_JSON.validate_json(body)
             rows = sent if isinstance(sent, list) else [sent]
-            if len(rows) > (most := min(MAX_ROWS, max(1, _MAX_LISTED // (self._k or 1)))):
+            if len(rows) > (most := self._most_rows):
                 message = f"The request has {len(rows):,} rows; {most:,} is the most."
                 return _refusal(413, message)
             predictions = self._predict(_ROWS.validate_python(rows, strict=True))
@@ -83,7 +85,8 @@ class Predictions:
             return _refusal(400, f"{where + ' is malformed' if where else problem['msg']}. {_FORM}")
         except InputError as error:
             return _refusal(422, str(error))
-        return JSONResponse(predictions if isinstance(sent, list) or self._k else predictions[0])
+        is_list = isinstance(sent, list) or isinstance(self._predictor, Recommender)
+        return JSONResponse(predictions if is_list else predictions[0])
 
     def _predict(self, rows: list[Any]) -> list[dict[str, Any]]:
         table = self._predictor.open(rows)

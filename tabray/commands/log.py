@@ -39,7 +39,6 @@ from tabray.preprocess.csv_cells import hold_csv_cells
 from tabray.preprocess.log import prepare_log
 from tabray.preprocess.log_columns import read_log, read_log_again
 from tabray.preprocess.sources import open_sources
-from tabray.table.split import Part
 
 
 def fit_log(job: Job) -> dict[str, Any]:
@@ -115,7 +114,7 @@ def update_log(saved: SavedModel, flags: Mapping[str, Any], sets: Sequence[str])
         if before in models and not valid.beats(spec.shipped, before):
             spec = replace(spec, shipped=before)
         save_choice(run, spec)
-        old = score_saved_run(run, parsed, saved, Part.TEST)
+        old = score_saved_run(run, parsed, saved, log.data)
         result = compared_with_earlier(list_result(test, spec, valid), old, saved.lists)
 
         if job.options.refit:

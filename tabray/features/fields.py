@@ -167,9 +167,8 @@ class Fields:
 
         def values(field: Field) -> np.ndarray:
             read = cells[field.column.name]
-            if field.aspect:
-                return ASPECTS[field.aspect](read)
-            return read - field.column.origin if field.column.origin else read
+            read = read - field.column.origin if field.column.origin else read
+            return ASPECTS[field.aspect](read) if field.aspect else read
 
         ids = [hash_numbers(values(field)) if field.aspect else values(field) for field in self.ids]
         vectors = [(encoded if f.column.model else cells)[f.column.name] for f in self.vectors]

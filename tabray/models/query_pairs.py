@@ -22,25 +22,23 @@ _N_CANDIDATES = 3  # of the largest id columns, which may be the item
 
 @dataclass(frozen=True)
 class QueryPairs:
-    """The hashes of the pairs of a query and the id column that has most of them: the item."""
+    """By the position of each id column that may be the item, its pairs' ascending hashes."""
 
-    position: int  # of the item among the ids
-    hashes: np.ndarray  # ascending
+    hashes: dict[int, np.ndarray]
 
-    def has(self, queries: np.ndarray, items: np.ndarray) -> np.ndarray:
-        return find_values(self.hashes, _pair_hashes(queries, items)) >= 0
+    def has(self, position: int, queries: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return find_values(self.hashes[position], _pair_hashes(queries, items)) >= 0
 
     def save(self, folder: Location) -> None:
         with writing(folder / _FILE) as local:
-            save_file({str(self.position): self.hashes}, local)
+            save_file({str(position): pairs for position, pairs in self.hashes.items()}, local)
 
     @classmethod
-    def load(cls, saved: SavedModel) -> "QueryPairs | None":
+    def load(cls, saved: SavedModel) -> "QueryPairs":
         if _FILE not in saved.manifest.checksums:
-            return None
+            return cls({})
         with reading(file := saved.files.verified(_FILE)):
-            ((position, hashes),) = load_file(fetched(file)).items()
-            return cls(int(position), hashes)
+            return cls({int(at): pairs for at, pairs in load_file(fetched(file)).items()})
 
 
 def find_query_pairs(
@@ -50,27 +48,20 @@ def find_query_pairs(
     profile, query = data.profile, data.profile.fields.query
     if not query or query.name not in profile.ids:
         return None
-    positions = [f.position for f in profile.largest_ids if f.name != query.name][:_N_CANDIDATES]
-    if old := earlier and QueryPairs.load(earlier):
-        positions = [old.position]
-    if not positions:
+    largest = [f.position for f in profile.largest_ids if f.name != query.name][:_N_CANDIDATES]
+    old = [QueryPairs.load(earlier)] if earlier else []
+    if not (positions := list(old[0].hashes) if old else largest):
         return None
 
-    def summarise(block: Block) -> list[dict[int, np.ndarray]]:
-        queries = block.queries[:, 0]
-        return [{at: np.unique(_pair_hashes(queries, block.hashes[:, at])) for at in positions}]
+    def summarise(block: Block) -> list[QueryPairs]:
+        queries, ids = block.queries[:, 0], block.hashes.T
+        return [QueryPairs({at: np.unique(_pair_hashes(queries, ids[at])) for at in positions})]
 
-    def merge(parts: Sequence[dict[int, np.ndarray]]) -> dict[int, np.ndarray]:
-        return {at: np.unique(np.concatenate([part[at] for part in parts])) for at in positions}
+    def merge(parts: Sequence[QueryPairs]) -> QueryPairs:
+        joined = (np.concatenate([part.hashes[at] for part in (*old, *parts)]) for at in positions)
+        return QueryPairs(dict(zip(positions, map(np.unique, joined), strict=True)))
 
-    def choose() -> QueryPairs:
-        found = gathered.get()
-        if old:
-            return QueryPairs(old.position, np.union1d(old.hashes, found[old.position]))
-        return QueryPairs(*max(found.items(), key=lambda each: len(each[1])))
-
-    (gathered,) = engine.gather(data.train, summarise, merge)
-    return engine.run([choose])[0]
+    return engine.gather(data.train, summarise, merge)[0]
 
 
 def _pair_hashes(queries: np.ndarray, items: np.ndarray) -> np.ndarray:

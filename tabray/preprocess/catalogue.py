@@ -10,6 +10,7 @@ import pyarrow as pa
 from tabray.features.block import Block
 from tabray.features.id_stats import (
     IdStats,
+    Totals,
     build_id_stats,
     extend_id_stats,
     sum_by_subfold,
@@ -34,6 +35,9 @@ def gather_catalogue(
     """An item has the attributes of its last training row, unless --items gives them."""
     source, fields, column = log.table.layout.fields, log.items, log.items.ids[0].column
 
+    # A column that --items has too may be read in another way there.
+    shared = source.only({each.name for each in source.columns if each in fields.columns})
+
     def last_rows(blocks: Sequence[Block]) -> Block:
         block = Block.concatenate(blocks)
         order = np.lexsort((block.row_number, block.hashes[:, 0]))
@@ -41,7 +45,8 @@ def gather_catalogue(
         return block[lasts[np.argsort(block.row_number[lasts])]]
 
     def summarise(block: Block) -> list[Block]:
-        return [last_rows([projected(block.labelled(Part.TRAIN), source, fields)])]
+        last = last_rows([projected(block.labelled(Part.TRAIN), source, shared)])
+        return [projected(last, shared, fields)]
 
     (last,) = run.engine.gather(rows, summarise, last_rows)
 
@@ -68,6 +73,11 @@ def gather_catalogue(
     return run.engine.run([join])[0]
 
 
+def with_earlier_rows(stats: IdStats, earlier: Totals, n_added: int) -> IdStats:
+    """The statistics, in which earlier ids keep their embedding rows. Their events are counted."""
+    return extend_id_stats(replace(earlier, sums=np.zeros_like(earlier.sums)), stats, n_added, 1)
+
+
 def gather_item_stats(
     run: TableContext,
     log: ParsedLog,
@@ -83,7 +93,7 @@ def gather_item_stats(
         hashes, counts = hashes[counts > 0], counts[counts > 0, None]
         stats = build_id_stats([sum_by_subfold(hashes, np.zeros(len(hashes), "u1"), counts)], 1)
         if earlier:
-            stats = extend_id_stats(earlier.item_totals[position], stats, len(hashes), 1)
+            stats = with_earlier_rows(stats, earlier.item_totals[position], len(hashes))
         return replace(stats, has_subfolds=False)
 
     return run.engine.run([partial(count, at) for at in range(len(log.items.ids))])

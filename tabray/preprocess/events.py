@@ -75,11 +75,11 @@ def histories_of(events: Rows, profile: Profile) -> Histories:
 
 
 def hold_out(
-    engine: Engine, events: Rows, part: Part | None, profile: Profile, histories: Handle[Histories]
+    engine: Engine, events: Rows, part: Part, profile: Profile, histories: Handle[Histories]
 ) -> Handle[HeldOut]:
-    """The part's events, or all. Of many users, those with the lowest hashes stand for all."""
+    """The part's events. Of many users, those with the lowest hashes stand for all."""
     assert profile.catalogue is not None
-    n_items, (n_scores, fewest, most) = profile.catalogue.n_rows, _AFFORDABLE[part or Part.TEST]
+    n_items, (n_scores, fewest, most) = profile.catalogue.n_rows, _AFFORDABLE[part]
     most = int(np.clip(n_scores / n_items, fewest, most))
 
     def sample(blocks: Sequence[Block]) -> Block:
@@ -88,7 +88,7 @@ def hold_out(
         return block[block.queries[:, 0] <= users[most - 1]] if len(users) > most else block
 
     def summarise(block: Block) -> list[Block]:
-        return [sample([block if part is None else block.labelled(part)])]
+        return [sample([block.labelled(part)])]
 
     (sampled,) = engine.gather(events, summarise, sample)
     return engine.run([lambda: HeldOut.of(sampled.get(), profile, histories.get(), n_items, most)])[

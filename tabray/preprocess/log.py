@@ -12,7 +12,7 @@ from tabray.errors import InputError
 from tabray.features.block import Block
 from tabray.features.counts import TableCounts
 from tabray.features.fields import Fields
-from tabray.features.id_stats import IdStats, extend_id_stats
+from tabray.features.id_stats import IdStats
 from tabray.features.joins import projected
 from tabray.features.key_stats import KeyStats
 from tabray.features.keys import Factor, Key
@@ -24,7 +24,7 @@ from tabray.features.vectors import VectorSpace
 from tabray.formats.records import identity
 from tabray.logs import logger
 from tabray.models.recommenders.saved import LogModels
-from tabray.preprocess.catalogue import gather_catalogue, gather_item_stats
+from tabray.preprocess.catalogue import gather_catalogue, gather_item_stats, with_earlier_rows
 from tabray.preprocess.encode import index_rows
 from tabray.preprocess.events import as_events, histories_of, hold_out, training_events
 from tabray.preprocess.id_stats import gather_id_stats
@@ -34,6 +34,7 @@ from tabray.preprocess.sources import TableContext
 from tabray.report.log_summary import LogSummary
 from tabray.retrieval.catalogue import Catalogue
 from tabray.retrieval.data import LogData, items_of
+from tabray.retrieval.held_out import HeldOut
 from tabray.retrieval.histories import Histories
 from tabray.scoring.metrics import DEFAULT_NDCG
 from tabray.table.schema import Target
@@ -48,7 +49,7 @@ class PreparedLog:
 
     summary: LogSummary
     data: LogData
-    events: Rows  # of every part, repeats too
+    test: Handle[HeldOut]
     identity: str  # of all that decides `data`
 
 
@@ -61,10 +62,13 @@ def prepare_log(run: TableContext, log: ParsedLog, earlier: LogModels | None = N
             f'In {name}, no user of "{user}" has two different items in the training rows, so '
             "there is nothing to learn about what goes with what. Check --user and --item."
         )
-    if not run_one(run.engine, lambda: data.validation.get().n_users):
+    n_users = run_one(
+        run.engine, lambda: [e.get().n_users for e in (data.validation, prepared.test)]
+    )
+    for part in (Part(1 + index) for index, count in enumerate(n_users) if not count):
         raise InputError(
-            f"{name} leaves no validation row with an item that is new to its user, so no list can "
-            "be scored. Add events."
+            f"{name} leaves no {part.noun} row with an item that is new to its user, so no list "
+            "can be scored. Add events."
         )
     return prepared
 
@@ -97,7 +101,8 @@ def _prepare(
     def extend(index: int, new: IdStats) -> IdStats:
         assert earlier is not None
         key, totals = profile.keys[index], earlier.files.id_totals[index]
-        return extend_id_stats(totals, new, 0 if key.capped else job.options.max_ids, 1)
+        n_added = 0 if key.capped else max(0, job.options.max_ids - key.n_values)
+        return with_earlier_rows(new, totals, n_added)
 
     keys, id_stats = gather_id_stats(
         run, train, _keys(log.users), [_EVENT], extend if earlier else None
@@ -124,10 +129,11 @@ def _prepare(
         hold_out(engine, events, Part.VALID, profile, histories),
         job.options.metric or DEFAULT_NDCG,
     )
+    test = hold_out(engine, events, Part.TEST, profile, histories)
     sizes = (tuple(counts.rows.tolist()), int(counts.unlabelled[0]), n_users, n_new_items)
     layout = (profile.fields, items.fields, profile.time, data.metric, len(train))
     digest = identity(counts.checksum, checksum, layout, job.options.seed, job.options.max_ids)
-    return PreparedLog(LogSummary(profile, *sizes, log.dropped, log.warnings), data, events, digest)
+    return PreparedLog(LogSummary(profile, *sizes, log.dropped, log.warnings), data, test, digest)
 
 
 def _keys(fields: Fields) -> list[Key]:
@@ -156,7 +162,10 @@ def _describe_items(
         KeyProfile.of(key, [s.get()], 1) for key, s in zip(_keys(fields), id_stats, strict=True)
     )
     checksum = 0
-    for array in (block.hashes, block.numbers, block.bags, had.items):
+    # What a pretrained model gives differs in its last bits from one machine to the next.
+    given = [fields.vector_spans[field.name] for field in fields.vectors if not field.column.model]
+    vectors = (block.vectors[:, span] for span in given)
+    for array in (block.hashes, block.numbers, block.bags, had.items, *vectors):
         checksum = zlib.crc32(array.tobytes(), checksum)
     n_new = int(np.sum(had.popularity(len(block)) == 0))
     return replace(profile, n_rows=len(block), keys=tuple(keys)), len(had.users), n_new, checksum

@@ -90,6 +90,8 @@ def _side_of(column: Column, sample: Block, fields: Fields, item: Column) -> str
         by_item = max(by_item, agreement(items, ranks, is_amount=True))
     if by_item >= _OF_THE_ITEM:
         return "attribute"
+    if agreement(values, items, is_amount=False) >= _OF_THE_ITEM:
+        return "it gives the item away"
     if column.kind == "time":
         return "times; name it with --time to predict the future"
     if column.kind == "categorical" and n_values > _NEARLY_ALL * len(sample):

@@ -149,6 +149,13 @@ def _infer_layout(run: TableContext, sample: pa.Table, surprises: Mapping[str, p
             replace(column, origin=0.0, truths=(), clock=None, is_binned=False, format=1)
             for column in columns
         )
+    if options.is_log:  # whose events are told apart by seconds, which float32 must still hold
+        columns = tuple(
+            replace(c, origin=float(np.nanmax(c.read(sample[c.name]))))
+            if c.kind == "time" and c.name == options.time
+            else c
+            for c in columns
+        )
     fields = Fields.of(columns, options.time, monthly=not job.resumes_format_1)
     group, query = (_role_column(job, role) for role in ("group", "query"))
     fields = replace(fields, group=group, weight=weight, query=query)

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from tabray.features.block import Block
 from tabray.features.profile import Profile
 from tabray.features.runs import owners_of, run_starts
-from tabray.retrieval.histories import Histories
+from tabray.retrieval.histories import Histories, has_entries
 from tabray.retrieval.requests import Requests, context_keys
 from tabray.scoring.metrics.queries import discounts
 
@@ -32,9 +32,7 @@ class HeldOut:
         An event's target is its item's index, or a negative number that stands for its item.
         """
         users, items = events.queries[:, 0], events.targets[:, 0].astype(np.int64)
-        distinct, owners = np.unique_inverse(histories.find(users))
-        had = histories.take(distinct).matrix(n_items)
-        is_new = (items < 0) | ~_holds(had, owners, items)
+        is_new = ~histories.holds(users, items, n_items)
         events, keys = events[is_new], (items, context_keys(events, profile), users)
         order = np.lexsort(keys := tuple(key[is_new] for key in keys))
         order = order[run_starts(*(key[order] for key in keys))[:-1]]
@@ -85,18 +83,12 @@ class HeldOut:
 
     def _hits(self, lists: np.ndarray) -> np.ndarray:
         asked = np.arange(len(lists)).repeat(lists.shape[1])
-        return _holds(self.wanted, asked, lists.ravel()).reshape(lists.shape)
+        return has_entries(self.wanted, asked, lists.ravel()).reshape(lists.shape)
 
     def _by_user(self, values: np.ndarray) -> np.ndarray:
         """The mean over each user's requests, for the users that have any that are not NaN."""
         owners = np.unique_inverse(self.owners[is_known := ~np.isnan(values)]).inverse_indices
         return np.bincount(owners, values[is_known]) / np.bincount(owners)
-
-
-def _holds(matrix: csr_array, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-    if not len(rows):
-        return np.zeros(0, bool)
-    return (matrix[rows, items.clip(0)] > 0) & (items >= 0)
 
 
 def _ndcg(hits: np.ndarray, n_wanted: np.ndarray, k: int) -> np.ndarray:

@@ -55,6 +55,11 @@ class Histories(Events):
         """The index of the user of each hash, or -1."""
         return find_values(self.users, users)
 
+    def holds(self, users: np.ndarray, items: np.ndarray, n_items: int) -> np.ndarray:
+        """Whether the user of each hash had the item of that index. A negative one is no item."""
+        distinct, owners = np.unique_inverse(self.find(users))
+        return has_entries(self.take(distinct).matrix(n_items), owners, items)
+
     def ages(self, times: np.ndarray) -> np.ndarray:
         """The share of all events that came after each time. It needs no unit."""
         return 1 - self._quantiles.searchsorted(times, "right") / len(self._quantiles)
@@ -82,3 +87,9 @@ class Histories(Events):
         with reading(path):
             tensors = load_file(fetched(path))  # which maps the file
             return cls(**{name: tensors[name].numpy() for name in _ARRAYS})
+
+
+def has_entries(matrix: csr_array, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+    if not len(rows):
+        return np.zeros(0, bool)
+    return (matrix[rows, items.clip(0)] > 0) & (items >= 0)

@@ -55,6 +55,9 @@ def fit_blend(truth: GroundTruth, scores: Mapping[str, np.ndarray]) -> Blend:
     # The rows of a group may all be alike, so the prior counts in groups.
     group_size = 1 if truth.groups is None else n_rows / max(1, len(np.unique(truth.groups)))
     neutral = np.concatenate([np.full(n_models, 1 / n_models), np.zeros(n_outputs)])
+    firmness = np.full(len(neutral), _PRIOR_ROWS * group_size)
+    if truth.queries is not None:  # a ranker's scores have no level to hold on to
+        firmness[n_models:] = _LEAST_RANKER_WEIGHT
 
     def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         weights, shift = parameters[:n_models], parameters[n_models:]
@@ -62,7 +65,7 @@ def fit_blend(truth: GroundTruth, scores: Mapping[str, np.ndarray]) -> Blend:
         loss = (objective.row_losses(blended, targets) * row_weights).sum()
         slopes = objective.row_slopes(blended, targets) * row_weights[:, None]
         gradient = np.concatenate([np.tensordot(departures, slopes, 2), slopes.sum(axis=0)])
-        pull = _PRIOR_ROWS * group_size * (parameters - neutral)
+        pull = firmness * (parameters - neutral)
         return (loss + pull @ (parameters - neutral)) / n_rows, (gradient + 2 * pull) / n_rows
 
     least = _LEAST_RANKER_WEIGHT if truth.queries is not None and n_models == 1 else 0

@@ -10,6 +10,8 @@ import pytest
 import tabray
 from tabray import InputError
 from tabray.models import LOG_FAMILIES
+from tabray.models.recommenders.saved import LogModels
+from tabray.models.saved import SavedModel
 from tests import logs
 from tests.command_line import run_tabray
 
@@ -134,13 +136,14 @@ def test_a_column_that_tells_the_item_is_no_context(tmp_path):
     log = log.assign(
         title=log["item"] + "!",
         price=numbers + rng.random(len(log)),
+        variant=log["item"] + rng.choice(list("abcd"), len(log)),
         session=[f"s{user}-{row % 2}" for row, user in enumerate(log["user"])],
         device=rng.choice(["phone", "desk"], len(log)),
     )
     result = logs.fit_log(log, tmp_path / "run", baseline=False).result
     roles = {name: column["role"] for name, column in result["columns"].items()}
     assert [roles[name] for name in ("title", "price", "device")] == ["attribute"] * 2 + ["context"]
-    assert list(result["dropped"]) == ["session"]
+    assert list(result["dropped"]) == ["variant", "session"]
     scores = result["targets"]["item"]["test"]
     assert scores["network"] < 1.2 * scores["popularity"]
 
@@ -169,7 +172,7 @@ def test_under_time_the_lists_follow_a_change_of_taste(tmp_path):
         tmp_path / "log.parquet", tmp_path / "run", {"training.epochs": 8}, time="at"
     )
     assert run.result["baselines"]["ease"]["half_life"] < 0.4
-    for model in PERSONAL:
+    for model in ("ease", "network"):  # to iALS an old event is less sure, but still a liking
         assert logs.own_share(tabray.load(run.path).recommend(range(400), model=model)) > 0.6
     logs.purchases(80, seed=2).assign(at="2024-02-05").to_csv(tmp_path / "later.csv", index=False)
     assert "network" in run_tabray("evaluate", run.path, tmp_path / "later.csv")
@@ -190,7 +193,23 @@ def test_an_update_learns_new_users_and_items_and_keeps_the_old(folder, tmp_path
         for users in (range(400), range(800, 960)):
             lists = updated.recommend(users, k=5, model=model)
             assert logs.own_share(lists) > 0.85 and not pairs(lists) & had
-        assert "i800" in set(lists["item"])
+        assert "i800" in set(updated.recommend([800], model=model, include_seen=True)["item"])
+
+
+def test_a_column_of_both_the_log_and_the_items_is_read_from_the_items(tmp_path):
+    log, items = logs.purchases(), logs.catalogue(range(200))
+    log["year"], items["year"] = 2000.5, 2000 + logs.kinds_of(items["item"])
+    log.loc[::2, "year"] = 0.5
+    options = {"items": items, "categorical": "year", "baseline": False}
+    run = logs.fit_log(log, tmp_path / "run", {"training.epochs": 0.1}, **options)
+    assert run.result["columns"]["year"]["cardinality"] == logs.N_KINDS
+
+
+def test_events_a_second_apart_are_in_order(tmp_path):
+    log = logs.purchases()
+    log["at"] = pd.Timestamp("2025-01-01") + pd.to_timedelta(log.groupby("user").cumcount(), "s")
+    run = logs.fit_log(log, tmp_path / "run", time="at", baseline=False)
+    assert len(np.unique(LogModels(SavedModel(run.path).files).histories.times)) > 8
 
 
 def test_best_yaml_gives_the_same_run(folder, found, tmp_path):

@@ -46,6 +46,7 @@ _FOR_MANY_CLASSES = {
     "learning_rate": 1.0,
 }
 _RANKER = "YetiRank"  # what `CatBoostRanker` trains by default
+_LIST_ROWS = 64  # of a longer query, at a time: the ranker's time grows as their square
 _EVERY_TEXT = "a b"  # CatBoost refuses a column in which no word or pair is frequent
 
 
@@ -218,6 +219,9 @@ def _labelled_pool(rows: TargetRows, profile: Profile) -> Any:
         pool = _as_pool(rows.block, profile, rows.actual, rows.weights)
     else:
         starts, grades = run_starts(queries), rows.actual - rows.actual.min()
+        starts = run_starts(
+            queries, (np.arange(len(queries)) - starts[owners_of(starts)]) // _LIST_ROWS
+        )
         pool = _as_pool(rows.block, profile, grades / (grades.max() or 1))
         pool.set_group_id(owners := owners_of(starts))
         if rows.weights is not None:

@@ -25,7 +25,7 @@ def recommender_for(
             "the item column and the item's other columns."
         )
     user = (candidates := LabelledItems.read(saved, users, items, options.csv, warn)).user
-    if not (candidates.pairs or options.include_seen):
+    if not (candidates.had or options.include_seen):
         warn(
             f'The run does not know which "{candidates.item}" each "{user}" had, so none is left '
             f"out. For that, fit with --query {user}."

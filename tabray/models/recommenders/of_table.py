@@ -1,7 +1,8 @@
 """The lists of a run with labels: it scores each user with every candidate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +32,7 @@ class LabelledItems:
     ids: pa.Array
     block: Block  # of all the run's fields, with the users' empty
     columns: frozenset[str]  # that the items give
-    pairs: QueryPairs | None  # if the run knows which of them each user had
+    had: Callable[[np.ndarray, np.ndarray], np.ndarray] | None  # by user and item, if the run knows
 
     @classmethod
     def read(
@@ -62,10 +63,11 @@ class LabelledItems:
         if not len(rows := np.sort(rows[distinct != NULL_HASH])):
             raise InputError(f'{table.name} has no item in "{item}". Check the path.')
         user = _user_column(profile, users, given, csv)
-        if not (pairs and query and (user, item) == (query.name, fields.ids[pairs.position].name)):
-            pairs = None
+        position = profile.ids[item].key[0].position if item in profile.ids else -1
+        is_known = query and user == query.name and position in pairs.hashes
+        had = partial(pairs.has, position) if is_known else None
         block, shown = Block.concatenate(blocks)[rows], cells[item].take(rows).combine_chunks()
-        return cls(user, item, shown, block, frozenset(given), pairs)
+        return cls(user, item, shown, block, frozenset(given), had)
 
 
 class TableRecommender(Recommender):
@@ -99,14 +101,14 @@ class TableRecommender(Recommender):
         return TopLists(*map(np.concatenate, zip(*found, strict=True)))
 
     def _scored(self, users: Block, items: np.ndarray) -> TopLists:
-        fields, pairs = self._saved.profile.fields, self._items.pairs
+        fields, had = self._saved.profile.fields, self._items.had
         rows, items = np.arange(len(users)).repeat(len(items)), np.tile(items, len(users))
         block = overlaid(users[rows], self._items.block[items], fields)
         raw = self._saved.scores(self._options.model, block)[0]
         scores = self._label.objective.predictions(raw)[:, -1]
-        if pairs and not self._options.include_seen:
-            queries = block.hashes[:, fields.spans[self.user][1].start]
-            scores[pairs.has(queries, block.hashes[:, pairs.position])] = -np.inf
+        if had and not self._options.include_seen:
+            ids = (block.hashes[:, fields.spans[name][1].start] for name in (self.user, self.item))
+            scores[had(*ids)] = -np.inf
         return TopLists(items.reshape(len(users), -1), scores.reshape(len(users), -1))
 
 

@@ -26,6 +26,8 @@ from tabray.storage import Location, writing
 from tabray.table.hashing import uniform
 from tabray.training.job import Limit, TrainingData
 
+_LONGEST_WHOLE_QUERY = 1024
+
 
 @dataclass(frozen=True)
 class TreeTrainer:
@@ -77,10 +79,9 @@ class TreeTrainer:
             stage_file(self.folder, target, stage, self.library.suffix).unlink(missing_ok=True)
 
     def _training_rows(self) -> Block:
-        """About `max_rows` at most, in order of time under --time. Queries stay whole."""
+        """About `max_rows` at most, in order of time under --time. Short queries stay whole."""
         rows, share = self.data.train.blocks(), self.settings.max_rows / len(self.data.train)
-        units = ((b, b.row_number if b.query is None else b.query) for b in rows)
-        sampled = [b[uniform(unit, self.seed, "baseline") < share] for b, unit in units]
+        sampled = [b[uniform(_units(b), self.seed, "baseline") < share] for b in rows]
         block, position = Block.concatenate(sampled), self.data.profile.time_position
         if position is None:
             return block
@@ -117,3 +118,11 @@ class TreeTrainer:
             cap, cause = "max_trees", "its cap"
         trees = f"{n_trees:,} tree{'s' * (n_trees > 1)}"
         return {cap: f"it was stopped by {cause} at {trees}, while it was still improving"}
+
+
+def _units(block: Block) -> np.ndarray:
+    """What each row is sampled by: its query, or if that is long or absent its own number."""
+    if block.query is None:
+        return block.row_number
+    sizes = np.diff(run_starts(block.query))
+    return np.where(sizes.repeat(sizes) > _LONGEST_WHOLE_QUERY, block.row_number, block.query)

@@ -1,8 +1,13 @@
 """Scores a finished run's lists against other events."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from tabray.config.job import Job, Paths
 from tabray.engine.protocol import Engine
-from tabray.errors import naming
+from tabray.errors import InputError, naming
+from tabray.features.block import Block
 from tabray.models.recommenders.saved import LogModels
 from tabray.models.saved import SavedModel
 from tabray.pipeline.log.score import ListScores, list_result, score_lists
@@ -10,7 +15,7 @@ from tabray.preprocess.events import as_events, hold_out
 from tabray.preprocess.log_columns import ParsedLog, read_log_again
 from tabray.preprocess.sources import Sources, TableContext, open_sources
 from tabray.report.result import TargetResult
-from tabray.retrieval.data import items_of
+from tabray.retrieval.data import LogData, items_of
 from tabray.table.options import CsvOptions, TableOptions
 from tabray.table.source import open_present
 from tabray.table.split import Part
@@ -25,7 +30,7 @@ def evaluate_lists(
     run = TableContext(job, open_new_events(job, saved), engine)
     parsed = read_log_again(run, saved.profile, splits=False)
     with naming(data):
-        return {item: list_result(score_saved_run(run, parsed, saved, None), saved.lists)}
+        return {item: list_result(score_saved_run(run, parsed, saved), saved.lists)}
 
 
 def open_new_events(job: Job, earlier: SavedModel) -> Sources:
@@ -38,15 +43,25 @@ def open_new_events(job: Job, earlier: SavedModel) -> Sources:
 
 
 def score_saved_run(
-    run: TableContext, parsed: ParsedLog, earlier: SavedModel, part: Part | None
+    run: TableContext, parsed: ParsedLog, saved: SavedModel, newer: LogData | None = None
 ) -> ListScores:
-    """Its lists against one part's events, or all, by its own catalogue and histories."""
-    engine, models, source = run.engine, LogModels(earlier.files), parsed.table.layout.fields
+    """Its lists against all events, or against those that an update's `newer` log is tested on."""
+    engine, models, source = run.engine, LogModels(saved.files), parsed.table.layout.fields
     (catalogue,) = engine.run([lambda: models.catalogue])
     (histories,) = engine.run([lambda: models.histories])
     users, item = parsed.users, parsed.items.ids[0].name
-    events = run.map(
-        parsed.table.rows, lambda b: as_events(b, source, users, item, catalogue.get())
-    )
-    held_out = hold_out(engine, events, part, earlier.profile, histories)
-    return score_lists(engine, models, earlier.lists.models, held_out, earlier.lists.metric)
+
+    def scored(block: Block) -> Block:
+        if newer:
+            block = block.labelled(Part.TEST)
+            items = newer.catalogue.get().find(block.hashes[:, source.spans[item][1].start])
+            block = block[
+                ~newer.histories.get().holds(block.queries[:, 0], items, newer.items.n_rows)
+            ]
+        events = as_events(block, source, users, item, catalogue.get())
+        return replace(events, part=np.full_like(events.part, Part.TEST))
+
+    if not len(events := run.map(parsed.table.rows, scored)):
+        raise InputError("No row has both a user and an item.")
+    held_out = hold_out(engine, events, Part.TEST, saved.profile, histories)
+    return score_lists(engine, models, saved.lists.models, held_out, saved.lists.metric)

@@ -19,7 +19,6 @@ from tabray.models.recommenders.item_search import ItemSearch
 from tabray.models.recommenders.saved import LogModels
 from tabray.models.saved import ListSpec
 from tabray.pipeline.run import RunContext
-from tabray.preprocess.events import hold_out
 from tabray.preprocess.log import PreparedLog
 from tabray.report.result import TargetResult
 from tabray.report.summary import NAMES
@@ -29,7 +28,6 @@ from tabray.retrieval.held_out import HeldOut
 from tabray.scoring.gate import Gate
 from tabray.scoring.truth import GroundTruth
 from tabray.scoring.verdict import Difference, paired_difference
-from tabray.table.split import Part
 
 _FEWEST_USERS = 50
 _SHORTFALL = Label("NDCG", "regression", loss="mae")  # a user's loss is one minus the NDCG
@@ -79,9 +77,8 @@ def score_held_out_events(
     logger.info("Scoring the validation and test rows")
     data, outside = log.data, {n: run.folder.work / n for n in names if n not in LOG_FAMILIES}
     models = LogModels(ModelFolder(run.model.folder, elsewhere=outside))
-    test = hold_out(run.engine, log.events, Part.TEST, data.profile, data.histories)
     score = partial(score_lists, run.engine, models, names, metric=data.metric)
-    return score(data.validation), score(test)
+    return score(data.validation), score(log.test)
 
 
 def best_model(valid: ListScores, names: Iterable[str]) -> str:
