@@ -78,7 +78,8 @@ def compare_on_queries(data: Path, out: Path, *sets: str) -> None:
     for name, scores in {"network": listwise, **others}.items():
         lead = -paired_difference(replace(truth, groups=truth.queries), listwise, scores)
         figures = (f"{value:.4f}" for value in truth.measure(scores).values())
-        print_row([name, *figures, f"{lead.mean:+.4f} ({lead.low:+.4f} to {lead.high:+.4f})"])
+        interval = f"{lead.mean:+.4f} ({lead.low:+.4f} to {lead.high:+.4f})"
+        print_row([name, *figures, interval * (name != "network")])
     print(result["cpu_seconds"], *result["targets"]["rating"]["notes"])
 
 

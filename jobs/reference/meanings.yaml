@@ -71,11 +71,13 @@ defaults:
   combinations.timeline: *chosen
   network.number_dim: "{} †"
   training.epochs: 3000 / √rows, from 1 to 100. No more than pass over 2M rows, or than 3 under `--time` if that is more
-  training.batch_size: "about 2√rows; from 40K rows, at least 512 and what makes 2,000 steps. At most 4,096, or [more on GPUs](../scaling.md#on-gpus) †"
+  training.batch_size: "about 2√rows; from 40K rows, at least 512 and what makes 2,000 steps. At most 4,096, or [more on GPUs](../scaling.md#on-gpus). Half that if the query is a feature †"
   training.learning_rate: "{}; from 40K rows 0.006, or 0.004 under `--time`"
   training.embedding_learning_rate: "{}; 0.02 from 40K rows"
   training.weight_decay: "{}; 0.2 from 40K rows under `--time`"
   training.evaluations: "{}; from 40K rows as few as 4, so that validation stays cheap"
+  training.list_rows: "{}; 16 if the query is a feature, and 1,024 for a log"
+  training.embedding_decay: "{}; 2.5 if the query is a feature"
   training.patience: "{}; 4 from 40K rows"
   catboost.one_hot_max_size: "{}; 64 for a regression or under `--time`"
 

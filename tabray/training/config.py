@@ -36,7 +36,7 @@ class TrainingSettings:
     patience: int = 6  # evaluations without a better loss
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     seed_offset: int = 0  # added to --seed for this model alone, so that the split stays
-    listwise: float = 1.0  # under --query, the weight of the listwise loss beside the rows' own
+    listwise: float = 0.2  # under --query, the weight of the listwise loss beside the rows' own
     list_rows: int = 64  # a query or a user with more rows is trained on in several lists
 
     def __post_init__(self) -> None:

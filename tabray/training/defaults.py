@@ -52,7 +52,7 @@ def default_config(profile: Profile) -> NetworkConfig:
     if profile.n_rows < _FEW_ROWS:
         network = replace(network, members=2 * network.members, taper=1.0)
     encodings = Encodings(ids, numbers, CombinationSettings(**statistic), texts, histories, vectors)
-    config = NetworkConfig(encodings, network, _training(profile))
+    config = NetworkConfig(encodings, network, _for_queries(_training(profile), profile))
     chosen = (aggregate for aggregate in profile.aggregates if aggregate.is_chosen)
     paths = (
         ("columns", a.column, a.kind) if a.column else ("combinations", a.kind) for a in chosen
@@ -108,6 +108,14 @@ def _training(profile: Profile) -> TrainingSettings:
     n_valid = min(n_rows / 8, MAX_VALID_ROWS)
     evaluations = int(np.clip(settings.epochs * n_rows / (4 * n_valid), 4, settings.evaluations))
     return replace(settings, evaluations=evaluations)
+
+
+def _for_queries(settings: TrainingSettings, profile: Profile) -> TrainingSettings:
+    """An embedding of the query learns once from each list, so it needs more and shorter ones."""
+    if not (query := profile.fields.query) or query.name not in profile.ids:
+        return settings
+    batch_size = max(64, settings.batch_size // 2)
+    return replace(settings, list_rows=16, batch_size=batch_size, embedding_decay=2.5)
 
 
 def _in_1500_steps(profile: Profile) -> TrainingSettings:
