@@ -9,7 +9,7 @@ applications:
     import_path: tabray.cluster.serve:application
     args:
       run: runs/search  # or an s3:// address
-      model: best
+      model: best  # to recommend, add k, items, include_seen or exact: see docs/ranking.md
     deployments:
       - name: Predictions
         num_replicas: 1

@@ -52,8 +52,8 @@ class Catalogue:
         """The items of a table. Of an item's several rows, the last counts."""
         parts = []
         for piece in table.pieces:
-            with naming(piece.name):
-                for batch in piece.read():
+            for batch in piece.read():
+                with naming(piece.name):
                     parts.append(cls.parse(fields, batch, piece.folders, warn))
                     _check_size(sum(map(len, parts)), "This table has")
         if not parts or not len(catalogue := cls.joined(parts)):

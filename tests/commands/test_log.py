@@ -111,6 +111,8 @@ def test_a_new_item_is_placed_by_its_attributes(loaded, model):
     new = logs.catalogue(range(1000, 1024))
     lists = loaded.recommend(range(400), k=3, items=new, model=model)
     assert set(lists["item"]) <= set(new["item"]) and logs.own_share(lists) > 0.9
+    with pytest.warns(UserWarning, match='lacks "kind", so its 24 new'):
+        loaded.recommend([1], items=new[["item"]], model=model)
 
 
 def test_the_items_vectors_are_exported(folder, tmp_path):
@@ -193,7 +195,8 @@ def test_an_update_learns_new_users_and_items_and_keeps_the_old(folder, tmp_path
         for users in (range(400), range(800, 960)):
             lists = updated.recommend(users, k=5, model=model)
             assert logs.own_share(lists) > 0.85 and not pairs(lists) & had
-        assert "i800" in set(updated.recommend([800], model=model, include_seen=True)["item"])
+        of_its_kind = updated.recommend([800], k=logs.PER_KIND, model=model, include_seen=True)
+        assert "i800" in set(of_its_kind["item"])
 
 
 def test_a_column_of_both_the_log_and_the_items_is_read_from_the_items(tmp_path):

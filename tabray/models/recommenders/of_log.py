@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from tabray.features.block import Block
 from tabray.features.joins import projected
 from tabray.models.recommenders.item_search import ItemSearch
@@ -33,6 +35,10 @@ class _Opened:
 _OPENED = WeakKeyDictionary[SavedModel, _Opened]()
 
 
+def _opened(saved: SavedModel) -> _Opened:
+    return _OPENED.get(saved) or _OPENED.setdefault(saved, _Opened(saved))
+
+
 class LogRecommender(Recommender):
     def __init__(
         self, saved: SavedModel, options: ListOptions, items: Catalogue | None, warn: Warn
@@ -40,7 +46,7 @@ class LogRecommender(Recommender):
         super().__init__(saved, options, warn)
         spec, profile = saved.lists, saved.profile
         check_model(options.model, spec.models)
-        opened = _OPENED.get(saved) or _OPENED.setdefault(saved, _Opened(saved))
+        opened = _opened(saved)
         self._models = opened.models
         self._search = opened.search(
             spec.shipped if options.model == "best" else options.model, items
@@ -68,4 +74,8 @@ class LogRecommender(Recommender):
 def read_candidates(saved: SavedModel, items: Data, csv: CsvOptions, warn: Warn) -> Catalogue:
     fields = items_of(saved.profile).fields.spelled(csv)
     item, *attributes = (column.name for column in fields.columns)
-    return Catalogue.read(fields, open_present(items, [item], attributes, csv), warn)
+    candidates = Catalogue.read(fields, table := open_present(items, [item], attributes, csv), warn)
+    absent = ", ".join(f'"{name}"' for name in attributes if name not in table.schema.names)
+    if absent and (n_new := np.sum(_opened(saved).models.catalogue.find(candidates.hashes) < 0)):
+        warn(f"{table.name} lacks {absent:.500}, so its {n_new:,} new item(s) go without.")
+    return candidates

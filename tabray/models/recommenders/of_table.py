@@ -48,8 +48,8 @@ class LabelledItems:
             raise InputError(f"{table.name} has no rows, or none of the run's columns. Check it.")
         batches, blocks = [], []
         for piece in table.pieces:
-            with naming(piece.name):
-                for batch in piece.read():
+            for batch in piece.read():
+                with naming(piece.name):
                     batches.append(batch)
                     blocks.append(parse_present(fields, batch.select(given), piece.folders, warn))
         # The item is the column of ids, or else the first column, that tells most rows apart.
