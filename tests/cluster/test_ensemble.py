@@ -16,6 +16,7 @@ from tests import tables
 SETS = {"training.epochs": 8, "training.evaluations": 1, "combinations.count": 0}
 SETS |= {"network.members": 1, "network.noise": 0, "training.learning_rate": 0.03}
 SETS |= {"training.embedding_decay": 0, "training.embedding_learning_rate": 0.1}
+SETS |= {"training.precision": "float32"}  # or which trials pair up would depend on the CPU
 SPACE = "network.width: [32, 64, 128]\ncolumns.user.timeline: [none, auto]"
 
 
