@@ -35,18 +35,13 @@ class Predictions:
 
     def __init__(self, run: str, model: str, lists: Mapping[str, Any] | None = None) -> None:
         """`lists` are the arguments about recommending, which a run on a log always does."""
-        saved, warn, lists = (
-            SavedModel(run),
-            logging.getLogger("ray.serve").warning,
-            dict(lists or {}),
-        )
+        saved, warn = SavedModel(run), logging.getLogger("ray.serve").warning
+        lists = dict(lists or {})
         self._predictor: Predictor | Recommender
         self._most_rows = MAX_ROWS
         if lists or saved.manifest.lists:
-            items, options = (
-                lists.pop("items", None),
-                validated(ListOptions, lists | {"model": model}),
-            )
+            items = lists.pop("items", None)
+            options = validated(ListOptions, lists | {"model": model})
             self._predictor = recommender_for(saved, options, None, items, warn)(saved, warn=warn)
             is_log = saved.manifest.lists is not None  # or each candidate is a row to score
             n_each = options.k if is_log else len(self._predictor.ids)

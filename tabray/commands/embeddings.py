@@ -13,7 +13,7 @@ from tabray.models.recommenders.item_search import ItemSearch
 from tabray.models.recommenders.saved import LogModels
 from tabray.models.saved import SavedModel
 from tabray.models.vocabulary import VOCABULARY_FILE, read_vocabulary
-from tabray.retrieval.data import items_of
+from tabray.retrieval.data import user_and_item
 from tabray.retrieval.vectors import without_popularity
 from tabray.storage import locate
 from tabray.table.ids import id_hashes
@@ -65,7 +65,8 @@ def _of_column(saved: SavedModel, column: str) -> tuple[pa.Array, _Vectors]:
 
 def _of_items(saved: SavedModel, column: str) -> tuple[pa.Array, _Vectors]:
     """The item tower's vectors."""
-    _check_column(saved, column, [items_of(saved.profile).fields.ids[0].name])
+    _, item = user_and_item(saved.profile)
+    _check_column(saved, column, [item])
     search = ItemSearch(LogModels(saved.files), "network")
     return search.ids, lambda rows: without_popularity(search.vectors[rows])
 

@@ -58,10 +58,8 @@ class TableCounts:
 
 
 def _checksum(block: Block, fields: Fields) -> int:
-    # What a pretrained model gives differs in its last bits from one machine to the next.
-    given = [fields.vector_spans[field.name] for field in fields.vectors if not field.column.model]
     bits = [block.targets.view("u8"), block.numbers.view("u4"), block.hashes, block.bags]
     bits += [block.groups, block.weights.view("u4"), block.queries]
-    bits += [block.vectors[:, span].view("u4") for span in given]
+    bits += [block.vectors[:, span].view("u4") for span in fields.given_vector_spans]
     by_row = np.column_stack([block.row_number, block.part.view("u1"), block.subfold, *bits])
     return int(mix(combine(by_row)).sum())

@@ -107,6 +107,11 @@ class Fields:
     def vector_spans(self) -> dict[str, slice]:
         return _spans({field.name: field.column.d for field in self.vectors})
 
+    @property
+    def given_vector_spans(self) -> list[slice]:
+        """Without a pretrained model's vectors, whose last bits differ between machines."""
+        return [self.vector_spans[field.name] for field in self.vectors if not field.column.model]
+
     @cached_property
     def spans(self) -> dict[str, tuple[str, slice]]:
         """Each field's array in a block, and its columns there."""
@@ -117,6 +122,11 @@ class Fields:
             "numbers": _spans({field.name: 1 for field in self.numbers}),
         }
         return {n: (array, span) for array, spans in by_array.items() for n, span in spans.items()}
+
+    def values(self, block: Block, name: str) -> np.ndarray:
+        """One field's values [n, its width], in a block of these fields."""
+        array, span = self.spans[name]
+        return getattr(block, array)[:, span]
 
     def spelled(self, csv: CsvOptions) -> "Fields":
         """These fields, as they are read from a file with its --decimal or --date-format."""

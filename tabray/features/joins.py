@@ -20,8 +20,14 @@ def projected(block: Block, source: Fields, wanted: Fields) -> Block:
         width, old = max((span.stop for span in spans.values()), default=0), getattr(block, array)
         arrays[array] = np.full((len(block), width), empty, old.dtype)
         for name in spans.keys() & source.spans.keys():
-            arrays[array][:, spans[name]] = old[:, source.spans[name][1]]
+            arrays[array][:, spans[name]] = source.values(block, name)
     return replace(block, **arrays)
+
+
+def clear_rows(block: Block, rows: np.ndarray) -> None:
+    """Empties every field of those rows, in place."""
+    for array, empty in _EMPTY.items():
+        getattr(block, array)[rows] = empty
 
 
 def overlaid(block: Block, top: Block, fields: Fields) -> Block:
@@ -37,7 +43,7 @@ def overlaid(block: Block, top: Block, fields: Fields) -> Block:
 def value_keys(block: Block, fields: Fields, names: list[str]) -> np.ndarray:
     """A hash for each row of its values in the fields of those names."""
     bits = [np.zeros((len(block), 1), np.uint64)]
-    for array, span in map(fields.spans.__getitem__, names):
-        values = getattr(block, array)[:, span]
+    for name in names:
+        values = fields.values(block, name)
         bits.append(values.view("u4") if values.dtype.kind == "f" else values)
     return combine(np.hstack(bits, dtype=np.uint64))

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from tabray.features.block import Block
-from tabray.features.fields import hash_numbers
+from tabray.features.fields import Fields, hash_numbers
 from tabray.formats.records import stored_as
 from tabray.table.hashing import mix
 from tabray.table.split import N_SUBFOLDS
@@ -31,6 +31,11 @@ class Factor:
 
 
 Key = tuple[Factor, ...]
+
+
+def id_keys(fields: Fields) -> list[Key]:
+    """A key for each field of ids, by itself."""
+    return [(Factor(field.name, "id", position),) for position, field in enumerate(fields.ids)]
 
 
 class KeyHasher:

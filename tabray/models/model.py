@@ -17,8 +17,6 @@ from tabray.engine.protocol import Engine
 from tabray.machine.hardware import Device, Hardware, using
 from tabray.models.piecewise import PiecewisePredictor
 from tabray.models.predictor import Predictor
-from tabray.models.recommenders.choice import recommender_for
-from tabray.models.recommenders.recommender import ListOptions
 from tabray.models.saved import SavedModel
 from tabray.storage import Location, locate
 from tabray.table.frames import as_arrow, is_frame
@@ -105,12 +103,16 @@ class Model:
         it. What a user had in the training rows is left out, unless `include_seen`. Many lists from
         a large catalogue are approximate, unless `exact`. The rest is as for `predict`.
         """
+        # Imported here, so that `load` and `predict` need not wait for SciPy.
+        from tabray.models.recommenders.choice import recommender_for
+        from tabray.models.recommenders.recommender import ListOptions
+
         saved, options = self._saved, ListOptions(k, model, include_seen, exact)
         table: Any = _read_once(users)
-        named = None if _is_ids(users) or is_ray_dataset(users) else table
+        named = None if (is_ids := _is_ids(users)) or is_ray_dataset(users) else table
         make = recommender_for(saved, options, named, _read_once(items), warnings.warn)
         recommender, hardware = make(saved, warn=warnings.warn), Hardware(threads)
-        if _is_ids(users):
+        if is_ids:
             table = pd.DataFrame({recommender.user: list(table)})
         if out is not None or is_ray_dataset(users):
             folder = None if out is None else OutputFolder(locate(out), overwrite)

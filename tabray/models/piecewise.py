@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from time import monotonic
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -14,7 +15,6 @@ from tabray.engine.protocol import Engine
 from tabray.errors import InputError
 from tabray.logs import logger
 from tabray.models.predictor import Predictor
-from tabray.models.recommenders.recommender import Recommender
 from tabray.models.saved import SavedModel
 from tabray.models.unseen import UnseenValues
 from tabray.storage import Location
@@ -22,7 +22,10 @@ from tabray.table.output import warn_of_escapes
 from tabray.table.output_folder import OutputFolder, ShardWriter
 from tabray.table.source import Data, Table
 
-Make = Callable[..., Predictor | Recommender]
+if TYPE_CHECKING:
+    from tabray.models.recommenders.recommender import Recommender
+
+Make = Callable[..., "Predictor | Recommender"]
 _SECONDS_BETWEEN_REPORTS = 10
 
 

@@ -19,6 +19,7 @@ from tabray.models.recommenders.saved import LogModels
 from tabray.preprocess.queries import sort_by_query
 from tabray.preprocess.sources import TableContext
 from tabray.retrieval.catalogue import Catalogue
+from tabray.retrieval.data import items_of
 from tabray.retrieval.held_out import HeldOut
 from tabray.retrieval.histories import Histories
 from tabray.retrieval.requests import event_times
@@ -35,7 +36,7 @@ def as_events(
 ) -> Block:
     """Rows of `source` fields with the user tower's, and the target that `HeldOut.of` describes."""
     block = block[block.is_labelled]
-    hashes = block.hashes[:, source.spans[item][1].start]
+    hashes = source.values(block, item)[:, 0]
     indices = catalogue.find(hashes)
     targets = np.where(indices < 0, -1.0 - (hashes >> np.uint64(12)), indices)
     block = replace(block, targets=targets[:, None], queries=value_hashes(block.queries))
@@ -78,8 +79,7 @@ def hold_out(
     engine: Engine, events: Rows, part: Part, profile: Profile, histories: Handle[Histories]
 ) -> Handle[HeldOut]:
     """The part's events. Of many users, those with the lowest hashes stand for all."""
-    assert profile.catalogue is not None
-    n_items, (n_scores, fewest, most) = profile.catalogue.n_rows, _AFFORDABLE[part]
+    n_items, (n_scores, fewest, most) = items_of(profile).n_rows, _AFFORDABLE[part]
     most = int(np.clip(n_scores / n_items, fewest, most))
 
     def sample(blocks: Sequence[Block]) -> Block:
@@ -91,9 +91,10 @@ def hold_out(
         return [sample([block.labelled(part)])]
 
     (sampled,) = engine.gather(events, summarise, sample)
-    return engine.run([lambda: HeldOut.of(sampled.get(), profile, histories.get(), n_items, most)])[
-        0
-    ]
+    (held_out,) = engine.run(
+        [lambda: HeldOut.of(sampled.get(), profile, histories.get(), n_items, most)]
+    )
+    return held_out
 
 
 def _earlier_events(

@@ -15,7 +15,7 @@ from tabray.features.fields import Fields
 from tabray.features.id_stats import IdStats
 from tabray.features.joins import projected
 from tabray.features.key_stats import KeyStats
-from tabray.features.keys import Factor, Key
+from tabray.features.keys import id_keys
 from tabray.features.labels import Label
 from tabray.features.numbers import Distribution
 from tabray.features.profile import KeyProfile, Profile
@@ -28,7 +28,7 @@ from tabray.preprocess.catalogue import gather_catalogue, gather_item_stats, wit
 from tabray.preprocess.encode import index_rows
 from tabray.preprocess.events import as_events, histories_of, hold_out, training_events
 from tabray.preprocess.id_stats import gather_id_stats
-from tabray.preprocess.log_columns import ParsedLog
+from tabray.preprocess.log_columns import ParsedLog, require_training_rows
 from tabray.preprocess.read import SAMPLE_ROWS
 from tabray.preprocess.sources import TableContext
 from tabray.report.log_summary import LogSummary
@@ -87,8 +87,7 @@ def _prepare(
         TableCounts.of, fields=source, targets=[Target("", "regression", "")], origins=[0]
     )
     counts = run.reduce(rows, count, TableCounts.merge)
-    if not counts.rows[Part.TRAIN]:
-        raise InputError(f"{run.sources.data.name} has no training row with a user and an item.")
+    require_training_rows(run, counts.rows[Part.TRAIN])
     logger.info(f"Gathering the users and items of {counts.rows[Part.TRAIN]:,} training rows")
     catalogue, item = gather_catalogue(run, log, rows, earlier), log.items.ids[0].name
     events = run.map(rows, lambda block: as_events(block, source, log.users, item, catalogue.get()))
@@ -105,7 +104,7 @@ def _prepare(
         return with_earlier_rows(new, totals, n_added)
 
     keys, id_stats = gather_id_stats(
-        run, train, _keys(log.users), [_EVENT], extend if earlier else None
+        run, train, id_keys(log.users), [_EVENT], extend if earlier else None
     )
     if earlier:
         keys = tuple(
@@ -136,10 +135,6 @@ def _prepare(
     return PreparedLog(LogSummary(profile, *sizes, log.dropped, log.warnings), data, test, digest)
 
 
-def _keys(fields: Fields) -> list[Key]:
-    return [(Factor(field.name, "id", position),) for position, field in enumerate(fields.ids)]
-
-
 def _profile(fields: Fields, sample: Block, time: str | None) -> Profile:
     """One tower's profile, as yet without its ids."""
     distributions = (Distribution.of(values, np.isnan(values).sum()) for values in sample.numbers.T)
@@ -159,12 +154,10 @@ def _describe_items(
     sample = block[:: 1 + len(block) // SAMPLE_ROWS]
     profile = items_of(earlier.profile) if earlier else _profile(fields, sample, None)
     keys = (
-        KeyProfile.of(key, [s.get()], 1) for key, s in zip(_keys(fields), id_stats, strict=True)
+        KeyProfile.of(key, [s.get()], 1) for key, s in zip(id_keys(fields), id_stats, strict=True)
     )
     checksum = 0
-    # What a pretrained model gives differs in its last bits from one machine to the next.
-    given = [fields.vector_spans[field.name] for field in fields.vectors if not field.column.model]
-    vectors = (block.vectors[:, span] for span in given)
+    vectors = (block.vectors[:, span] for span in fields.given_vector_spans)
     for array in (block.hashes, block.numbers, block.bags, had.items, *vectors):
         checksum = zlib.crc32(array.tobytes(), checksum)
     n_new = int(np.sum(had.popularity(len(block)) == 0))

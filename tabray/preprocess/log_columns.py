@@ -41,8 +41,7 @@ def read_log(run: TableContext) -> ParsedLog:
     """Parses and splits the log. A column that tells the item must not reach the user tower."""
     options, listed = run.sources.options(run.job), run.sources.items
     table = read_and_split(replace(run, job=replace(run.job, table=options)))
-    if not len(table.sample):
-        raise InputError(f"{run.sources.data.name} has no training row with a user and an item.")
+    require_training_rows(run, len(table.sample))
     fields, dropped = table.layout.fields, dict(table.layout.dropped)
     columns = {column.name: column for column in fields.columns}
     user, item = columns.pop(str(options.user)), columns.pop(str(options.item))
@@ -75,6 +74,11 @@ def read_log_again(run: TableContext, earlier: Profile, splits: bool = True) -> 
     return ParsedLog(table, users, items, {}, table.layout.warnings)
 
 
+def require_training_rows(run: TableContext, n_rows: int) -> None:
+    if not n_rows:
+        raise InputError(f"{run.sources.data.name} has no training row with a user and an item.")
+
+
 def _side_of(column: Column, sample: Block, fields: Fields, item: Column) -> str:
     """`attribute`, `context`, or why the column is left out."""
     values, items = (
@@ -85,7 +89,7 @@ def _side_of(column: Column, sample: Block, fields: Fields, item: Column) -> str
         return "the same in every training row"
     by_item = agreement(items, values, is_amount=False)
     if column.kind == "numeric":
-        numbers = pd.Series(sample.numbers[:, fields.spans[column.name][1].start])
+        numbers = pd.Series(fields.values(sample, column.name)[:, 0])
         ranks = numbers.rank(na_option="top").to_numpy()
         by_item = max(by_item, agreement(items, ranks, is_amount=True))
     if by_item >= _OF_THE_ITEM:

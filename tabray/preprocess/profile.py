@@ -11,7 +11,7 @@ from tabray.features.bags import find_items
 from tabray.features.block import Block
 from tabray.features.counts import TableCounts
 from tabray.features.key_stats import KeyStats
-from tabray.features.keys import Factor, Key
+from tabray.features.keys import Key, id_keys
 from tabray.features.labels import label_from_counts, made_robust, typical_value
 from tabray.features.leaks import find_leaks
 from tabray.features.numbers import Distribution
@@ -54,7 +54,7 @@ def profile_table(run: TableContext, table: ParsedTable) -> ProfiledTable:
     labels = with_metric(labels, job.options.metric, is_ranked=bool(fields.query))
 
     logger.info(f"Counting ids in {counts.rows[Part.TRAIN]:,} training rows")
-    keys = [(Factor(field.name, "id", position),) for position, field in enumerate(fields.ids)]
+    keys = id_keys(fields)
     key_profiles, id_stats = gather_id_stats(run, table.rows, keys, labels)
     flaws = dict(zip(fields.ids, map(_flaw, key_profiles), strict=True))
     for position, field in enumerate(fields.numbers):

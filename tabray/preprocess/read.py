@@ -246,6 +246,6 @@ def _as_events(block: Block, fields: Fields, options: TableOptions) -> Block:
     """A log's rows with their user as the query, and a target of 1 if they have an item too."""
     if absent := {options.user, options.item} - fields.spans.keys():
         raise InputError(f'Column "{absent.pop()}" has no ids in the training rows. Name another.')
-    users, items = (block.hashes[:, fields.spans[str(n)][1]] for n in (options.user, options.item))
+    users, items = (fields.values(block, str(n)) for n in (options.user, options.item))
     targets = np.where((users == NULL_HASH) | (items == NULL_HASH), np.nan, 1.0)
     return replace(block, targets=targets, queries=users)

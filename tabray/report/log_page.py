@@ -7,7 +7,7 @@ from tabray.models.recommenders.family import Fitted
 from tabray.report.log_summary import LogSummary
 from tabray.report.page import TEMPLATES, best_first
 from tabray.report.summary import NAMES
-from tabray.scoring.metrics import metric_title
+from tabray.scoring.metrics import error_title
 from tabray.tuning.records import TrialRecord
 
 
@@ -21,10 +21,7 @@ def render_log_page(
     from tabray.report import model_charts, search_charts
     from tabray.report.drawing import COLOURS
 
-    name, search = (
-        f"1 - {metric_title(result['targets'][summary.item]['metric'])}",
-        result.get("search"),
-    )
+    name, search = error_title(result["targets"][summary.item]["metric"]), result.get("search")
     best = (
         {family: numbers[0] for family, numbers in search["best_trials"].items()} if search else {}
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tabray.features.profile import Profile
 from tabray.report.table_summary import tabulate
-from tabray.retrieval.data import items_of
+from tabray.retrieval.data import items_of, user_and_item
 from tabray.table.schema import Column
 
 
@@ -23,7 +23,7 @@ class LogSummary:
 
     @property
     def item(self) -> str:
-        return items_of(self.profile).fields.ids[0].name
+        return user_and_item(self.profile)[1]
 
     def roles(self) -> Iterator[tuple[Column, str, Profile]]:
         """Each column in use, what it is, and the profile of its tower."""

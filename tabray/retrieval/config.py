@@ -11,7 +11,7 @@ from tabray.features.encodings import KINDS, Encodings
 from tabray.features.profile import Profile
 from tabray.formats.records import stored_as
 from tabray.network.network import NetworkSettings
-from tabray.retrieval.data import items_of
+from tabray.retrieval.data import items_of, user_and_item
 from tabray.training.config import (
     NetworkConfig,
     Overrides,
@@ -94,7 +94,7 @@ def default_width(profile: Profile) -> int:
 
 def default_towers(profile: Profile) -> TowerConfig:
     items, n_events = items_of(profile), profile.n_rows
-    user, item = (side.fields.ids[0].name for side in (profile, items))
+    user, item = user_and_item(profile)
     overrides: dict[SettingPath, Any] = {
         ("categorical", "statistic"): "none",
         ("network", "width"): default_width(profile),

@@ -8,7 +8,8 @@ from tabray.features.rows import Handle
 from tabray.retrieval.catalogue import Catalogue
 from tabray.retrieval.held_out import HeldOut
 from tabray.retrieval.histories import Histories
-from tabray.scoring.metrics import metric_title
+from tabray.scoring.metrics import error_title
+from tabray.scoring.metrics.queries import list_length
 from tabray.training.job import TrainingData
 
 
@@ -24,7 +25,7 @@ class LogData(TrainingData):
 
     @property
     def error_name(self) -> str:
-        return f"1 - {metric_title(self.metric)}"
+        return error_title(self.metric)
 
     @property
     def k(self) -> int:
@@ -40,11 +41,12 @@ def as_log(data: TrainingData) -> LogData:
     return data
 
 
-def list_length(metric: str) -> int:
-    return int(metric.partition("@")[2])
-
-
 def items_of(profile: Profile) -> Profile:
     """The profile of a log's catalogue, whose rows are its items."""
     assert profile.catalogue is not None
     return profile.catalogue
+
+
+def user_and_item(profile: Profile) -> tuple[str, str]:
+    """The names of those two columns of a log."""
+    return profile.fields.ids[0].name, items_of(profile).fields.ids[0].name

@@ -90,12 +90,8 @@ class TowerLearner(Learner[Towers]):
         if not validation.n_users:  # as in a refit
             return 1.0, 0
         own = np.array_split(np.arange(len(validation.requests)), workers.count)[workers.rank]
-        requests, seen, highest, best = (
-            validation.requests.take(own),
-            validation.seen[own],
-            -1.0,
-            1.0,
-        )
+        requests, seen = validation.requests.take(own), validation.seen[own]
+        highest, best = -1.0, 1.0
         for trust in _TRUSTS:
             towers.trust.fill_(trust)
             lists = exact_lists(vectors.of_users(requests, items), items, data.k, seen).items

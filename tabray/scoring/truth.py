@@ -28,7 +28,8 @@ class GroundTruth:
     @staticmethod
     def context(block: Block) -> tuple[np.ndarray | None, ...]:
         """The rows' weights, groups and queries. Without --group, each query is a group."""
-        return block.weight, block.query if block.group is None else block.group, block.query
+        groups, queries = block.group, block.query
+        return block.weight, queries if groups is None else groups, queries
 
     @property
     def row_weights(self) -> np.ndarray:

@@ -173,8 +173,7 @@ def read_space(name: str, of_format_1: bool = False) -> Space:
     """Reads a space from a file, or by the name of one in `search_spaces/`."""
     folder = _READY_SPACES / "format-1" if of_format_1 else _READY_SPACES
     ready = {path.stem: path for path in folder.glob("*.yaml")}
-    file = locate(name)
-    if (path := file if "://" in name or file.is_file() else ready.get(name)) is None:
+    if (path := _own_file(name) or ready.get(name)) is None:
         raise InputError(
             f'--space "{name}" is neither a file nor one of {", ".join(sorted(ready))}.'
             + suggestion(name, ready)
@@ -191,14 +190,19 @@ def read_space(name: str, of_format_1: bool = False) -> Space:
 
 def read_log_space(name: str) -> Space:
     """A file's space, or for the name of a ready one the space of logs with its strategy."""
-    space = read_space(name)
-    if "://" in name or locate(name).is_file():
-        written = _read_file(locate(name))
-        paths = [*written.named, *((s.kind, key) for s, keys in written.rules for key in keys)]
-        if other := next((path for path in paths if not is_tower_setting(path)), None):
-            raise InputError(f"{name}: {'.'.join(other)} cannot be searched on a log. Drop it.")
-        return written
-    return replace(_read_file(_LOG_SPACE), strategy=space.strategy)
+    if (file := _own_file(name)) is None:
+        return replace(_read_file(_LOG_SPACE), strategy=read_space(name).strategy)
+    written = _read_file(file)
+    paths = [*written.named, *((s.kind, key) for s, keys in written.rules for key in keys)]
+    if other := next((path for path in paths if not is_tower_setting(path)), None):
+        raise InputError(f"{name}: {'.'.join(other)} cannot be searched on a log. Drop it.")
+    return written
+
+
+def _own_file(name: str) -> Location | None:
+    """The user's file, unless the name can only be that of a ready space."""
+    file = locate(name)
+    return file if "://" in name or file.is_file() else None
 
 
 def _read_file(path: Location) -> Space:

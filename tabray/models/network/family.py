@@ -84,10 +84,7 @@ class NetworkFamily(Family[NetworkConfig]):
         return replace(self.save(task, settings, checkpoints.root), notes=notes)
 
     def refit(self, task: FitTask, trained: TrainedNetwork) -> None:
-        config = trained.settings
-        last = train_as_far(task, config, trained.history)
-        run_one(task.engine, partial(save_network, task.folder, config, task.data, last))
-        run_one(task.engine, partial(copy_validated, trained.folder, task.folder, "member_weights"))
+        refit_network(task, trained.settings, trained.history, trained.folder, "member_weights")
 
     def update_ids(self, task: FitTask, settings: NetworkConfig, targets: Sequence[int]) -> None:
         weights = updated_weights(task, settings)
@@ -122,9 +119,7 @@ class NetworkFamily(Family[NetworkConfig]):
         return model, n_bytes + StatisticsBytes.of(data.id_stats).sharded
 
     def save(self, task: FitTask, settings: NetworkConfig, trial: Location) -> TrainedNetwork:
-        history = (checkpoints := Checkpoints(trial)).history()
-        best = checkpoints.folder(best_of(history))
-        run_one(task.engine, partial(save_network, task.folder, settings, task.data, best))
+        history = save_best(task, settings, trial)
         return TrainedNetwork(settings, task.folder, history, stopped_early(history, settings))
 
     def load(self, folder: Location, profile: Profile) -> NetworkModel:
@@ -171,14 +166,33 @@ def train_network(
     return checkpoints, tuple(notes)
 
 
-def train_as_far(task: FitTask, config: NetworkConfig, earlier: Sequence[Evaluation]) -> Location:
-    """Trains up to where an `earlier` run was best, and returns the checkpoint."""
+def save_best(task: FitTask, config: NetworkConfig, trial: Location) -> list[Evaluation]:
+    """Saves the best of the checkpoints in that folder, and returns their history."""
+    history = (checkpoints := Checkpoints(trial)).history()
+    best = checkpoints.folder(best_of(history))
+    run_one(task.engine, partial(save_network, task.folder, config, task.data, best))
+    return history
+
+
+def refit_network(
+    task: FitTask,
+    config: NetworkConfig,
+    earlier: Sequence[Evaluation],
+    scored: Location,
+    validated: str,
+) -> None:
+    """Trains up to where an `earlier` run was best, and saves that.
+
+    The tensor named `validated` is taken from that run's model, in `scored`.
+    """
     until = best_of(earlier).done
     patient = config.with_overrides({("training", "patience"): config.training.evaluations})
     checkpoints, _ = train_network(task, patient, until)
     if not has_reached(history := checkpoints.history(), until):
         raise InputError("The refit diverged. Lower training.learning_rate, or drop --refit.")
-    return checkpoints.folder(history[-1])
+    last = checkpoints.folder(history[-1])
+    run_one(task.engine, partial(save_network, task.folder, config, task.data, last))
+    run_one(task.engine, partial(copy_validated, scored, task.folder, validated))
 
 
 def stopped_early(history: Sequence[Evaluation], config: NetworkConfig) -> tuple[str, ...]:

@@ -37,7 +37,7 @@ Point = dict[str, float]
 TIE_BREAK = 1e-4
 _FILE = "weights.safetensors"
 _LEAST_GAIN = 0.002  # of the NDCG, for a step to be taken
-_HALF_LIVES = (0.001, 1000.0)
+HALF_LIVES = (0.001, 1000.0)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class BaselineSettings:
     max_seconds: float = 600.0  # after which no further settings are tried
 
     def __post_init__(self) -> None:
-        require_range(self, half_life=_HALF_LIVES, max_seconds=(0, 10**9))
+        require_range(self, half_life=HALF_LIVES, max_seconds=(0, 10**9))
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Baseline(LogFamily[Any]):
     steps: Sequence[Point] = ()
 
     def tuned(self, profile: Profile) -> dict[str, Tuned]:
-        return {"half_life": Tuned(0.4, *_HALF_LIVES)}
+        return {"half_life": Tuned(0.4, *HALF_LIVES)}
 
     @abstractmethod
     def solve(self, histories: Histories, n_items: int, settings: Any, seed: int) -> Arrays: ...
@@ -82,7 +82,7 @@ class Baseline(LogFamily[Any]):
         return 64 * profile.n_rows
 
     def settings(self, profile: Profile, overrides: Overrides) -> Any:
-        untimed = {} if profile.time else {"half_life": _HALF_LIVES[1]}
+        untimed = {} if profile.time else {"half_life": HALF_LIVES[1]}
         return self.sections[self.name](**untimed | section(overrides, self.name))
 
     def as_overrides(self, settings: Any) -> Overrides:

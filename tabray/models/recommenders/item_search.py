@@ -7,7 +7,7 @@ import pyarrow as pa
 from scipy.sparse import csr_array, issparse
 
 from tabray.features.block import Block
-from tabray.features.joins import overlaid, projected
+from tabray.features.joins import clear_rows, overlaid, projected
 from tabray.models.recommenders.network import TowerModel
 from tabray.models.recommenders.saved import LogModels
 from tabray.retrieval.approximate import ApproximateIndex
@@ -38,12 +38,13 @@ class ItemSearch:
 
     def lists(self, requests: Requests, k: int, leaves_seen: bool, exact: bool = False) -> TopLists:
         """Indices of candidates. Many lists from a large catalogue come from an index."""
-        users, seen = self._model.user_vectors(requests), self._seen(requests)
+        users = self._model.user_vectors(requests)
+        seen = self._seen(requests) if leaves_seen else None
         if not exact and len(requests) * len(self.candidates) >= _WORTH_AN_INDEX:
             self.build_index()
         if self._index and not exact:
-            return self._index.lists(users, k, seen if leaves_seen else None)
-        return exact_lists(users, self.vectors, k, seen if leaves_seen else None)
+            return self._index.lists(users, k, seen)
+        return exact_lists(users, self.vectors, k, seen)
 
     def build_index(self) -> None:
         """Indexes a large catalogue, if the model's vectors lend themselves to it."""
@@ -68,10 +69,7 @@ class ItemSearch:
             return vectors
         chosen = np.array(vectors[known], order="F" if vectors.flags.f_contiguous else "C")
         block = models.catalogue.block[known[new]]
-        for array in (block.hashes, block.bags):
-            array[known[new] < 0] = NULL_HASH
-        for array in (block.numbers, block.vectors):
-            array[known[new] < 0] = np.nan
+        clear_rows(block, known[new] < 0)
         block = overlaid(block, self.candidates.block[new], fields)
         if isinstance(self._model, TowerModel):
             chosen[new] = self._model.of_items(block, known[new])

@@ -2,22 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tabray.embeddings.files import MappedRows, SavedMatrix, shard_path, write_shard
-from tabray.engine.protocol import run_one
 from tabray.features.block import Block
 from tabray.features.encoder import Encoder
 from tabray.features.encodings import Encodings
 from tabray.features.profile import Profile
 from tabray.formats.records import read_document, reading
 from tabray.models.family import FitTask
-from tabray.models.network.family import stopped_early, train_as_far, train_network
+from tabray.models.network.family import refit_network, save_best, stopped_early, train_network
 from tabray.models.network.growth import grown_rows
-from tabray.models.network.model import CONFIG_FILE, copy_validated, save_network
+from tabray.models.network.model import CONFIG_FILE
 from tabray.models.network.totals import load_totals
 from tabray.models.recommenders.family import Fitted, LogFamily
 from tabray.retrieval.config import TowerConfig, TowerSettings, default_towers
@@ -26,9 +25,8 @@ from tabray.retrieval.requests import Requests
 from tabray.retrieval.towers import Towers
 from tabray.retrieval.vectors import TowerVectors, item_priors
 from tabray.storage import Location, copy_file
-from tabray.training.checkpoints import NETWORK_FILE, Checkpoints, load_network
+from tabray.training.checkpoints import NETWORK_FILE, load_network
 from tabray.training.config import Overrides
-from tabray.training.history import best_of
 
 if TYPE_CHECKING:
     from tabray.models.recommenders.saved import LogModels
@@ -54,15 +52,10 @@ class TowerFamily(LogFamily[TowerConfig]):
         return replace(self.save(task, settings, checkpoints.root), notes=notes)
 
     def refit(self, task: FitTask, fitted: Fitted) -> None:
-        last = train_as_far(task, fitted.settings, fitted.history)
-        run_one(task.engine, partial(save_network, task.folder, fitted.settings, task.data, last))
-        run_one(task.engine, partial(copy_validated, fitted.folder, task.folder, "trust"))
+        refit_network(task, fitted.settings, fitted.history, fitted.folder, "trust")
 
     def save(self, task: FitTask, settings: TowerConfig, trial: Location) -> Fitted:
-        """Saves the best of the checkpoints in that folder."""
-        history = (checkpoints := Checkpoints(trial)).history()
-        best = checkpoints.folder(best_of(history))
-        run_one(task.engine, partial(save_network, task.folder, settings, task.data, best))
+        history = save_best(task, settings, trial)
         return Fitted(settings, task.folder, stopped_early(history, settings), history=history)
 
     def load(self, folder: Location, models: "LogModels") -> "TowerModel":

@@ -12,7 +12,7 @@ from tabray.models.recommenders.recommender import ListOptions, Recommender, War
 from tabray.models.recommenders.saved import LogModels
 from tabray.models.saved import SavedModel, check_model
 from tabray.retrieval.catalogue import Catalogue
-from tabray.retrieval.data import items_of
+from tabray.retrieval.data import items_of, user_and_item
 from tabray.retrieval.exact import TopLists
 from tabray.retrieval.requests import Requests
 from tabray.table.options import CsvOptions
@@ -53,7 +53,7 @@ class LogRecommender(Recommender):
         )
         asked = {column.name for column in profile.fields.columns} - {profile.time}
         self.fields = profile.fields.spelled(options.csv).only(asked)
-        self.user, self.item = (side.fields.ids[0].name for side in (profile, items_of(profile)))
+        self.user, self.item = user_and_item(profile)
         self.ids = self._search.ids
 
     def load(self) -> None:

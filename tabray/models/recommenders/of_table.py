@@ -107,7 +107,7 @@ class TableRecommender(Recommender):
         raw = self._saved.scores(self._options.model, block)[0]
         scores = self._label.objective.predictions(raw)[:, -1]
         if had and not self._options.include_seen:
-            ids = (block.hashes[:, fields.spans[name][1].start] for name in (self.user, self.item))
+            ids = (fields.values(block, name)[:, 0] for name in (self.user, self.item))
             scores[had(*ids)] = -np.inf
         return TopLists(items.reshape(len(users), -1), scores.reshape(len(users), -1))
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from tabray.features.profile import Profile
 from tabray.models.recommenders.baseline import (
+    HALF_LIVES,
     Arrays,
     Baseline,
     BaselineSettings,
@@ -21,7 +22,7 @@ class Popularity(Baseline):
     sections: Mapping[str, type] = {"popularity": BaselineSettings}
 
     def tuned(self, profile: Profile) -> dict[str, Tuned]:
-        return {"half_life": Tuned(0.1, 0.001, 1000)}
+        return {"half_life": Tuned(0.1, *HALF_LIVES)}
 
     def solve(
         self, histories: Histories, n_items: int, settings: BaselineSettings, seed: int

@@ -86,8 +86,8 @@ class TreeTrainer:
         if position is None:
             return block
         times = np.nan_to_num(block.numbers[:, position], nan=-np.inf)
-        if block.query is not None:
-            starts = run_starts(block.query)
+        if (queries := block.query) is not None:
+            starts = run_starts(queries)
             times = np.minimum.reduceat(times, starts[:-1]).repeat(np.diff(starts))
         return block[np.argsort(times, kind="stable")]
 
@@ -122,7 +122,7 @@ class TreeTrainer:
 
 def _units(block: Block) -> np.ndarray:
     """What each row is sampled by: its query, or if that is long or absent its own number."""
-    if block.query is None:
+    if (queries := block.query) is None:
         return block.row_number
-    sizes = np.diff(run_starts(block.query))
-    return np.where(sizes.repeat(sizes) > _LONGEST_WHOLE_QUERY, block.row_number, block.query)
+    sizes = np.diff(run_starts(queries))
+    return np.where(sizes.repeat(sizes) > _LONGEST_WHOLE_QUERY, block.row_number, queries)

@@ -15,7 +15,7 @@ from tabray.preprocess.events import as_events, hold_out
 from tabray.preprocess.log_columns import ParsedLog, read_log_again
 from tabray.preprocess.sources import Sources, TableContext, open_sources
 from tabray.report.result import TargetResult
-from tabray.retrieval.data import LogData, items_of
+from tabray.retrieval.data import LogData, items_of, user_and_item
 from tabray.table.options import CsvOptions, TableOptions
 from tabray.table.source import open_present
 from tabray.table.split import Part
@@ -25,7 +25,7 @@ def evaluate_lists(
     saved: SavedModel, data: str, csv: CsvOptions, engine: Engine
 ) -> dict[str, TargetResult]:
     """Scores every row of `data` as a test row."""
-    user, item = (side.fields.ids[0].name for side in (saved.profile, items_of(saved.profile)))
+    user, item = user_and_item(saved.profile)
     job = Job(Paths(data), TableOptions(user=user, item=item), csv)
     run = TableContext(job, open_new_events(job, saved), engine)
     parsed = read_log_again(run, saved.profile, splits=False)
@@ -54,7 +54,7 @@ def score_saved_run(
     def scored(block: Block) -> Block:
         if newer:
             block = block.labelled(Part.TEST)
-            items = newer.catalogue.get().find(block.hashes[:, source.spans[item][1].start])
+            items = newer.catalogue.get().find(source.values(block, item)[:, 0])
             block = block[
                 ~newer.histories.get().holds(block.queries[:, 0], items, newer.items.n_rows)
             ]

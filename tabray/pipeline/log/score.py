@@ -23,9 +23,10 @@ from tabray.preprocess.log import PreparedLog
 from tabray.report.result import TargetResult
 from tabray.report.summary import NAMES
 from tabray.retrieval.config import default_width
-from tabray.retrieval.data import items_of, list_length
+from tabray.retrieval.data import items_of
 from tabray.retrieval.held_out import HeldOut
 from tabray.scoring.gate import Gate
+from tabray.scoring.metrics.queries import list_length
 from tabray.scoring.truth import GroundTruth
 from tabray.scoring.verdict import Difference, paired_difference
 

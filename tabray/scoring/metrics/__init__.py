@@ -104,6 +104,11 @@ def metric_title(name: str) -> str:
     return METRICS[name].title if name in METRICS else _OF_ORDERS.get(kind, kind) + at + k
 
 
+def error_title(name: str) -> str:
+    """The metric of that name as an error, which is better the lower it is."""
+    return "1 - " * is_higher_better(name) + metric_title(name)
+
+
 def error_name(labels: Sequence[Label]) -> str:
     """What training and the search lower, in words: the loss, `MAE` or `1 - AUC`."""
     names = {label.metric for label in labels}
@@ -111,4 +116,4 @@ def error_name(labels: Sequence[Label]) -> str:
         return "error"
     if (name := names.pop()) is None:
         return "loss"
-    return "1 - " * is_higher_better(name) + metric_title(name)
+    return error_title(name)

@@ -8,6 +8,11 @@ import numpy as np
 from tabray.features.runs import owners_of, run_starts
 
 
+def list_length(metric: str) -> int:
+    """The K of `ndcg@K`."""
+    return int(metric.partition("@")[2])
+
+
 def discounts(ranks: np.ndarray, k: int) -> np.ndarray:
     """NDCG's weight for each rank, counted from zero."""
     return np.where(ranks < k, 1 / np.log2(ranks + 2), 0.0)
@@ -45,7 +50,7 @@ class Queries:
             return float(np.average(self._auc(order, ties), weights=self._weights * self._sizes))
         if name == "mrr":
             return float(np.average(self._reciprocal_rank(order, ties), weights=self._weights))
-        weights = discounts(self._ranks, int(name.partition("@")[2]))
+        weights = discounts(self._ranks, list_length(name))
         gains, ideal = _tie_means(self._labels[order], ties), self._sums(self._labels * weights)
         return float(np.average(self._sums(gains * weights) / ideal, weights=self._weights))
 
