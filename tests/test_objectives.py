@@ -17,6 +17,9 @@ LABELS = {
     "binary": Label("y", "binary", (0.7, 0.3)),
     "multiclass": Label("y", "multiclass", (0.2, 0.3, 0.5)),
     **{name: Label("y", "regression", (), 4.0, 2.0, name) for name in LOSSES},
+    "quantile": Label("y", "regression", (), 4.0, 2.0, "quantile", quantiles=(0.1, 0.5, 0.8)),
+    "one quantile": Label("y", "regression", (), 4.0, 2.0, "quantile", quantiles=(0.9,)),
+    "tweedie 1.2": Label("y", "regression", (), 4.0, 2.0, "tweedie", power=1.2),
 }
 REFERENCES = {
     "binary": metrics.log_loss,
@@ -25,6 +28,8 @@ REFERENCES = {
     "mae": metrics.mean_absolute_error,
     "poisson": metrics.mean_poisson_deviance,
     "tweedie": partial(metrics.mean_tweedie_deviance, power=1.5),
+    "tweedie 1.2": partial(metrics.mean_tweedie_deviance, power=1.2),
+    "one quantile": partial(metrics.mean_pinball_loss, alpha=0.9),
 }
 
 
@@ -36,6 +41,7 @@ def case(request):
         rng.choice(len(label.shares), 300, p=label.shares) if label.shares else rng.poisson(4, 300)
     )
     scores = rng.normal(size=(300, label.n_outputs)) / 2
+    scores = np.sort(scores) if label.quantiles else scores  # see the test of crossing
     return label.objective, scores, targets.astype(float), rng.random(300)
 
 
@@ -97,6 +103,16 @@ def test_the_reported_loss_is_scikit_learns(case, request):
     reference = REFERENCES[request.node.callspec.params["case"]]
     expected = reference(targets, objective.predictions(scores).squeeze(), sample_weight=weights)
     assert objective.loss(scores, targets, weights) == pytest.approx(expected)
+
+
+def test_quantiles_never_cross_and_are_scored_as_they_are_predicted():
+    objective, rng = LABELS["quantile"].objective, np.random.default_rng(0)
+    scores, targets = rng.normal(size=(300, 3)), rng.normal(4, 2, 300)
+    predicted = objective.predictions(scores)
+    assert (np.diff(predicted) >= 0).all()
+    by_level = zip(predicted.T, objective.quantiles, strict=True)
+    losses = [metrics.mean_pinball_loss(targets, values, alpha=q) for values, q in by_level]
+    assert objective.loss(scores, targets) == pytest.approx(np.mean(losses))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from numbers import Real
 from pathlib import Path
 from typing import Any, Literal
 
@@ -223,6 +224,7 @@ def _sort_entries(
         if value is None:
             continue
         if option in _GROUP_OF:
+            value = _as_list(value) if option == "quantiles" else value
             value = [value] if option in _LISTS and isinstance(value, str) else value
             if option in roles:
                 roles[option] += getattr(validated(TableOptions, {option: value}), option)
@@ -240,6 +242,13 @@ def _sort_entries(
     named = {name for names in roles.values() for name in names}
     for role, names in roles.items():
         options[role] = [*(name for name in earlier[role] if name not in named), *names]
+
+
+def _as_list(numbers: Any) -> Any:
+    """Numbers that are given as `0.1,0.9`, or as a lone one."""
+    if isinstance(numbers, str):
+        return [number.strip() for number in numbers.split(",")]
+    return [numbers] if isinstance(numbers, Real) else numbers
 
 
 def _groups(options: Mapping[str, Any]) -> list[Any]:

@@ -67,6 +67,7 @@ class Fields:
     group: Column | None = None
     weight: Weight | None = None
     query: Column | None = None  # it may be among the ids too
+    exposure: Weight | None = None  # it divides the targets, and multiplies the weights
 
     @classmethod
     def of(cls, columns: Sequence[Column], time: str | None, monthly: bool = True) -> "Fields":
@@ -142,8 +143,8 @@ class Fields:
 
         kinds = (self.ids, self.numbers, self.bags, self.vectors)
         ids, numbers, bags, vectors = (tuple(map(changed, kind)) for kind in kinds)
-        weight = self.weight and changed(self.weight)
-        return Fields(ids, numbers, bags, vectors, self.group, weight, self.query)
+        weight, exposure = (one and changed(one) for one in (self.weight, self.exposure))
+        return Fields(ids, numbers, bags, vectors, self.group, weight, self.query, exposure)
 
     def only(self, names: Collection[str]) -> "Fields":
         """The fields of the columns of those names."""
@@ -188,11 +189,9 @@ class Fields:
         if targets and self.query:
             _refuse_negative_grades(targets, labels)
             queries.append(self.query.read(table[self.query.name]))
-        if targets and self.weight:
-            is_labelled = ~np.isnan(labels).all(axis=1)
-            weight = self.weight.read(table[self.weight.column.name], is_labelled)
-            weights.append(weight.astype("f4"))
-            labels[weights[0] == 0] = np.nan
+        if targets and (self.weight or self.exposure):
+            labels, weight = self._weighted(table, targets, labels)
+            weights.append(weight)
         return Block(
             row_number=np.arange(n_rows, dtype=np.uint64),
             part=np.zeros(n_rows, np.int8),
@@ -207,6 +206,26 @@ class Fields:
             weights=pack(weights, n_rows, "f4"),
             queries=pack(queries, n_rows, "u8"),
         )
+
+    def _weighted(
+        self, table: pa.Table, targets: Sequence[Target], labels: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The labels, as rates if there is an exposure, and the rows' weights."""
+        is_counted, weights = ~np.isnan(labels).all(axis=1), np.ones(len(table))
+        if self.weight:
+            weights = self.weight.read(table[self.weight.column.name], is_counted)
+        if self.exposure:
+            is_counted, name = is_counted & (weights > 0), self.exposure.column.name
+            exposures = self.exposure.read(table[name], is_counted)
+            for row, at in np.argwhere((labels > 0) & (is_counted & (exposures == 0))[:, None]):
+                raise InputError(
+                    f'Target "{targets[at].name}" has the value {labels[row, at]:g} in a row whose '
+                    f'"{name}" is zero. Correct its exposure, or leave the row out.'
+                )
+            labels = labels / np.where(exposures > 0, exposures * self.exposure.unit, 1)[:, None]
+            weights = weights * exposures
+        weights = weights.astype("f4")
+        return np.where(weights[:, None] > 0, labels, np.nan), weights
 
     def _read_few_ids(self, table: pa.Table) -> dict[str, np.ndarray]:
         """Hashes all id columns at once, or none if one fails, so that reading it names it."""

@@ -9,7 +9,7 @@ import numpy as np
 from tabray.features.fields import pack
 from tabray.formats.records import stored_as
 from tabray.objectives import LOSSES
-from tabray.objectives.base import Objective
+from tabray.objectives.base import TWEEDIE_POWER, Objective
 from tabray.objectives.logloss import Binary, Multiclass
 from tabray.table.options import Task
 from tabray.table.schema import Target
@@ -33,6 +33,9 @@ class Label:
     loss: str = "rmse"
     reach: float | None = None  # from `mean`, of values that are no outliers
     metric: str | None = None  # that choices and the verdict go by, if not the loss
+    quantiles: tuple[float, ...] = ()  # these three are as in `Objective`
+    offsets: tuple[float, ...] = ()
+    power: float = TWEEDIE_POWER
 
     def __post_init__(self) -> None:
         LOSSES.check(self.loss, f'The loss of "{self.name}"')  # a saved model may name any
@@ -40,7 +43,7 @@ class Label:
     @cached_property
     def objective(self) -> Objective:
         kind = {"binary": Binary, "multiclass": Multiclass}.get(self.task) or LOSSES[self.loss]
-        return kind(self.mean, self.scale, self.shares)
+        return kind(self.mean, self.scale, self.shares, self.quantiles, self.offsets, self.power)
 
     @property
     def n_outputs(self) -> int:
@@ -48,7 +51,9 @@ class Label:
 
     @property
     def loss_name(self) -> str:
-        return self.loss if self.task == "regression" else "logloss"
+        if self.task != "regression":
+            return "logloss"
+        return "pinball" if self.quantiles else self.loss
 
     @property
     def statistic_classes(self) -> list[int]:
@@ -63,13 +68,13 @@ class Label:
         return values.clip(self.mean - self.reach, self.mean + self.reach) if self.reach else values
 
 
-def typical_value(values: np.ndarray, weights: np.ndarray | None) -> float:
-    """The median of the known values."""
+def typical_value(values: np.ndarray, weights: np.ndarray | None, level: float = 0.5) -> float:
+    """The median of the known values, or another quantile."""
     if not (known := ~np.isnan(values)).any():
         return 0.0
     if weights is None:
-        return float(np.median(values[known]))
-    return float(np.quantile(values[known], 0.5, weights=weights[known], method="inverted_cdf"))
+        return float(np.quantile(values[known], level))
+    return float(np.quantile(values[known], level, weights=weights[known], method="inverted_cdf"))
 
 
 def made_robust(label: Label, sample: np.ndarray) -> Label:
@@ -80,6 +85,12 @@ def made_robust(label: Label, sample: np.ndarray) -> Label:
     far = float(np.quantile(distances[distances > 0], 0.98, method="lower"))
     tamed = float(distances.clip(max=_OUTLIER_FOR_THE_SCALE * far).mean())
     return replace(label, scale=min(label.scale, 2 * tamed), reach=_OUTLIER * far)
+
+
+def with_offsets(label: Label, sample: np.ndarray, weights: np.ndarray | None) -> Label:
+    """The label, with the sample's value at each of its quantiles."""
+    values = np.array([typical_value(sample, weights, level) for level in label.quantiles])
+    return replace(label, offsets=tuple(((values - label.mean) / label.scale).tolist()))
 
 
 def count_labels(
@@ -99,10 +110,11 @@ def label_from_counts(target: Target, counts: np.ndarray, origin: float) -> Labe
     if target.task != "regression":
         return Label(target.name, target.task, tuple((counts / counts.sum()).tolist()))
     shift, square, distance = (counts[1:] / counts[0]).tolist()
+    mean, scale = origin + shift, float(np.sqrt(max(square - shift**2, 0.0)))
     if LOSSES[target.loss].is_robust:
-        return Label(target.name, target.task, (), origin, distance or 1.0, target.loss)
-    deviation = float(np.sqrt(max(square - shift**2, 0.0)))
-    return Label(target.name, target.task, (), origin + shift, deviation or 1.0, target.loss)
+        mean, scale = origin, distance
+    label = Label(target.name, target.task, (), mean, scale or 1.0, target.loss)
+    return replace(label, quantiles=target.quantiles, power=target.power)
 
 
 def row_sums(

@@ -11,16 +11,17 @@ SCHEMAS = {
     "Lists": "models shipped metric baseline held_back",
     "Answer": "target mixtures shipped +held_back",
     "Mixture": "weights shift",
-    "Target": "name task reason classes declared decimal text_labels spellings loss +nulls",
+    "Target": "name task reason classes declared decimal text_labels spellings loss +nulls "
+    "+quantiles +power",
     # model/profile.json
     "Profile": "n_rows time fields labels distributions keys spaces items n_updates +aggregates "
     "+catalogue",
-    "Fields": "ids numbers bags vectors group weight +query",
+    "Fields": "ids numbers bags vectors group weight +query +exposure",
     "Field": "column aspect",
     "Column": "name kind reason decimal date_format separator width d model typed_as_text "
     "+nulls +truths +clock +origin +is_binned +format",
     "Weight": "column unit",
-    "Label": "name task shares mean scale loss +reach +metric",
+    "Label": "name task shares mean scale loss +reach +metric +quantiles +offsets +power",
     "Distribution": "quantiles borders mean deviation n_distinct n_missing",
     "KeyProfile": "key n_values n_rows most_frequent typical_log_count capped",
     "Factor": "name source position borders",
@@ -57,7 +58,7 @@ SCHEMAS = {
     "depth l2_leaf_reg random_strength one_hot_max_size permutation_count max_ctr_complexity",
     # Each target in result.json
     "TargetResult": "task metric test valid metrics difference verdict +conclusive +caveats "
-    "shipped notes before +diagnosis +baseline",
+    "shipped notes before +diagnosis +baseline +quantiles",
     "Diagnosis": "calibration bands",
     "Calibration": "predicted observed",
     "Band": "name n_rows losses",

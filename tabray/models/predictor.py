@@ -1,6 +1,7 @@
 """A saved model's predictions for a stream of batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from tabray.features.labels import Label
 from tabray.models.saved import SavedModel, TargetSpec, models_of
 from tabray.models.unseen import UnseenValues
 from tabray.table.csv import CsvOptions
-from tabray.table.frames import as_arrow, is_in_memory
-from tabray.table.source import Data, Table, open_table
+from tabray.table.frames import InMemory, as_arrow, is_in_memory
+from tabray.table.schema import Weight
+from tabray.table.source import Data, Table, open_present, open_table
 
 _FEW_ROWS = 256
 # Each of a network's members scores every class, so one output cell costs some hundred bytes.
@@ -42,6 +44,8 @@ class Predictor:
         self._saved, self._model, self._warn, self._csv = saved, model, warn, csv or CsvOptions()
         self._fields = saved.profile.fields.spelled(self._csv)
         self._needed = [*self.keep, *(column.name for column in self._fields.columns)]
+        self._exposure = exposure = self._fields.exposure
+        self._optional = [exposure.column.name] if exposure else []
         lists = ("history", "vector")
         self._singles = [c.name for c in self._fields.columns if c.kind not in lists]
         self._models = models_of(saved.blends(model))
@@ -58,21 +62,27 @@ class Predictor:
 
     def open(self, data: Data) -> Table:
         if is_in_memory(data):
-            data = as_arrow(data, self._needed, singles=self._singles)
+            data = self._as_arrow(data)
         typed = [*self.keep, *(c.name for c in self._fields.columns if c.wants_ordinals)]
+        if self._optional:
+            return open_present(data, self._needed, self._optional, self._csv, typed)
         return open_table(data, self._needed, only_required=True, keep=typed, csv=self._csv)
 
     def predict(self, data: Data) -> pa.Table:
         if isinstance(data, pd.DataFrame | Mapping | list):
-            data = as_arrow(data, self._needed, singles=self._singles)
+            data = self._as_arrow(data)
             # Columns that need no matching skip what takes a fifth of one row's time.
-            if len(data) < _FEW_ROWS and sorted(data.column_names) == sorted(set(self._needed)):
+            names = sorted({*self._needed, *self._optional})
+            if len(data) < _FEW_ROWS and sorted(data.column_names) == names:
                 return pa.concat_tables(self._predict_batches([(data, self._parse(data, ()))]))
         return pa.concat_tables(self.stream(self.open(data)))
 
     def stream(self, table: Table, unseen: UnseenValues | None = None) -> Iterator[pa.Table]:
         """For part of a larger table, `unseen` takes the counts that would else be warned of."""
         return self._predict_batches(self._parsed(table), unseen)
+
+    def _as_arrow(self, data: InMemory) -> pa.Table:
+        return as_arrow(data, [*self._needed, *self._optional], singles=self._singles)
 
     def _parsed(self, table: Table) -> Iterator[tuple[pa.Table, Block]]:
         """Yields at least one batch, so that a table with no rows still gets its columns."""
@@ -116,8 +126,16 @@ class Predictor:
         scored = saved.scores(self._model, block)
         values = map(self._values, saved.target_specs, saved.profile.labels, scored)
         for names, arrays in zip(self._names, values, strict=True):
+            if self._exposure:
+                arrays = [rates * self._exposures(batch, self._exposure) for rates in arrays]
             columns |= zip(names, arrays, strict=True)
         return pa.Table.from_pydict(columns)
+
+    def _exposures(self, batch: pa.Table, exposure: Weight) -> np.ndarray | float:
+        if (name := exposure.column.name) in batch.column_names:
+            return replace(exposure, unit=1.0).read(batch[name])
+        self._warn_once(f'There is no column "{name}", so predictions are for an exposure of 1.')
+        return 1.0
 
     def _values(self, spec: TargetSpec, label: Label, scores: np.ndarray) -> list[Any]:
         predictions = label.objective.predictions(scores)

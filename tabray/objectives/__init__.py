@@ -9,4 +9,5 @@ LOSSES = Registry[type[Objective]](
     mae="tabray.objectives.regression:Mae",
     poisson="tabray.objectives.regression:Poisson",
     tweedie="tabray.objectives.regression:Tweedie",
+    quantile="tabray.objectives.quantile:Quantile",
 )

@@ -12,6 +12,7 @@ import numpy as np
 if TYPE_CHECKING:
     from torch import Tensor
 
+TWEEDIE_POWER = 1.5
 _MAX_LOG_RATIO = 30.0  # of a prediction to the mean
 
 
@@ -26,10 +27,17 @@ class Objective(ABC):
     mean: float = 0.0
     scale: float = 1.0
     shares: tuple[float, ...] = ()  # of the classes
+    quantiles: tuple[float, ...] = ()  # to predict, in order
+    offsets: tuple[float, ...] = ()  # the target's own values at those, in model units
+    power: float = TWEEDIE_POWER
 
-    catboost: ClassVar[str]  # CatBoost's name for the same loss
     is_robust: ClassVar[bool] = False  # it centres on the median, and clips outliers
     takes_negatives: ClassVar[bool] = True
+
+    @property
+    @abstractmethod
+    def catboost(self) -> str:
+        """CatBoost's name for the same loss."""
 
     @abstractmethod
     def losses(self, scores: np.ndarray, actual: np.ndarray) -> np.ndarray:
@@ -66,6 +74,10 @@ class Objective(ABC):
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         """Values in the user's units, or probabilities: a column for each of `column_suffixes`."""
         return self.mean + self.scale * scores.astype(np.float64)
+
+    def point_predictions(self, scores: np.ndarray) -> np.ndarray:
+        """What metrics are computed from: of quantiles, only the one nearest to the median."""
+        return self.predictions(scores)
 
     def column_suffixes(self, classes: Sequence[object]) -> list[str]:
         """What follows the target's name in each column of predictions."""

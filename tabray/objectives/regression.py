@@ -1,11 +1,14 @@
 """The built-in losses for counts and amounts."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
 
 from tabray.objectives.base import LogLinked, Objective
+
+_Values = TypeVar("_Values", np.ndarray, Tensor)
 
 
 class Rmse(Objective):
@@ -83,29 +86,36 @@ class Poisson(LogLinked):
 
 
 class Tweedie(LogLinked):
-    """The Tweedie deviance of power 1.5, for amounts that are often zero."""
+    """The Tweedie deviance, for amounts that are often zero. Its power is between 1 and 2."""
 
-    catboost = "Tweedie:variance_power=1.5"
+    @property
+    def catboost(self) -> str:
+        return f"Tweedie:variance_power={self.power}"
 
     def losses(self, scores: np.ndarray, actual: np.ndarray) -> np.ndarray:
-        root = np.sqrt(self.ratios(scores)[:, 0])
-        return 4 * np.square(np.sqrt(actual) - root) / root
+        return self._deviances(self.ratios(scores)[:, 0], actual)
 
     def torch_losses(self, scores: Tensor, actual: Tensor) -> Tensor:
-        root = (self.torch_logs(scores) / 2).exp()
-        return 4 * (actual.sqrt() - root).square() / root
+        return self._deviances(self.torch_logs(scores).exp(), actual)
 
     def slopes(self, scores: np.ndarray, actual: np.ndarray) -> np.ndarray:
         predicted = self.ratios(scores)
-        return 2 * (predicted - actual[:, None]) / np.sqrt(predicted)
+        return 2 * (predicted - actual[:, None]) * predicted ** (1 - self.power)
 
     def curvatures(self, scores: np.ndarray) -> np.ndarray:
-        return 2 * np.sqrt(self.ratios(scores))
+        return 2 * self.ratios(scores) ** (2 - self.power)
 
     def reported(self, mean_loss: float) -> float:
-        return float(self.mean**0.5 * mean_loss)
+        return float(self.mean ** (2 - self.power) * mean_loss)
 
     def from_catboost(self, actual: np.ndarray, weights: np.ndarray) -> Callable[[float], float]:
         # Its metric is half the deviance, less the terms that no prediction can change.
-        rest = np.average(-8 * np.sqrt(actual), weights=weights)
+        rest = np.average(2 * self._of_actual(actual), weights=weights)
         return lambda metric: self.reported(2 * metric + rest)
+
+    def _deviances(self, predicted: _Values, actual: _Values) -> _Values:
+        gaps = predicted / (2 - self.power) - actual / (1 - self.power)
+        return 2 * (self._of_actual(actual) + predicted ** (1 - self.power) * gaps)
+
+    def _of_actual(self, actual: _Values) -> _Values:
+        return actual ** (2 - self.power) / ((1 - self.power) * (2 - self.power))

@@ -91,8 +91,8 @@ def _flag(name: str, value: Any) -> Iterator[str]:
         yield from ("--set", f"{name}={value}")
     elif isinstance(value, bool):
         yield f"--{flag}" if value else f"--no-{flag}"
-    elif name == "names":
-        yield from ("--names", ",".join(value))
+    elif name in ("names", "quantiles"):
+        yield from (f"--{flag}", ",".join(map(str, value)))
     else:
         for one in value if isinstance(value, tuple) else [value]:
             yield from (f"--{flag}", str(one))

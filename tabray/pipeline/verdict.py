@@ -80,4 +80,5 @@ def target_result(test: TargetScores, spec: TargetSpec) -> TargetResult:
         conclusive=not doubts,
         caveats=tuple(doubts),
         shipped=spec.shipped,
+        quantiles=label.quantiles,
     )

@@ -135,5 +135,8 @@ def _table_identity(job: Job, profile: Profile, checksum: int) -> str:
     """What must be the same for a run to resume. Released runs hold such digests."""
     layout = (profile.fields, profile.time, [key.key for key in profile.keys])
     aggregates = [aggregate.name for aggregate in profile.aggregates]
-    tasks = [(label.task, label.loss, *filter(None, [label.metric])) for label in profile.labels]
+    tasks: list[object] = [
+        (label.task, label.loss, *filter(None, [label.metric])) for label in profile.labels
+    ]
+    tasks += filter(None, [job.table.quantiles, job.table.tweedie_power])
     return identity(checksum, layout, tasks, job.options.seed, job.options.max_ids, *aggregates)

@@ -12,7 +12,7 @@ from tabray.features.block import Block
 from tabray.features.counts import TableCounts
 from tabray.features.key_stats import KeyStats
 from tabray.features.keys import Key, id_keys
-from tabray.features.labels import label_from_counts, made_robust, typical_value
+from tabray.features.labels import label_from_counts, made_robust, typical_value, with_offsets
 from tabray.features.leaks import find_leaks
 from tabray.features.numbers import Distribution
 from tabray.features.profile import KeyProfile, Profile
@@ -51,6 +51,9 @@ def profile_table(run: TableContext, table: ParsedTable) -> ProfiledTable:
     labels = tuple(map(label_from_counts, targets, counts.labels, origins))
     if not job.resumes_format_1:
         labels = tuple(map(made_robust, labels, table.sample.targets.T))
+    labels = tuple(
+        map(partial(with_offsets, weights=table.sample.weight), labels, table.sample.targets.T)
+    )
     labels = with_metric(labels, job.options.metric, is_ranked=bool(fields.query))
 
     logger.info(f"Counting ids in {counts.rows[Part.TRAIN]:,} training rows")

@@ -141,7 +141,8 @@ def _infer_layout(run: TableContext, sample: pa.Table, surprises: Mapping[str, p
     job, options, folders = run.job, run.job.table, run.sources.data.pieces[0].folders
     with naming(run.sources.data.name):
         schema = infer_schema(sample, options, job.csv, folders, surprises)
-        weight = find_weight(sample, options.weight, job.csv, surprises) if options.weight else None
+        weight = find_weight(sample, options.weight, "--weight", job.csv, surprises)
+        exposure = find_weight(sample, options.exposure, "--exposure", job.csv, surprises)
     warnings, schema = schema.warnings, with_models(schema, options, run.engine)
     columns = schema.columns
     if job.resumes_format_1:
@@ -158,7 +159,7 @@ def _infer_layout(run: TableContext, sample: pa.Table, surprises: Mapping[str, p
         )
     fields = Fields.of(columns, options.time, monthly=not job.resumes_format_1)
     group, query = (_role_column(job, role) for role in ("group", "query"))
-    fields = replace(fields, group=group, weight=weight, query=query)
+    fields = replace(fields, group=group, weight=weight, query=query, exposure=exposure)
     return Layout(fields, schema.targets, schema.dropped, warnings)
 
 

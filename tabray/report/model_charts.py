@@ -9,7 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from tabray.models.trees.boosting import TreeFit
 from tabray.report.drawing import COLOURS, Chart, LegendEntry, draw
 from tabray.report.embedding_map import EmbeddingMap
-from tabray.table.options import Task
+from tabray.table.schema import Target
 from tabray.training.history import Evaluation
 
 SCALE = ("#3b2a7a", "#2c7fb8", "#41b6a6", "#f2c230")  # from a low mean target to a high one
@@ -19,6 +19,7 @@ _CALIBRATION_AXES = {
     "binary": ("predicted probability", "observed share"),
     "multiclass": ("probability of the likeliest class", "share that was right"),
     "regression": ("mean prediction", "mean actual value"),
+    "quantiles": ("predicted quantile", "share of rows at or below it"),
 }
 
 
@@ -54,7 +55,7 @@ def learning_charts(
 
 
 def calibration_chart(
-    task: Task, curves: Mapping[str, Mapping[str, list[float]]], names: Mapping[str, str]
+    target: Target, curves: Mapping[str, Mapping[str, list[float]]], names: Mapping[str, str]
 ) -> Chart:
     def plot(axes: Axes) -> None:
         values = [value for curve in curves.values() for axis in curve.values() for value in axis]
@@ -66,7 +67,7 @@ def calibration_chart(
 
     legend = [LegendEntry(names[model], model) for model in curves]
     legend.append(LegendEntry("perfect", "guide", "dashes"))
-    return draw(plot, *_CALIBRATION_AXES[task], legend)
+    return draw(plot, *_CALIBRATION_AXES["quantiles" if target.quantiles else target.task], legend)
 
 
 def colour_range(embedding: EmbeddingMap) -> tuple[float, float]:

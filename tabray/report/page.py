@@ -76,7 +76,7 @@ def render_page(result: Mapping[str, Any], shown: ReportData) -> str:
             shown.history, shown.epochs, shown.fits, names, error
         ),
         calibration_charts=[
-            (target, model_charts.calibration_chart(target.task, diagnosis["calibration"], names))
+            (target, model_charts.calibration_chart(target, diagnosis["calibration"], names))
             for target in targets
             if (diagnosis := found[target.name]["diagnosis"])
         ],

@@ -57,6 +57,7 @@ class TargetResult:
     before: Before | None = None
     diagnosis: Diagnosis | None = None  # for the first few targets
     baseline: str = "catboost"  # that the network is compared with
+    quantiles: tuple[float, ...] = ()
 
 
 def result_document(

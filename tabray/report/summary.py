@@ -5,7 +5,7 @@ from typing import Any
 
 from tabray.models import FAMILIES, LOG_FAMILIES
 from tabray.report.table_summary import tabulate
-from tabray.scoring.metrics import METRICS, is_higher_better, metric_title
+from tabray.scoring.metrics import INTERVAL_COVERAGE, METRICS, is_higher_better, metric_title
 from tabray.storage import Location
 
 NAMES = {"constant": "constant", "blend": "blend"} | {n: f.title for n, f in FAMILIES.items()}
@@ -72,7 +72,17 @@ def baseline_title(target: Document) -> str:
 def remarks(target: Document) -> list[str]:
     """Why there is no verdict, then the other notes."""
     caveats = target["caveats"] if target["verdict"] else ()
-    return list(dict.fromkeys([*caveats, *target["notes"]]))
+    return list(dict.fromkeys([*caveats, *_coverage(target), *target["notes"]]))
+
+
+def _coverage(target: Document) -> list[str]:
+    if (share := target["metrics"].get(target["shipped"], {}).get(INTERVAL_COVERAGE)) is None:
+        return []
+    low, *_, high = (100 * level for level in target["quantiles"])
+    return [
+        f"The shipped model's {low:g}% to {high:g}% range covers {share:.1%} of these rows, and "
+        f"should cover {high - low:g}%."
+    ]
 
 
 def relative_difference(target: Document) -> list[float]:
@@ -121,8 +131,7 @@ def score_table(target: Document) -> tuple[list[str], dict[str, list[str]], list
         for model, loss in target["test"].items()
         if model != "catboost_default" or _is_tuned(target)
     }
-    directions: list[str | None] = [_direction(target["metric"])]
-    directions += [METRICS[key].better if key in METRICS else _direction(key) for key in shown]
+    directions = map(_direction, [target["metric"], *shown])
     best = [
         better and (min if better == "lower" else max)(column, key=float)
         for better, *column in zip(directions, *figures.values(), strict=True)
@@ -130,7 +139,9 @@ def score_table(target: Document) -> tuple[list[str], dict[str, list[str]], list
     return [f"test {target['metric']}", *map(metric_title, shown)], figures, best
 
 
-def _direction(metric: str) -> str:
+def _direction(metric: str) -> str | None:
+    if metric == INTERVAL_COVERAGE or (metric in METRICS and not METRICS[metric].better):
+        return None
     return "higher" if is_higher_better(metric) else "lower"
 
 

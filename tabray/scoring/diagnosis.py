@@ -51,8 +51,14 @@ def diagnose(truth: GroundTruth, scores: Scores, counts: Mapping[str, np.ndarray
 
 
 def calibration(truth: GroundTruth, scores: np.ndarray) -> Calibration:
-    """The calibration curve. With many classes, it is that of the likeliest class."""
+    """The calibration curve. With many classes, it is that of the likeliest class.
+
+    For quantiles it is their levels, and the share of rows that are at or below each.
+    """
     predictions, weights = truth.label.objective.predictions(scores), truth.row_weights
+    if levels := truth.label.quantiles:
+        shares = np.average(truth.targets[:, None] <= predictions, axis=0, weights=weights)
+        return Calibration(list(levels), shares.tolist())
     predicted, observed = predictions[:, -1], truth.targets
     if truth.label.task == "multiclass":
         predicted, observed = predictions.max(axis=1), scores.argmax(axis=1) == truth.targets

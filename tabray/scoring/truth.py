@@ -9,7 +9,14 @@ import numpy as np
 
 from tabray.features.block import Block
 from tabray.features.labels import Label
-from tabray.scoring.metrics import DEFAULT_NDCG, METRICS, is_higher_better, is_ndcg, is_of_queries
+from tabray.scoring.metrics import (
+    DEFAULT_NDCG,
+    INTERVAL_COVERAGE,
+    METRICS,
+    is_higher_better,
+    is_ndcg,
+    is_of_queries,
+)
 from tabray.scoring.metrics.queries import Queries
 
 _LEAST_ERROR = 1e-9  # or one perfect target would make the geometric mean of all targets zero
@@ -84,12 +91,16 @@ class GroundTruth:
         values = {name: self._measured(name, scores) for name in names}
         if self.metric != self.label.loss_name and not is_ranked:
             values[self.label.loss_name] = self.loss(scores)
+        if len(self.label.quantiles) > 1:
+            lowest, *_, highest = self.label.objective.predictions(scores).T
+            is_inside = (lowest <= self.targets) & (self.targets <= highest)
+            values[INTERVAL_COVERAGE] = float(np.average(is_inside, weights=self.weights))
         return {name: value for name, value in values.items() if math.isfinite(value)}
 
     def _measured(self, name: str, scores: np.ndarray) -> float:
         if is_of_queries(name):
             return self.ranked.measure(name, scores[:, 0])
-        predictions = self.label.objective.predictions(scores)
+        predictions = self.label.objective.point_predictions(scores)
         return float(METRICS[name].compute(predictions, self.targets, self.weights))
 
 

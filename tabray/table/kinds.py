@@ -57,6 +57,11 @@ def infer_schema(
             f"--loss {options.loss} is for counts and amounts, and no target is one. Drop it, or "
             "pass --task regression."
         )
+    if options.exposure and (other := next((t for t in targets if t.classes), None)):
+        raise InputError(
+            f'--exposure goes with counts and amounts, but target "{other.name}" has classes. '
+            "Pass --task regression, or predict it in a run of its own."
+        )
     columns, dropped = [], options.set_aside
     for name in names:
         if name in options.target or name in dropped:
@@ -106,14 +111,19 @@ def time_column(cells: Cells, name: str, csv: CsvOptions) -> Column:
     return replace(column, reason="--time", nulls=csv.null)
 
 
-def find_weight(sample: pa.Table, name: str, csv: CsvOptions, surprises: _Surprises) -> Weight:
+def find_weight(
+    sample: pa.Table, name: str | None, flag: str, csv: CsvOptions, surprises: _Surprises
+) -> Weight | None:
+    """How to read the column that --weight or --exposure names, if it names one."""
+    if name is None:
+        return None
     cells = _known_cells(sample, name, surprises)
     with naming_type(name, cells):
         decimal = csv.decimal or find_decimal(cells, name, _usual_decimal(sample))
-    column = Column(name, "numeric", "--weight", decimal, nulls=csv.null)
+    column = Column(name, "numeric", flag, decimal, nulls=csv.null)
     weights = Weight(column).read(cells, is_needed=False)
     if not weights.any():
-        raise InputError(f'--weight column "{name}" is zero or empty in every training row.')
+        raise InputError(f'{flag} column "{name}" is zero or empty in every training row.')
     return Weight(column, float(weights[weights > 0].mean()))
 
 
@@ -268,8 +278,9 @@ def _target(
                 f'Target "{name}" should hold numbers, but has the value "{stray:.80}". '
                 "Correct or empty that cell, or pass --task multiclass."
             )
-        loss = options.loss or "rmse"
-        return Target(name, task, reason, declared=declared, decimal=decimal, loss=loss)
+        loss, power = options.loss or "rmse", options.tweedie_power or Target.power
+        target = Target(name, task, reason, declared=declared, decimal=decimal, loss=loss)
+        return replace(target, quantiles=options.quantiles, power=power)
     target = Target(name, task, reason, classes, declared)
     if not _is_typed_text(field):
         return target

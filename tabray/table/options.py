@@ -9,6 +9,7 @@ import pandas as pd
 
 from tabray.errors import InputError, suggestion
 from tabray.objectives import LOSSES
+from tabray.objectives.base import LogLinked
 from tabray.table.dialect import DELIMITERS, Dialect
 
 Task = Literal["binary", "multiclass", "regression"]
@@ -17,7 +18,11 @@ Kind = Literal["categorical", "numeric", "time", "text", "image", "history", "ve
 KINDS: tuple[Kind, ...] = ("categorical", "numeric", "text", "image", "history", "vector")
 _NO_CLASH = {(flag, "--categorical") for flag in ("--group", "--query", "--user", "--item")}
 _NO_CLASH |= {("--weight", "--numeric"), ("--group", "--query"), ("--query", "--ignore")}
-_NOT_FOR_LOGS = ("target", "task", "loss", "group", "weight", "query")
+_NO_CLASH |= {("--exposure", "--numeric")}
+_NOT_FOR_LOGS: tuple[str, ...] = ("target", "task", "loss", "group", "weight", "query", "exposure")
+_NOT_FOR_LOGS += ("quantiles", "tweedie_power")
+_NO_FEATURES = ("--group", "--weight", "--exposure")
+_QUANTILES, _MOST_QUANTILES = (0.1, 0.5, 0.9), 99
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,9 @@ class TableOptions:
     query: str | None = None
     user: str | None = None  # of a log, as is the item
     item: str | None = None
+    quantiles: tuple[float, ...] = ()
+    tweedie_power: float | None = None
+    exposure: str | None = None
 
     def __post_init__(self) -> None:
         if (self.user is None) != (self.item is None):
@@ -111,11 +119,10 @@ class TableOptions:
         for name in _NOT_FOR_LOGS if self.is_log else ():
             if getattr(self, name):
                 raise InputError(
-                    f"--{name} does not go with --user and --item, which are for a log of "
-                    "positives. Drop it, or rank labelled rows with --target and --query."
+                    f"--{name.replace('_', '-')} does not go with --user and --item, which are for "
+                    "a log of positives. Drop it, or rank labelled rows with --target and --query."
                 )
-        if self.loss is not None:
-            LOSSES.check(self.loss, "loss")
+        self._settle_loss()
         for name, task in self._tasks.items():
             if task not in get_args(Task):
                 raise InputError(f'--task is "{task}". Use one of {", ".join(get_args(Task))}.')
@@ -146,6 +153,33 @@ class TableOptions:
                         f'Column "{name}" is given to both {earlier} and {flag}. Keep one.'
                     )
 
+    def _settle_loss(self) -> None:
+        """Checks the loss and its own flags, which imply it."""
+        if self.loss is not None:
+            LOSSES.check(self.loss, "loss")
+        has_flag = {"quantile": bool(self.quantiles), "tweedie": self.tweedie_power is not None}
+        for loss, flag in (("quantile", "--quantiles"), ("tweedie", "--tweedie-power")):
+            if has_flag[loss]:
+                if self.loss not in (None, loss):
+                    raise InputError(f"{flag} goes with --loss {loss}, not {self.loss}. Drop one.")
+                object.__setattr__(self, "loss", loss)
+        if self.loss == "quantile":
+            object.__setattr__(self, "quantiles", tuple(sorted({*(self.quantiles or _QUANTILES)})))
+            if self.query:
+                raise InputError("--query orders rows by one score, so it takes no quantiles.")
+        for level in self.quantiles:
+            if not 0.0001 <= level <= 0.9999:
+                raise InputError(f"--quantiles has {level:g}. Give shares from 0.0001 to 0.9999.")
+        if (count := len(self.quantiles)) > _MOST_QUANTILES:
+            raise InputError(f"--quantiles has {count} values; {_MOST_QUANTILES} is the most.")
+        if (power := self.tweedie_power) is not None and not 1.01 <= power <= 1.99:
+            raise InputError(
+                f"--tweedie-power is {power:g}, but must be from 1.01 to 1.99. For 1, use --loss "
+                "poisson."
+            )
+        if self.exposure and not (self.loss and issubclass(LOSSES[self.loss], LogLinked)):
+            raise InputError("--exposure needs --loss poisson, or --loss tweedie.")
+
     @property
     def is_log(self) -> bool:
         return self.user is not None
@@ -163,7 +197,7 @@ class TableOptions:
     @property
     def set_aside(self) -> dict[str, str]:
         """The columns that are no features, each with the flag that names it."""
-        roles = {n: flag for flag, n in self._roles.items() if flag in ("--group", "--weight")}
+        roles = {n: flag for flag, n in self._roles.items() if flag in _NO_FEATURES}
         return dict.fromkeys(self.ignore, "--ignore") | roles
 
     @property
@@ -201,6 +235,7 @@ class TableOptions:
     def _roles(self) -> dict[str, str]:
         roles = {"--time": self.time, "--group": self.group, "--weight": self.weight}
         roles |= {"--query": self.query, "--user": self.user, "--item": self.item}
+        roles["--exposure"] = self.exposure
         return {flag: name for flag, name in roles.items() if name is not None}
 
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from tabray.errors import InputError
 from tabray.formats.records import stored_as
 from tabray.objectives import LOSSES
+from tabray.objectives.base import TWEEDIE_POWER
 from tabray.table import lists
 from tabray.table.cells import Cells, Parsed, as_text, plain
 from tabray.table.classes import class_indices, respell_truths, sorted_classes
@@ -115,6 +116,8 @@ class Target:
     spellings: tuple[tuple[str, str], ...] = ()  # (id text, label) where they differ, as for "True"
     loss: str = "rmse"  # if it is a regression
     nulls: tuple[str, ...] = ()  # from --null
+    quantiles: tuple[float, ...] = ()  # of the quantile loss
+    power: float = TWEEDIE_POWER
 
     def read(self, cells: Cells) -> np.ndarray:
         """The value or class index as float64; NaN for null, infinity and an unknown class."""
@@ -169,6 +172,8 @@ class Target:
 @stored_as("Weight")
 @dataclass(frozen=True)
 class Weight:
+    """A column of weights or of exposures. Its `reason` is the flag that named it."""
+
     column: Column
     unit: float = 1.0  # a training row's mean weight, so that weighted sums still count in rows
 
@@ -182,9 +187,10 @@ class Weight:
         if len(wrong := np.flatnonzero(~((values >= 0) & (values < LIMIT)))):
             cell = as_text(cells[wrong[0] :][:1])[0].as_py()  # Python cannot hold a far date
             found = "an empty cell" if cell is None else f'the value "{cell:.80}"'
+            noun = "an exposure" if self.column.reason == "--exposure" else "a weight"
             raise InputError(
-                f'--weight column "{self.column.name}" has {found}. Give every row a weight of '
-                "zero or more."
+                f'{self.column.reason} column "{self.column.name}" has {found}. Give every row '
+                f"{noun} of zero or more."
             )
         return values / self.unit
 

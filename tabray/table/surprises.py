@@ -25,7 +25,7 @@ def find_surprises(sample: pa.Table, options: TableOptions, csv: CsvOptions) -> 
     surprises = {}
     for name in sample.column_names:
         n_few = BALANCED_CLASSES if name in options.target else 1
-        guessed = name not in (*options.kinds, options.time, options.weight)
+        guessed = name not in (*options.kinds, options.time, options.weight, options.exposure)
         if name != options.group and (test := _surprise(plain(sample[name]), n_few, guessed, csv)):
             surprises[name] = test
     return surprises

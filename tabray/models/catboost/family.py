@@ -6,7 +6,7 @@ stop it in time, and a model tuned on one device would be refitted on another.
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ from tabray.models.trees.boosting import (
     numeric_columns,
 )
 from tabray.models.trees.family import BoostedTrees
+from tabray.objectives.quantile import middle_of
 from tabray.scoring.truth import GroundTruth
 from tabray.table.ids import NULL_HASH
 from tabray.training.config import Overrides
@@ -101,6 +102,7 @@ class CatBoostFamily(BoostedTrees):
     def boost(self, boosting: Boosting, valid: TargetRows, monitor: TreeMonitor) -> float:
         from catboost import CatBoost
 
+        boosting, valid = _for_update(boosting, boosting.train), _for_update(boosting, valid).train
         train = _labelled_pool(boosting.train, boosting.profile)
         held_out = _labelled_pool(valid, boosting.profile)
         # CatBoost would lower its learning rate for a higher cap on trees. So it is asked which
@@ -112,7 +114,9 @@ class CatBoostFamily(BoostedTrees):
         as_loss = boosting.label.objective.from_catboost(actual, held_out.get_weight())
         parameters = _parameters(boosting, rate) | {"early_stopping_rounds": PATIENCE}
         if boosting.label.metric:
-            parameters["eval_metric"] = _ValidationError(monitor.truth)
+            parameters["eval_metric"] = _ValidationError(
+                replace(monitor.truth, label=boosting.label)
+            )
 
         def goes_on(info: Any) -> bool:
             curves = info.metrics["validation"]
@@ -130,6 +134,7 @@ class CatBoostFamily(BoostedTrees):
     def boost_again(self, boosting: Boosting, n_trees: int, rate: float | None) -> None:
         from catboost import CatBoost
 
+        boosting = _for_update(boosting, boosting.train)
         # It is stopped, not told the number: for few iterations it would change its own defaults.
         stop = _AfterEachTree(lambda info: bool(info.iteration < n_trees))
         model = CatBoost(_parameters(boosting, rate))
@@ -172,6 +177,18 @@ class _ValidationError:
 
     def is_max_optimal(self) -> bool:
         return False
+
+
+def _for_update(boosting: Boosting, rows: TargetRows) -> Boosting:
+    """The boosting of these rows. CatBoost cannot go on from the scores of several quantiles.
+
+    So an update's trees learn the middle one, and move the others with it.
+    """
+    if rows.start is None or len(levels := boosting.label.quantiles) < 2:
+        return replace(boosting, train=rows)
+    at = middle_of(levels)
+    label = replace(boosting.label, quantiles=(levels[at],), offsets=())
+    return replace(boosting, label=label, train=replace(rows, start=rows.start[:, [at]]))
 
 
 def _default_parameters(boosting: Boosting) -> dict[str, Any]:

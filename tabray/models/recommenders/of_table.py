@@ -78,7 +78,7 @@ class TableRecommender(Recommender):
     ) -> None:
         super().__init__(saved, options, warn)
         self._models, self._label = models_of(saved.blends(options.model)), saved.profile.labels[0]
-        if self._label.n_outputs > 1:
+        if self._label.task == "multiclass":
             raise InputError(f'The classes of "{self._label.name}" give no order to recommend by.')
         self._items, self.user, self.item, self.ids = items, items.user, items.item, items.ids
         fields = saved.profile.fields.spelled(options.csv)
@@ -105,7 +105,7 @@ class TableRecommender(Recommender):
         rows, items = np.arange(len(users)).repeat(len(items)), np.tile(items, len(users))
         block = overlaid(users[rows], self._items.block[items], fields)
         raw = self._saved.scores(self._options.model, block)[0]
-        scores = self._label.objective.predictions(raw)[:, -1]
+        scores = self._label.objective.point_predictions(raw)[:, -1]
         if had and not self._options.include_seen:
             ids = (fields.values(block, name)[:, 0] for name in (self.user, self.item))
             scores[had(*ids)] = -np.inf

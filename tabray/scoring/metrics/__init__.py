@@ -40,6 +40,7 @@ METRICS = Registry[Metric](
 )
 
 
+INTERVAL_COVERAGE = "interval_coverage"  # the share of rows from the lowest quantile to the highest
 DEFAULT_NDCG = "ndcg@10"
 _NDCG = re.compile(r"ndcg@[1-9][0-9]{0,3}")
 # The titles of the figures of an order, for all of which higher is better.
@@ -100,6 +101,8 @@ def is_higher_better(name: str) -> bool:
 
 def metric_title(name: str) -> str:
     """The metric or loss of that name, as a heading."""
+    if name == INTERVAL_COVERAGE:
+        return "coverage"
     kind, at, k = name.partition("@")
     return METRICS[name].title if name in METRICS else _OF_ORDERS.get(kind, kind) + at + k
 
