@@ -125,6 +125,22 @@ def predict(config: str | None, **flags: Any) -> None:
 @main.command(
     params=[
         _RUN,
+        _DATA,
+        *flags_of("Explanation", "Output", "Engine", "Machine", "CSV", required=["out"]),
+    ],
+    epilog=_ARGUMENTS,
+)
+def explain(**flags: Any) -> None:
+    """Write each column's Shapley value for each row: with `base`, they add up to its score."""
+    from tabray.commands.explain import explain
+    from tabray.config.prediction import Prediction, validated_flags
+
+    explain(validated_flags(given(flags), Prediction))
+
+
+@main.command(
+    params=[
+        _RUN,
         click.Argument(["data"], metavar="USERS"),
         *flags_of("Recommendation", "Output", "Engine", "Machine", "CSV", required=["out"]),
     ],

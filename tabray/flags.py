@@ -13,6 +13,10 @@ _METRICS = (
     "loss (the default), auc, average_precision, accuracy, mae or wape. Under --query: ndcg@K "
     "(ndcg@10 by default), mrr or gauc. For a log: ndcg@K"
 )
+_MODEL_AND_KEEP = {
+    "model": (str, "MODEL", f"best (the default), {', '.join(FAMILIES)}, blend or constant."),
+    "keep": (list[str], "COL", "Copy this column. Repeats."),
+}
 # By their heading in the help: name -> (type, placeholder, help).
 _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
     "Table": {
@@ -77,9 +81,9 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "trials_at_once": (int, "N", "Trials side by side. By default one for each GPU or CPU."),
         "trial_workers": (int, "N", "Workers for each trial. 1 by default."),
     },
+    "Explanation": _MODEL_AND_KEEP,
     "Prediction": {
-        "model": (str, "MODEL", f"best (the default), {', '.join(FAMILIES)}, blend or constant."),
-        "keep": (list[str], "COL", "Copy this column. Repeats."),
+        **_MODEL_AND_KEEP,
         "threshold": (float, "P", "Of two classes, predict the second from this probability on."),
         "config": (str, "FILE", "A job file with any of these, `run` and `data`. Flags win."),
     },
@@ -99,7 +103,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "out": (
             str,
             "PATH",
-            "A new .csv or .parquet file, or for predict and recommend a FOLDER/.",
+            "A new .csv or .parquet file, or a FOLDER/ (but not for embeddings).",
         ),
         "overwrite": (bool, "", "Replace --out."),
         "escape_formulas": (bool, "", "In CSV, put ' before a spreadsheet formula. On by default."),

@@ -4,6 +4,7 @@ from typing import Any
 
 from tabray.commands.log import fit_log
 from tabray.config.job import Job
+from tabray.pipeline.background import save_background
 from tabray.pipeline.encoders import save_encoders
 from tabray.pipeline.importances import measure_importances
 from tabray.pipeline.refit import refit_on_all_rows
@@ -45,6 +46,7 @@ def fit(job: Job) -> dict[str, Any]:
         scores = score_held_out_rows(run, table, models)
         selections = select_models(run, table, models, scores)
         save_selection(run, selections)
+        save_background(run, table)
         verdicts = compare_on_test_rows(run, scores, selections)
         importances = measure_importances(run, table)
 

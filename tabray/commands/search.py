@@ -5,6 +5,7 @@ from typing import Any
 
 from tabray.commands.log import search_log
 from tabray.config.job import Job
+from tabray.pipeline.background import save_background
 from tabray.pipeline.best_trials import keep_best_trials
 from tabray.pipeline.encoders import save_encoders
 from tabray.pipeline.importances import measure_importances
@@ -67,6 +68,7 @@ def search(job: Job, extensions: Extensions = Extensions()) -> dict[str, Any]:  
         summary = summarise_search(run, tuning, models, scores, selections)
         models = drop_unused_models(models, selections)
         save_selection(run, selections)
+        save_background(run, table)
         verdicts = compare_on_test_rows(run, scores, selections)
         importances = measure_importances(run, table)
 

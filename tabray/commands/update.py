@@ -6,6 +6,7 @@ from typing import Any
 
 from tabray.commands.log import update_log
 from tabray.models.saved import SavedModel
+from tabray.pipeline.background import save_background
 from tabray.pipeline.encoders import save_encoders
 from tabray.pipeline.importances import measure_importances
 from tabray.pipeline.refit import refit_on_all_rows
@@ -57,6 +58,7 @@ def update(earlier_run: str, flags: Mapping[str, Any], sets: Sequence[str] = ())
             models = drop_unused_models(kept.models, selections)
             extent, summary = kept.extent, table.summary
             save_selection(run, selections, replace(earlier.manifest, is_refitted=False))
+            save_background(run, table, earlier)
         else:
             models, selections = kept.models, restore_earlier_model(run, gate)
             scores, extent = gate.old, "rejected"

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from tabray.features.block import Block
 from tabray.features.profile import Profile
 from tabray.formats.records import write_document
+from tabray.models.background import write_background
 from tabray.models.folder import MANIFEST_FILE, PROFILE_FILE, checksum, model_files
 from tabray.models.saved import Manifest, SavedModel
 from tabray.models.vocabulary import VOCABULARY_FILE, write_vocabulary
@@ -27,6 +29,9 @@ class ModelWriter:
         self.folder.mkdir(parents=True, exist_ok=True)
         write_document(self.folder / PROFILE_FILE, profile)
         write_vocabulary(self.folder / VOCABULARY_FILE, vocabulary)
+
+    def write_background(self, rows: Block) -> None:
+        write_background(self.folder, rows)
 
     def write_manifest(self, manifest: Manifest) -> None:
         """Writes `model.json`. It must come last, since the model loads once it is there."""

@@ -15,6 +15,7 @@ from tabray.features.profile import Profile
 from tabray.features.rows import Rows
 from tabray.logs import logger
 from tabray.models import FAMILIES, family_of
+from tabray.models.background import read_background
 from tabray.models.saved import SavedModel, TargetSpec
 from tabray.models.writer import ModelWriter
 from tabray.pipeline.encoders import save_encoders
@@ -60,6 +61,8 @@ def refit_on_all_rows(
             family.update_ids(task, trained.settings, targets)
 
     scored = SavedModel(run.model.folder)
+    if background := read_background(scored):  # no row is held out any more, to take its place
+        again.model.write_background(background)
     manifest = replace(scored.manifest, is_refitted=True)
     if profile.time and "network" not in ids_only:
         specs = map(_uncalibrated, manifest.target_specs, profile.labels)
