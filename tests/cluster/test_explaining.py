@@ -7,6 +7,7 @@ from tests import tables
 from tests.command_line import run_tabray
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("cluster")
 def test_actors_write_the_values_of_one_process(tmp_path):
     frame = tables.only(tables.shop(400), "spent").assign(spent=lambda rows: rows["spent"] / 1e6)

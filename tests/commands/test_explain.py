@@ -124,6 +124,26 @@ def test_texts_histories_vectors_and_a_column_named_base_under_a_log_link(tmp_pa
     assert values.drop(columns="base").abs().mean().idxmax() == "base_column"
 
 
+def test_each_quantile_adds_up(tmp_path):
+    frame = additive(400, 5)[0]
+    tables.fit_frame(frame, tmp_path, "y", sets=SMALL, quantiles="0.1,0.9")
+    values = explained(tmp_path / "run", frame[:5], "network")
+    predicted = tabray.load(tmp_path / "run").predict(frame[:5], model="network")
+    assert list(predicted) == ["y_q0.1", "y_q0.9"]
+    for name, quantiles in predicted.items():
+        np.testing.assert_allclose(total(values, f"{name}:"), quantiles, atol=1e-4)
+
+
+def test_under_an_exposure_it_explains_the_log_of_the_rate(tmp_path):
+    frame = additive(400, 5)[0].assign(years=np.resize([0.5, 2], 400))
+    tables.fit_frame(frame, tmp_path, "y", sets=SMALL, loss="poisson", exposure="years")
+    values = explained(tmp_path / "run", frame[:5], "network")
+    predicted = tabray.load(tmp_path / "run").predict(frame[:5], model="network")["y"]
+    np.testing.assert_allclose(np.exp(total(values)) * frame["years"][:5], predicted, rtol=1e-5)
+    without = explained(tmp_path / "run", frame[:5].drop(columns="years"), "network")
+    pd.testing.assert_frame_equal(without, values)
+
+
 def test_a_wide_table_has_fewer_paths_and_still_adds_up(additive_run, monkeypatch):
     frame = additive(5, 3)[0]
     with_all = explained(additive_run, frame)
