@@ -88,7 +88,7 @@ def profile(**flags: Any) -> None:
         print(printable(f"{describe_table(summary)}\n\n{describe_signs(summary)}"))
 
 
-@main.command(params=[_OPTIONAL_DATA, *flags_of(*_TRAINING, *_GENERAL)], epilog=_ARGUMENTS)
+@main.command(params=[_OPTIONAL_DATA, *flags_of(*_TRAINING, "Folds", *_GENERAL)], epilog=_ARGUMENTS)
 def fit(**flags: Any) -> None:
     """Train one network and CatBoost, compare them, and pick the model to predict with."""
     from tabray.commands.fit import fit

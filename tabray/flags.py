@@ -53,6 +53,9 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "valid_from": (str, "WHEN", "With --time: the validation rows start at this time."),
         "test_from": (str, "WHEN", "With --time: the test rows start at this time."),
     },
+    "Folds": {
+        "cv": (int, "K", "Pool the verdict over K folds: by --group, or rolling under --time.")
+    },
     "Run": {
         "set": (list[str], "KEY=VALUE", "Any setting, such as columns.user.dim=32. Repeats."),
         "seed": (int, "N", "Seeds the split and the models. 0 by default."),

@@ -108,6 +108,16 @@ class RayEngine:
         hardware = self._hardware(cpus or self._cpus)
         return self._finished([start(self.progress, _call_using, hardware, task) for task in tasks])
 
+    def run_side_by_side(
+        self, tasks: Sequence[Callable[[], T]], n_bytes: int
+    ) -> Sequence[Stored[T]]:
+        resources = self.resources
+        n_fitting = sum(memory // max(1, n_bytes) for memory in resources.memory)
+        share = resources.for_each(min(len(tasks), resources.n_slots, n_fitting))
+        start = _call.options(num_cpus=share["CPU"], num_gpus=share.get("GPU", 0), memory=n_bytes)
+        using_share = partial(_call_using, hardware_of(share))
+        return self._finished([start.remote(self.progress, using_share, task) for task in tasks])
+
     def run_on_a_node(self, task: Callable[[int], T], n_bytes: int) -> T:
         """Starts a node for the task only if none that is up has the memory."""
         running = Resources.of_nodes(list(working_nodes().values()))

@@ -5,6 +5,7 @@ from typing import Any
 
 from tabray.commands.log import search_log
 from tabray.config.job import Job
+from tabray.logs import logger
 from tabray.pipeline.background import save_background
 from tabray.pipeline.best_trials import keep_best_trials
 from tabray.pipeline.encoders import save_encoders
@@ -35,6 +36,9 @@ from tabray.preprocess.sources import open_sources
 
 def search(job: Job, extensions: Extensions = Extensions()) -> dict[str, Any]:  # noqa: B008 (frozen)
     """Runs the steps in order, and returns the contents of `result.json`."""
+    if job.options.cv:  # a job file serves both commands
+        logger.warning("A search has one split, so `cv` is left out. Only `tabray fit` takes it.")
+        job = replace(job, options=replace(job.options, cv=None))
     if job.table.is_log:
         return search_log(job, extensions)
     deadline = search_deadline(job)

@@ -16,6 +16,7 @@ from tabray.models.network.sizes import SizeSettings
 from tabray.storage import Location, locate, refuse_credentials
 from tabray.table.options import KINDS, CsvOptions, TableOptions
 from tabray.table.source import Data
+from tabray.table.split import Fold
 from tabray.training.config import Overrides, section
 from tabray.training.plan import Placement, WorkerOptions
 from tabray.training.shuffle import N_LANES
@@ -57,6 +58,7 @@ class RunOptions:
     trial_workers: int = 1
     threads: int | None = None
     device: Device = "auto"
+    cv: int | None = None
 
     def __post_init__(self) -> None:
         require_range(
@@ -70,6 +72,7 @@ class RunOptions:
             trials_at_once=(1, 1024),
             trial_workers=(1, N_LANES),
             threads=(1, MOST_THREADS),
+            cv=(2, 50),
         )
         for name in set(self.extra_baseline) - set(EXTRA_BASELINES):
             known = ", ".join(EXTRA_BASELINES)
@@ -121,6 +124,7 @@ class Job:
     # A run of format 1 goes on only if the table is prepared as it was then.
     resumes_format_1: bool = False
     is_search: bool = False
+    fold: Fold | None = None  # under --cv
     n_gpus: int = 0  # that trained one network when the run was begun, which sets its default batch
 
     @property
@@ -166,6 +170,10 @@ def make_job(
     for part in ("valid", "test"):
         if getattr(table, f"{part}_from") and (getattr(paths, part) or part in in_memory):
             raise InputError(f"--{part} and --{part}-from both say which rows those are. Keep one.")
+    if run.cv:
+        _check_folds(
+            table, [part for part in ("valid", "test") if getattr(paths, part) or part in in_memory]
+        )
     if table.is_log:
         check_log_settings(overrides, run.metric, run.extra_baseline)
     elif not table.target:
@@ -184,6 +192,13 @@ def make_job(
     return Job(paths, table, csv, run, overrides, in_memory)
 
 
+def _check_folds(table: TableOptions, given: Sequence[str]) -> None:
+    if table.is_log:
+        raise InputError("--cv is for a table with a target, and not for a log. Drop it.")
+    if flags := [*given, *["valid-from"] * bool(table.valid_from)]:
+        raise InputError(f"--cv makes splits of its own, so it takes no --{flags[0]}. Drop one.")
+
+
 def write_job(path: Location, job: Job, settings: Overrides) -> None:
     """Writes a job file for `tabray fit`, with the models' `settings` spelled out."""
     document: dict[str, Any] = {
@@ -200,8 +215,7 @@ def write_job(path: Location, job: Job, settings: Overrides) -> None:
         "refit": job.options.refit,
     }
     kinds = {("columns", name, "kind"): kind for kind in KINDS for name in getattr(job.table, kind)}
-    if job.options.metric:
-        document["metric"] = job.options.metric
+    document |= {key: value for key in ("metric", "cv") if (value := getattr(job.options, key))}
     if job.options.extra_baseline:
         document["extra_baseline"] = list(job.options.extra_baseline)
     for (*sections, key), value in (*kinds.items(), *settings.items()):

@@ -55,6 +55,11 @@ class LocalEngine:
     def run(self, tasks: Sequence[Callable[[], T]]) -> Sequence[Handle[T]]:
         return [Held(task()) for task in tasks]
 
+    def run_side_by_side(
+        self, tasks: Sequence[Callable[[], T]], n_bytes: int
+    ) -> Sequence[Handle[T]]:
+        return self.run(tasks)
+
     def run_on_a_node(self, task: Callable[[int], T], n_bytes: int) -> T:
         return task(current_threads())
 

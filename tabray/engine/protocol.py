@@ -53,6 +53,11 @@ class Engine(Protocol):
 
     def run(self, tasks: Sequence[Callable[[], T]]) -> Sequence[Handle[T]]: ...
 
+    def run_side_by_side(
+        self, tasks: Sequence[Callable[[], T]], n_bytes: int
+    ) -> Sequence[Handle[T]]:
+        """Runs long tasks, each with that much memory and an equal share of the CPUs and GPUs."""
+
     def run_on_a_node(self, task: Callable[[int], T], n_bytes: int) -> T:
         """Runs the task on a node with that much memory, and tells it its number of CPUs."""
 

@@ -59,6 +59,7 @@ SCHEMAS = {
     # Each target in result.json
     "TargetResult": "task metric test valid metrics difference verdict +conclusive +caveats "
     "shipped notes before +diagnosis +baseline +quantiles",
+    "FoldResult": "rows test_times targets",
     "Diagnosis": "calibration bands",
     "Calibration": "predicted observed",
     "Band": "name n_rows losses",

@@ -75,6 +75,10 @@ class Objective(ABC):
         """Values in the user's units, or probabilities: a column for each of `column_suffixes`."""
         return self.mean + self.scale * scores.astype(np.float64)
 
+    def scores_of(self, predictions: np.ndarray) -> np.ndarray:
+        """The inverse of a regression's `predictions`."""
+        return self.in_model_units(predictions)
+
     def point_predictions(self, scores: np.ndarray) -> np.ndarray:
         """What metrics are computed from: of quantiles, only the one nearest to the median."""
         return self.predictions(scores)
@@ -116,6 +120,9 @@ class LogLinked(Objective):
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         return self.mean * self.ratios(scores)
+
+    def scores_of(self, predictions: np.ndarray) -> np.ndarray:
+        return np.log(self.in_model_units(predictions))
 
     def ratios(self, scores: np.ndarray) -> np.ndarray:
         return np.exp(scores.astype(np.float64).clip(-_MAX_LOG_RATIO, _MAX_LOG_RATIO))

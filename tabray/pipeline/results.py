@@ -9,7 +9,7 @@ from typing import Any
 
 from tabray.config.job import Job, write_job
 from tabray.engine.protocol import run_one
-from tabray.models import EXTRA_BASELINES
+from tabray.formats.records import as_stored
 from tabray.models.folder import ModelFolder
 from tabray.pipeline.importances import Importances
 from tabray.pipeline.next_steps import next_step
@@ -20,7 +20,7 @@ from tabray.pipeline.train import TrainedModels
 from tabray.pipeline.verdict import TargetVerdict
 from tabray.report.embedding_map import map_largest_embedding
 from tabray.report.page import ReportData, render_page
-from tabray.report.result import TargetResult, result_document
+from tabray.report.result import FoldResult, TargetResult, result_document
 from tabray.report.search_result import SearchSummary, search_entries
 from tabray.report.table_summary import TableSummary
 from tabray.training.config import Overrides
@@ -56,6 +56,8 @@ class Results:
     is_refitted: bool | None  # None if no refit was tried
     update: str | None = None  # how much an update changed: a key of `_UPDATE_NOTES`
     search: SearchSummary = field(default_factory=SearchSummary)
+    folds: Sequence[FoldResult] = ()
+    caps: Sequence[set[str]] = ()  # by target, the settings that held CatBoost back in any fold
 
 
 def write_results(run: RunContext, results: Results) -> dict[str, Any]:
@@ -110,6 +112,7 @@ def _document(run: RunContext, results: Results) -> dict[str, Any]:
         "refit": bool(results.is_refitted),
         **(search_entries(search, models.baselines) if search.trials else {}),
         **({"update": results.update} if results.update else {}),
+        **({"folds": as_stored(results.folds)} if results.folds else {}),
     }
 
 
@@ -132,8 +135,7 @@ def _with_notes(job: Job, results: Results, index: int) -> TargetResult:
 
 
 def _remedy(job: Job, results: Results, index: int) -> str:
-    compared = (m for name, m in results.models.trees.items() if name not in EXTRA_BASELINES)
-    caps = {cap for trees in compared for cap in trees.fits[index].caps}
+    caps = results.caps[index] if results.folds else results.models.caps(index)
     is_search, n_rows = bool(results.search.trials), results.summary.profile.n_rows
     return next_step(job, results.settings.of("catboost"), is_search, caps, n_rows)
 

@@ -29,8 +29,6 @@ from tabray.preprocess.sources import Sources, TableContext
 from tabray.storage import Location, copy_file, writing
 
 _FORMAT_FILE = "format.json"  # beside a run's trials or checkpoints; format 1 wrote none
-# In one process, the parsed rows, their encoding and CatBoost's copy are all in memory at once.
-_MEMORY_PER_TABLE_BYTE = 12
 _SMALL_SEARCH_BYTES = 64 << 20  # of a table that is prepared before Ray's tasks would have started
 
 
@@ -123,7 +121,8 @@ def open_engine(
     job: Job, sources: Sources, folder: RunFolder, needs_ray: bool = False
 ) -> Iterator[Engine]:
     """Starts the engine that `--engine` names, or by default Ray only if the job needs it."""
-    fits = sources.n_bytes * _MEMORY_PER_TABLE_BYTE < total_memory()
+    fits = sources.working_bytes < total_memory()
+    needs_ray |= bool(job.options.cv) and job.options.threads != 1  # for folds side by side
     is_small_job = fits and not (needs_ray or job.options.needs_processes or is_in_cluster())
     if job.options.engine == "local" or (job.options.engine == "auto" and is_small_job):
         with using(job.options.hardware), plain_interrupts():

@@ -1,7 +1,7 @@
 """Saved models' raw scores on labelled rows, and the figures that they come to."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, TypeVar
 from uuid import UUID, uuid4
@@ -76,6 +76,17 @@ class TargetScores(GroundTruth):
         blocks = None if self.times is None else time_blocks(self.times)
         has_blocks = blocks is not None and len(np.unique(blocks)) >= _FEWEST_TIME_BLOCKS
         return Gate(replace(self, groups=blocks) if has_blocks else self)
+
+    def subset(self, rows: np.ndarray) -> "TargetScores":
+        """`take`, with the scores, counts and times."""
+        truth = self.take(rows)
+        return replace(
+            self,
+            **{field.name: getattr(truth, field.name) for field in fields(truth)},
+            scores={name: raw[rows] for name, raw in self.scores.items()},
+            counts={name: seen[rows] for name, seen in self.counts.items()},
+            times=None if self.times is None else self.times[rows],
+        )
 
     def apply(self, blend: Blend) -> np.ndarray:
         return blend.apply(self.scores, len(self.targets))

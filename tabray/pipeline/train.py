@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
-from tabray.models import DEFAULT_CATBOOST, DEFAULT_SUFFIX, FAMILIES
+from tabray.models import DEFAULT_CATBOOST, DEFAULT_SUFFIX, EXTRA_BASELINES, FAMILIES
 from tabray.models.family import Trained
 from tabray.models.network.family import TrainedNetwork
 from tabray.models.saved import SavedModel
@@ -54,6 +54,11 @@ class TrainedModels:
             if (default.settings, default.fits) != (best.settings, best.fits):
                 return {DEFAULT_CATBOOST: default, **trees}
         return trees
+
+    def caps(self, target: int) -> set[str]:
+        """The settings that held CatBoost back on that target."""
+        compared = (model for name, model in self.trees.items() if name not in EXTRA_BASELINES)
+        return {cap for trees in compared for cap in trees.fits[target].caps}
 
     def held_back(self, target: int) -> dict[str, list[str]]:
         """How each family's training was cut short on that target, the network's last."""

@@ -1,8 +1,10 @@
 """Compares the network with CatBoost on the test rows, once every choice has been made."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+
+import numpy as np
 
 from tabray.models import DEFAULT_CATBOOST
 from tabray.models.saved import TargetSpec
@@ -13,7 +15,7 @@ from tabray.report.page import MAX_DETAILED_TARGETS
 from tabray.report.result import TargetResult
 from tabray.scoring import caveats
 from tabray.scoring.blend import Blend
-from tabray.scoring.diagnosis import diagnose
+from tabray.scoring.diagnosis import Diagnosis, diagnose
 from tabray.scoring.metrics import is_higher_better
 from tabray.scoring.verdict import paired_difference
 from tabray.table.split import Part
@@ -36,28 +38,43 @@ def compare_on_test_rows(
     """Each target's test losses, metrics and verdict."""
 
     def compare(index: int) -> TargetVerdict:
-        test, selection, diagnosis = scores.scored(index, Part.TEST), selections[index], None
-        if index < MAX_DETAILED_TARGETS:
-            blends, shown = selection.spec.blends, (*_COMPARED, selection.spec.shipped)
-            compared = {n: test.apply(blends[n]) for n in shown if n in blends and n != "constant"}
-            counts = dict(islice(test.counts.items(), _N_DIAGNOSED_COLUMNS))
-            diagnosis = diagnose(test, compared, counts)
-        result = target_result(test, selection.spec)
+        test, selection = scores.scored(index, Part.TEST), selections[index]
+        candidates = candidate_scores(test, spec := selection.spec)
         result = replace(
-            result, valid=selection.figures, notes=selection.notes, diagnosis=diagnosis
+            compared(test, candidates, spec),
+            valid=selection.figures,
+            notes=selection.notes,
+            diagnosis=diagnosed(test, candidates, spec) if index < MAX_DETAILED_TARGETS else None,
         )
-        return TargetVerdict(selection.spec, result)
+        return TargetVerdict(spec, result)
 
     return for_each_target(compare, scores, run.engine)
 
 
 def target_result(test: TargetScores, spec: TargetSpec) -> TargetResult:
     """Each model's loss and metrics on these rows, and the verdict if it is a fair one."""
-    label = test.label
-    scores = {"constant": test.apply(Blend.constant(label))}
+    return compared(test, candidate_scores(test, spec), spec)
+
+
+def candidate_scores(test: TargetScores, spec: TargetSpec) -> dict[str, np.ndarray]:
+    """The calibrated scores of each model that is reported."""
+    scores = {"constant": test.apply(Blend.constant(test.label))}
     if DEFAULT_CATBOOST in test.scores:
         scores[DEFAULT_CATBOOST] = test.scores[DEFAULT_CATBOOST]
-    scores |= {name: test.apply(blend) for name, blend in spec.blends.items()}
+    return scores | {name: test.apply(blend) for name, blend in spec.blends.items()}
+
+
+def diagnosed(test: TargetScores, scores: Mapping[str, np.ndarray], spec: TargetSpec) -> Diagnosis:
+    """The diagnosis of the two sides and of what is shipped, from their `candidate_scores`."""
+    shown = {n: scores[n] for n in (*_COMPARED, spec.shipped) if n in scores and n != "constant"}
+    return diagnose(test, shown, dict(islice(test.counts.items(), _N_DIAGNOSED_COLUMNS)))
+
+
+def compared(
+    test: TargetScores, scores: Mapping[str, np.ndarray], spec: TargetSpec
+) -> TargetResult:
+    """`target_result`, from the `candidate_scores`."""
+    label = test.label
     difference, verdict, doubts = None, None, [caveats.NO_BASELINE]
     if "catboost" in scores:
         by_draw = replace(test, groups=test.draws)

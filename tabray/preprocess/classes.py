@@ -16,7 +16,7 @@ from tabray.preprocess.split import Splitter
 from tabray.table.cells import Cells, is_missing, plain
 from tabray.table.ids import id_texts, with_nulls
 from tabray.table.schema import MAX_CLASSES, Target, Weight
-from tabray.table.split import Part
+from tabray.table.split import UNUSED, Part
 
 LabelCounts: TypeAlias = dict[str, dict[Part, Counter[str]]]  # rows, by target, part and text
 _COUNTS = pa.schema({"target": "string", "part": "int8", "label": "string", "n_rows": "int64"})
@@ -34,7 +34,7 @@ def count_all_labels(
         if origin.part is not None:
             parts[:] = origin.part
         if weight:
-            parts[weight.read(batch[weight.column.name], is_needed=False) == 0] = -1
+            parts[weight.read(batch[weight.column.name], is_needed=False) == 0] = UNUSED
         found = []
         for target in targets:
             for part in Part:

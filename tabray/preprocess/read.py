@@ -29,7 +29,7 @@ from tabray.table.kinds import find_weight, infer_schema, time_column
 from tabray.table.options import CsvOptions, TableOptions
 from tabray.table.schema import Column, Target
 from tabray.table.source import Piece
-from tabray.table.split import Part
+from tabray.table.split import UNUSED, Part
 from tabray.table.surprises import find_surprises
 from tabray.table.zones import LOCAL, zone_warning
 from tabray.training.batches import row_bytes
@@ -240,7 +240,8 @@ def _parse(
     }
     block = layout.fields.parse(batch, layout.targets, vectors)
     block = _as_events(block, layout.fields, options) if options.is_log else block
-    return replace(block, row_number=row_numbers, part=parts, subfold=subfolds).to_arrow()
+    block = replace(block, row_number=row_numbers, part=parts, subfold=subfolds)
+    return (block[parts != UNUSED] if UNUSED in parts else block).to_arrow()
 
 
 def _as_events(block: Block, fields: Fields, options: TableOptions) -> Block:

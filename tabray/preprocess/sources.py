@@ -51,6 +51,11 @@ class Sources:
     def n_bytes(self) -> int:
         return sum(table.n_bytes for table in self.tables)
 
+    @property
+    def working_bytes(self) -> int:
+        """The memory to fit in one process, which holds the parsed, encoded and CatBoost's rows."""
+        return 12 * self.n_bytes
+
 
 def open_sources(job: Job, only: Sequence[str] = ()) -> Sources:
     """Opens the tables. `only` lists the features, if an earlier run has settled them."""

@@ -47,15 +47,18 @@ class Splitter:
         if given.get(Part.VALID, -np.inf) >= given.get(Part.TEST, np.inf):
             raise InputError("--valid-from must come before --test-from.")
         units, times = self._units(sample, row_numbers)
-        split = Split.from_sample(units, times, job.options.seed, n_rows, held_out, given)
+        split = Split.from_sample(units, times, job.options.seed, n_rows, held_out, given, job.fold)
         for part in {Part.TRAIN, *held_out} - set(np.unique(split.parts(units, times))):
             if given:
                 flags = " and ".join(f"{_FLAGS[named]} {written[named]}" for named in given)
                 raise InputError(f"With {flags}, no {part.noun} rows are left. Check the times.")
-            if part == Part.TRAIN or self.group:
+            if part == Part.TRAIN or self.group or job.fold:
                 names = self.column_names
                 lacking = f'distinct values in "{names[0]}"' if names else "rows"
-                raise InputError(f"There are too few {lacking} to train, validate and test on.")
+                folds = f" in {job.fold.count} folds" if job.fold else ""
+                raise InputError(
+                    f"There are too few {lacking} to train, validate and test on{folds}."
+                )
         return replace(self, split=split)
 
     def parts(self, batch: pa.Table, row_numbers: np.ndarray) -> np.ndarray:
@@ -131,7 +134,7 @@ def stratify(
 
     row_numbers, strata = run.reduce(rows, rare_rows, np.concatenate).T
     row_numbers, n_rows = row_numbers.astype(np.uint64), len(rows)
-    parts = stratified_parts(row_numbers, strata, job.options.seed, n_rows, held_out)
+    parts = stratified_parts(row_numbers, strata, job.options.seed, n_rows, held_out, job.fold)
 
     def moved(block: Block) -> Block:
         indices = row_numbers.searchsorted(block.row_number).clip(max=len(row_numbers) - 1)

@@ -60,6 +60,16 @@ class TargetResult:
     quantiles: tuple[float, ...] = ()
 
 
+@stored_as("FoldResult")
+@dataclass(frozen=True)
+class FoldResult:
+    """One fold's entry in `result.json`."""
+
+    rows: dict[str, int]  # by part
+    test_times: tuple[str, str] | None  # under --time, the first and the last
+    targets: dict[str, TargetResult]
+
+
 def result_document(
     summary: TableSummary,
     config: NetworkConfig,

@@ -16,7 +16,11 @@ Document = Mapping[str, Any]  # `result.json`, or one of its targets
 
 
 def describe_result(result: Document, path: Location) -> str:
-    sections = [describe_target(name, target) for name, target in result["targets"].items()]
+    sections = []
+    for name, target in result["targets"].items():
+        sections.append(describe_target(name, target))
+        if "folds" in result:
+            sections.append(tabulate(fold_table(result, name)))
     if "search" in result:
         lines = (f"{winners(result)} {gain(result)}".strip(), result["search"]["next"])
         sections.append("\n".join(lines))
@@ -151,6 +155,25 @@ def actual_means(target: Document) -> list[str]:
         return []
     beside = METRICS["predicted_mean"].title
     return [digits(mean, 4) if heading == beside else "" for heading in score_table(target)[0]]
+
+
+def fold_table(result: Document, name: str) -> list[list[str]]:
+    """The headings, and a row for each fold, of the target of that name."""
+    rows = []
+    for number, fold in enumerate(result["folds"], 1):
+        target, cells = fold["targets"][name], {"fold": str(number)}
+        if fold["test_times"]:
+            cells["tested on"] = " to ".join(fold["test_times"])
+        cells["test rows"] = f"{fold['rows']['test']:,}"
+        compared = [model for model in ("network", "catboost") if model in target["test"]]
+        cells |= {NAMES[model]: digits(target["test"][model], 5) for model in compared}
+        if verdict := target["verdict"]:
+            cells["difference"] = "{:+.1f}% ({:+.1f}% to {:+.1f}%)".format(
+                *relative_difference(target)
+            )
+            cells["verdict"] = NAMES.get(verdict, verdict) if target["conclusive"] else "none yet"
+        rows.append(cells)
+    return [list(rows[-1]), *([row.get(heading, "") for heading in rows[-1]] for row in rows)]
 
 
 def describe_target(name: str, target: Document) -> str:

@@ -1,5 +1,6 @@
 import logging
 import sys
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -31,6 +32,29 @@ def test_ray_data_encodes_as_one_process_does(engine, shop_data, tmp_path):
         np.testing.assert_allclose(
             on_ray.get().fold_sums.sums, local.get().fold_sums.sums, atol=1e-4
         )
+
+
+def test_tasks_side_by_side_run_at_once_with_a_share_each(engine, tmp_path):
+    def meet(own, other):
+        (tmp_path / own).touch()
+        deadline = time.monotonic() + 120
+        while not (tmp_path / other).exists() and time.monotonic() < deadline:
+            time.sleep(0.1)
+        return (tmp_path / other).exists(), torch.get_num_threads()
+
+    done = engine.run_side_by_side([lambda: meet("a", "b"), lambda: meet("b", "a")], 1 << 20)
+    assert [one.get() for one in done] == [(True, sum(engine.resources.cpus) // 2)] * 2
+
+
+def test_folds_on_ray_give_what_one_process_does(cluster, tmp_path):
+    tables.only(tables.shop(600), "bought").to_csv(data := tmp_path / "shop.csv", index=False)
+    options = {"target": "bought", "cv": 2, "set": tables.QUICK, "baseline": False}
+    with tables.logged() as lines:
+        on_ray = tabray.fit(data, out=tmp_path / "ray", **options).result
+    assert any(line.startswith("Fold 2 of 2: Training the network") for line in lines)
+    here = tabray.fit(data, out=tmp_path / "here", engine="local", threads=1, **options).result
+    for one, other in zip([on_ray, *on_ray["folds"]], [here, *here["folds"]], strict=True):
+        assert one["targets"]["bought"]["test"] == pytest.approx(other["targets"]["bought"]["test"])
 
 
 def test_a_bad_cell_met_on_a_worker_is_a_plain_input_error(engine, tmp_path):
