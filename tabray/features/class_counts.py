@@ -40,11 +40,11 @@ class ClassCounts:
 
     def for_new_rows(self, block: Block) -> np.ndarray:
         rows, pairs = self._pairs(block)
-        return self._dense(len(block), rows, pairs, self._counts(self.totals.sums[pairs]))
+        return self._dense(len(block), rows, pairs, self.counts(self.totals.sums[pairs]))
 
     def by_fold(self, stats: IdStats, is_timed: bool) -> np.ndarray:
         """The counts [n_pairs, n_folds] that each fold may see, of the other or earlier folds."""
-        return seen_by_fold(stats, self._counts, is_timed)
+        return seen_by_fold(stats, self.counts, is_timed)
 
     def for_training_rows(self, block: Block, by_fold: np.ndarray) -> np.ndarray:
         rows, pairs = self._pairs(block)
@@ -52,7 +52,7 @@ class ClassCounts:
             len(block), rows, pairs, by_fold[pairs, fixed_folds(block.subfold)[rows]]
         )
 
-    def _counts(self, sums: np.ndarray) -> np.ndarray:
+    def counts(self, sums: np.ndarray) -> np.ndarray:
         return self.prior.masses(sums)[:, self.target]
 
     def _pairs(self, block: Block) -> tuple[np.ndarray, np.ndarray]:

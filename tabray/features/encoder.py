@@ -50,37 +50,37 @@ class Encoder:
             self._store, self.totals = StatisticsStore(()), list(statistics)
         self._profile, self._encodings, self._device = profile, encodings, device
         self.lookups = Lookups(profile, encodings, self.totals, ids_device)
-        self._numbers = {
+        self.numbers = {
             position: NumberEncoder(profile.distributions[position], settings, field.period)
             for position, field in enumerate(profile.fields.numbers)
             if (settings := encodings.numbers[field.name]).encoder != "none"
         }
-        self._statistics: dict[int, StatisticEncoder] = {}
+        self.statistics: dict[int, StatisticEncoder] = {}
         for position, statistic in enumerate(encodings.statistics(profile)):
             if statistic.statistic != "none":
                 prior = Prior.of(profile.labels, statistic.prior_weight)
                 log_count = profile.keys[position].typical_log_count
-                self._statistics[position] = StatisticEncoder(statistic, prior, log_count)
-        in_use = {*range(len(profile.ids)), *self._statistics}
+                self.statistics[position] = StatisticEncoder(statistic, prior, log_count)
+        in_use = {*range(len(profile.ids)), *self.statistics}
         self._sharded = [position for position in self._store.sharded if position in in_use]
-        self._groups = StatisticGroup.of(self._statistics, self._sharded, device)
+        self._groups = StatisticGroup.of(self.statistics, self._sharded, device)
         aggregates = encodings.aggregates(profile).items()
-        self._aggregates = dict(sorted(aggregates, key=lambda a: a[1].aggregate.needs_noise))
-        self._class_counts = {
+        self.aggregates = dict(sorted(aggregates, key=lambda a: a[1].aggregate.needs_noise))
+        self.class_counts = {
             at: ClassCounts(profile.keys[at].key, profile.labels, self.totals[at])
             for at in encodings.class_counts(profile)
         }
 
     @cached_property
     def shape(self) -> InputShape:
-        widened = [(e.layer, len(e.borders) - 1) for e in self._numbers.values() if e.layer]
+        widened = [(e.layer, len(e.borders) - 1) for e in self.numbers.values() if e.layer]
         n_ids, widths = len(self._profile.ids), self._widths
-        d_combinations = sum(widths[at] for at in self._statistics if at >= n_ids)
+        d_combinations = sum(widths[at] for at in self.statistics if at >= n_ids)
         d_dense = self._transform(self._no_rows, self.totals, self.lookups).dense.shape[1]
-        counted = [encoder.target for encoder in self._class_counts.values()]
-        d_statistics = sum(widths[at] for at in self._statistics)
+        counted = [encoder.target for encoder in self.class_counts.values()]
+        d_statistics = sum(widths[at] for at in self.statistics)
         d_for_noisy = sum(
-            widths[at] for at, e in self._aggregates.items() if e.aggregate.needs_noise
+            widths[at] for at, e in self.aggregates.items() if e.aggregate.needs_noise
         )
         described = (d_dense, d_combinations, counted, d_statistics, d_for_noisy)
         return InputShape(self.lookups.tables, self.lookups.bags, widened, *described)
@@ -89,7 +89,7 @@ class Encoder:
     def spans(self) -> dict[int, slice]:
         """By its position among the id statistics, the dense inputs that come from each."""
         ends = np.cumsum(list(self._widths.values()), dtype=int)
-        ends[len(self._class_counts) :] += self.shape.d_dense - sum(self._widths.values())
+        ends[len(self.class_counts) :] += self.shape.d_dense - sum(self._widths.values())
         by_end = zip(self._widths.items(), ends.tolist(), strict=True)
         return {at: slice(end - width, end) for (at, width), end in by_end}
 
@@ -97,10 +97,10 @@ class Encoder:
     def _widths(self) -> dict[int, int]:
         """Those of the class counts, the aggregates and the statistics, in the inputs' order."""
         labels, none = self._profile.labels, self._no_rows
-        widths = {at: labels[e.target].n_outputs for at, e in self._class_counts.items()}
-        for at, aggregate in self._aggregates.items():
+        widths = {at: labels[e.target].n_outputs for at, e in self.class_counts.items()}
+        for at, aggregate in self.aggregates.items():
             widths[at] = aggregate.for_new_rows(self.totals[at], none).shape[1]
-        return widths | {at: encoder.width for at, encoder in self._statistics.items()}
+        return widths | {at: encoder.width for at, encoder in self.statistics.items()}
 
     @cached_property
     def _no_rows(self) -> Block:
@@ -120,7 +120,7 @@ class Encoder:
 
     def trimmed(self, block: Block) -> Block:
         """Training rows without their ids' hashes, if nothing reads those: a third less to copy."""
-        by_hash = (self._sharded, self._aggregates, self._class_counts, self.lookups.bags)
+        by_hash = (self._sharded, self.aggregates, self.class_counts, self.lookups.bags)
         if any(by_hash) or any(encoder.uses_hashes for encoder in self.lookups.ids.values()):
             return block
         return replace(block, hashes=block.hashes[:, :0])
@@ -132,9 +132,9 @@ class Encoder:
             None if group.span.start in self._sharded else group.for_training(held, profile, seed)
             for group in self._groups
         ]
-        by_fold = [(e, e.by_fold(held[at], is_timed)) for at, e in self._class_counts.items()]
-        aggregates = [e.for_training(held[at], seed) for at, e in self._aggregates.items()]
-        sets_aside = any(e.settings.statistic == "holdout" for e in self._statistics.values())
+        by_fold = [(e, e.by_fold(held[at], is_timed)) for at, e in self.class_counts.items()]
+        aggregates = [e.for_training(held[at], seed) for at, e in self.aggregates.items()]
+        sets_aside = any(e.settings.statistic == "holdout" for e in self.statistics.values())
 
         def transform(block: Block) -> Inputs:
             block, id_stats, _, lookups = self._pulled(block, is_training=True)
@@ -174,9 +174,9 @@ class Encoder:
             return encoder.rows(block.hashes[:, at], block.indices[:, at])
 
         counts = [
-            to_device(e.for_new_rows(block), self._device) for e in self._class_counts.values()
+            to_device(e.for_new_rows(block), self._device) for e in self.class_counts.values()
         ]
-        aggregates = (e.for_new_rows(totals[at], block) for at, e in self._aggregates.items())
+        aggregates = (e.for_new_rows(totals[at], block) for at, e in self.aggregates.items())
         described = [to_device(inputs, self._device) for inputs in aggregates]
         described += (group.for_new_rows(totals, block) for group in self._groups)
         values_of = block.indices.T.__getitem__
@@ -259,7 +259,7 @@ class Encoder:
         """The numbers [n, d] that the network widens, and the others with the missing flags."""
         columns = to_device(block.numbers, self._device).T.contiguous()
         widened, plain = [columns[:0]], [columns[:0]]
-        for position, number in self._numbers.items():
+        for position, number in self.numbers.items():
             encoded = number.transform(raw := columns[position]).float()
             (widened if number.layer else plain).append(
                 encoded.T if encoded.ndim == 2 else encoded[None]

@@ -93,16 +93,24 @@ class IdEncoder:
         """Whether some ids' rows follow from their hashes, and not from their values."""
         return self.settings.encoder == "hash" or self.profile.capped
 
+    @property
+    def n_hashed_rows(self) -> int:
+        """How many rows of its first table are picked by hash. They are the last."""
+        if self.settings.encoder in ("qr", "onehot", "none"):
+            return 0
+        n_own = 1 if self.settings.encoder == "hash" else self.profile.n_rows
+        return self.settings.table_sizes(self.profile)[0] - n_own
+
     def rows(self, hashes: np.ndarray, values: np.ndarray) -> list[np.ndarray]:
         """A row [n] in each table that the id decides. `values` index the totals; -1 is unknown."""
         sizes = self.settings.table_sizes(self.profile)
         if self.settings.encoder == "hash":
-            return [1 + hashed_rows(hashes, sizes[0] - 1)]
+            return [1 + hashed_rows(hashes, self.n_hashed_rows)]
         rows = self.totals.rows.take(values).astype(np.int64)
         if self.settings.encoder == "qr":
             return list(np.divmod(rows, sizes[1]))
         if self.profile.capped:
-            overflow = self.profile.n_rows + hashed_rows(hashes, sizes[0] - self.profile.n_rows)
+            overflow = self.profile.n_rows + hashed_rows(hashes, self.n_hashed_rows)
             rows = np.where(values < 0, overflow, rows)
         return [rows]
 
@@ -113,11 +121,12 @@ class IdEncoder:
 
     def indicators(self, values: np.ndarray) -> np.ndarray:
         """One-hot [n, d] over the most frequent values, with one column for all others."""
-        columns = self._indicator_columns
+        columns = self.indicator_columns
         return columns[values][:, None] == np.arange(columns.max() + 1)
 
     @cached_property
-    def _indicator_columns(self) -> np.ndarray:
+    def indicator_columns(self) -> np.ndarray:
+        """The one that each value sets, and last an unknown one."""
         columns = np.full(len(self.totals.rows), UNSEEN_ROW)
         columns[self.totals.common] = 1 + np.arange(len(self.totals.common))
         return columns

@@ -29,7 +29,7 @@ class Lookups:
         self, profile: Profile, encodings: Encodings, totals: Sequence[Totals], device: torch.device
     ) -> None:
         self._profile, self._encodings, self.device = profile, encodings, device
-        self.tables, self._first_rows = encodings.lookups(profile), encodings.first_rows(profile)
+        self.tables, self.first_rows = encodings.lookups(profile), encodings.first_rows(profile)
         self.bags = encodings.bags(profile)
         self.ids = {
             name: IdEncoder(key, encodings.ids[name], totals[position])
@@ -47,12 +47,12 @@ class Lookups:
 
     def unseen_row(self, name: str) -> int:
         """The row of the fused table that this column's rare and unseen ids share."""
-        return self._first_rows[name][0] + UNSEEN_ROW
+        return self.first_rows[name][0] + UNSEEN_ROW
 
     def id_rows(self, name: str, hashes: np.ndarray) -> list[np.ndarray]:
         """The rows of the fused table that ids of this column decide, each shaped as `hashes`."""
         encoder, flat = self.ids[name], hashes.ravel()
-        rows, firsts = encoder.rows(flat, encoder.totals.find(flat)), self._first_rows[name]
+        rows, firsts = encoder.rows(flat, encoder.totals.find(flat)), self.first_rows[name]
         return [fused.reshape(hashes.shape) for fused in map(np.add, rows, firsts)]
 
     def by_entry(
@@ -85,7 +85,7 @@ class Lookups:
                     to_device(p, self.device)
                     for p in self._profile.spaces[content].prefixes(vectors)
                 )
-            found[encoder.width] += map(torch.add, rows, self._first_rows[name])
+            found[encoder.width] += map(torch.add, rows, self.first_rows[name])
         return found
 
     def of_bag(
@@ -97,7 +97,7 @@ class Lookups:
             rows = self.id_rows(bag.owner, hashes)[0]
         else:
             n_rows = dict(self.tables[bag.d])[bag.field]
-            rows = self._first_rows[bag.field][0] + hashed_rows(hashes, n_rows)
+            rows = self.first_rows[bag.field][0] + hashed_rows(hashes, n_rows)
         is_filled = hashes != NULL_HASH
         lengths = is_filled.sum(axis=1)
         if seed is not None:

@@ -25,7 +25,9 @@ NUMBER_ENCODERS = Registry[Callable[["NumberEncoder", Tensor], Tensor]](
     ple="tabray.features.numbers:bin_position",
 )
 _MAX_DEVIATIONS = 10.0
-_N_HARMONICS = 3
+N_HARMONICS = 3
+
+Line = tuple[np.ndarray, np.ndarray]  # ascending knots, and the level at each
 
 
 @stored_as("NumberSettings")
@@ -102,6 +104,11 @@ class NumberEncoder:
     def borders(self) -> np.ndarray:
         return self.distribution.bin_borders(self.settings.bins)
 
+    @cached_property
+    def width(self) -> int:
+        """How many inputs a value gives."""
+        return self.transform(torch.zeros(1)).numel()
+
     def transform(self, values: Tensor) -> Tensor:
         """Finite inputs [n] or [n, d]. A missing value becomes the median; its flag is apart."""
         filled = values.double().nan_to_num(self.distribution.median)
@@ -127,21 +134,29 @@ def sigmoid(encoder: NumberEncoder, values: Tensor) -> Tensor:
 
 
 def cdf(encoder: NumberEncoder, values: Tensor) -> Tensor:
+    return _interpolate(values, *cdf_line(encoder))
+
+
+def cdf_line(encoder: NumberEncoder) -> Line:
     distinct, counts = np.unique(encoder.distribution.quantiles, return_counts=True)
-    return _interpolate(values, distinct, (np.cumsum(counts) - counts / 2) / N_QUANTILES)
+    return distinct, (np.cumsum(counts) - counts / 2) / N_QUANTILES
 
 
 def periodic(encoder: NumberEncoder, values: Tensor) -> Tensor:
     if encoder.period is None:
         return standard(encoder, values)
-    harmonics = torch.arange(1, _N_HARMONICS + 1, device=values.device)
+    harmonics = torch.arange(1, N_HARMONICS + 1, device=values.device)
     angles = (2 * np.pi / encoder.period * values).float()[:, None] * harmonics
     return torch.cat([angles.sin(), angles.cos()], dim=1)
 
 
 def bin_position(encoder: NumberEncoder, values: Tensor) -> Tensor:
     """The bin's index, plus the share of the bin that lies below the value."""
-    return _interpolate(values, encoder.borders, np.arange(len(encoder.borders)))
+    return _interpolate(values, *bin_line(encoder))
+
+
+def bin_line(encoder: NumberEncoder) -> Line:
+    return encoder.borders, np.arange(len(encoder.borders))
 
 
 def _interpolate(values: Tensor, knots: np.ndarray, levels: np.ndarray) -> Tensor:

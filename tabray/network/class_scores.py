@@ -23,7 +23,10 @@ class ClassScores(nn.Module):
         self.log_priors = nn.Parameter(torch.zeros(n_ids, 1))
 
     def forward(self, counts: Tensor) -> Tensor:
-        counts = counts.unflatten(1, (-1, len(self.shares)))
+        return self.of_ids(counts.unflatten(1, (-1, len(self.shares))))
+
+    def of_ids(self, counts: Tensor) -> Tensor:
+        """The same, from [n, n_ids, n_classes]."""
         prior = _PRIOR_ROWS * (_GAIN * self.log_priors).clamp(-6, 6).exp()
         # Naive Bayes' log ratio, and the share itself, which trusts a single row less.
         ratios = (counts / (prior * self.shares)).log1p()

@@ -11,12 +11,17 @@ _N_FREQUENCIES = 16
 _GAIN = 4.0
 
 
-class _NumberLayer(nn.Module):
+class NumberLayer(nn.Module):
     """A basis of `d_basis` functions of each number, then that number's own linear map."""
 
     def __init__(self, n_numbers: int, d_basis: int, d: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(n_numbers, d_basis, d) / math.sqrt(d_basis) / _GAIN)
+
+    @property
+    def maps(self) -> Tensor:
+        """[n_numbers, d, d_basis]"""
+        return _GAIN * self.weight.mT.contiguous()
 
     def basis(self, values: Tensor) -> Tensor:
         """[n_numbers, 1, n] to [n_numbers, d_basis, n]: rows last multiply quicker."""
@@ -24,10 +29,10 @@ class _NumberLayer(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         basis = self.basis(values.unsqueeze(1))
-        return torch.bmm(_GAIN * self.weight.mT.contiguous(), basis).flatten(0, 1).T
+        return torch.bmm(self.maps, basis).flatten(0, 1).T
 
 
-class PiecewiseLinear(_NumberLayer):
+class PiecewiseLinear(NumberLayer):
     """Expands a bin position to ones left of its bin, the share travelled in it, then zeros."""
 
     starts: Tensor
@@ -44,7 +49,7 @@ class PiecewiseLinear(_NumberLayer):
         return (values - self.starts).clamp_(0, 1).sub_(self.centres)
 
 
-class Bins(_NumberLayer):
+class Bins(NumberLayer):
     """Learns a vector for each bin, and picks it by the bin position."""
 
     starts: Tensor
@@ -59,7 +64,7 @@ class Bins(_NumberLayer):
         return (values.floor() == self.starts).to(values.dtype)
 
 
-class Periodic(_NumberLayer):
+class Periodic(NumberLayer):
     """Expands a standardised value to sines and cosines at learned frequencies."""
 
     def __init__(self, n_bins: Sequence[int], d: int) -> None:

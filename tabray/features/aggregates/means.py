@@ -29,7 +29,9 @@ class NumberMeans(AggregateEncoder):
             for position, field in enumerate(profile.fields.numbers)
             if field.name == named or not (named or field.aspect)
         ][:_MOST_COMPARED]
-        scaled = cls(Aggregate("", "means", key, tuple(numbers)), profile)._standardised(block)
+        scaled = cls(Aggregate("", "means", key, tuple(numbers)), profile)._standardised(
+            block.numbers
+        )
         within = {f: _variance_within(owners, v) for f, v in zip(numbers, scaled.T, strict=True)}
         apart = [factor for factor in numbers if named or _WITHIN[0] < within[factor] < _WITHIN[1]]
         if not (chosen := tuple(sorted(apart, key=within.__getitem__)[:_MOST_NUMBERS])):
@@ -38,19 +40,26 @@ class NumberMeans(AggregateEncoder):
         return [[Aggregate(key[0].name, "means", key, chosen, constants=deviations)]]
 
     def row_sums(self, block: Block) -> np.ndarray:
-        values = self._standardised(block)
+        values = self._standardised(block.numbers)
         return np.hstack([~np.isnan(values), np.nan_to_num(values)], dtype=np.float32)
 
     def inputs(self, sums: np.ndarray, block: Block) -> np.ndarray:
-        counts, totals = np.split(sums, 2, axis=1)
-        means = np.where(counts > 0.5, totals / np.maximum(counts, 1), np.nan)
-        distances = np.arcsinh((self._standardised(block) - means) / self.aggregate.constants)
+        means = self.means(sums)
+        distances = self.distances(block.numbers, means)
         return np.nan_to_num(np.hstack([means, distances], dtype=np.float32))
 
-    def _standardised(self, block: Block) -> np.ndarray:
+    def means(self, sums: np.ndarray) -> np.ndarray:
+        """NaN for an id that has none."""
+        counts, totals = np.split(sums, 2, axis=1)
+        return np.where(counts > 0.5, totals / np.maximum(counts, 1), np.nan)
+
+    def distances(self, numbers: np.ndarray, means: np.ndarray) -> np.ndarray:
+        return np.arcsinh((self._standardised(numbers) - means) / self.aggregate.constants)
+
+    def _standardised(self, numbers: np.ndarray) -> np.ndarray:
         positions = [factor.position for factor in self.aggregate.sources]
         distributions = [self.profile.distributions[position] for position in positions]
-        scaled = block.numbers[:, positions] - np.array([d.mean for d in distributions])
+        scaled = numbers[:, positions] - np.array([d.mean for d in distributions])
         return (scaled / [d.deviation for d in distributions]).clip(
             -_MAX_DEVIATIONS, _MAX_DEVIATIONS
         )

@@ -30,14 +30,14 @@ from tabray.table.split import N_SUBFOLDS
 _HALF_LIVES = (1 / 2048, 1 / 128, 1 / 8)  # as shares of the time that the training rows span
 _MOST_PERIODS, _FEWEST_PERIODS = 2**14, 2**3  # in that span
 _LAST_PERIOD = 2**22 - 1  # which leaves 192 spans for updates, and 64 for rows before the first
-_PERIOD_BITS = np.uint64((_LAST_PERIOD + 1) * N_SUBFOLDS - 1)
+PERIOD_BITS = np.uint64((_LAST_PERIOD + 1) * N_SUBFOLDS - 1)
 _PRIOR_ROWS = 0.1
 
 
 class Timeline(AggregateEncoder):
     """Its constants are the training rows' first time, their span, and the periods in it."""
 
-    takes, inner_bits = "time", _PERIOD_BITS
+    takes, inner_bits = "time", PERIOD_BITS
 
     @classmethod
     def propose(cls, key: Key, named: str | None, sample: Sample) -> list[list[Aggregate]]:
@@ -75,7 +75,7 @@ class Timeline(AggregateEncoder):
     def extended(self, old: Totals, new: IdStats, max_values: int) -> IdStats:
         """Forgets the oldest periods, if the new ones need their room."""
         n_kept = max(0, max_values - len(new.totals.hashes))
-        latest = np.argsort(-_period_of(old.hashes), kind="stable")[:n_kept]
+        latest = np.argsort(-period_of(old.hashes), kind="stable")[:n_kept]
         return extend_id_stats(subset(old, np.sort(latest), old.sums), new, max_values, 1)
 
     def for_new_rows(self, totals: Totals, block: Block) -> np.ndarray:
@@ -87,7 +87,7 @@ class Timeline(AggregateEncoder):
             return lambda b: self._as_of(totals, b, most * uniform(b.row_number, seed, "staleness"))
         folds, sums = draw_folds(seed, self.settings.folds)[stats.subfolds], stats.fold_sums.sums
         by_entry = np.zeros((len(folds) + 1, 2 * self._width), np.float16)
-        ids = np.cumsum(np.diff(stats.totals.hashes & ~_PERIOD_BITS, prepend=np.uint64(0)) != 0)
+        ids = np.cumsum(np.diff(stats.totals.hashes & ~PERIOD_BITS, prepend=np.uint64(0)) != 0)
         for fold in range(self.settings.folds):
             values = stats.values[entries := np.flatnonzero(folds == fold)]
             others = stats.totals.sums.copy()
@@ -98,7 +98,7 @@ class Timeline(AggregateEncoder):
             is_kept = is_asked[ids] & (frequencies(others[:-1], self._prior.n_targets) > 0)
             visible = self._with_decayed_sums(subset(stats.totals, np.flatnonzero(is_kept), others))
             codes = stats.totals.hashes[values]
-            by_entry[entries] = self._inputs(visible, codes, _period_of(codes))
+            by_entry[entries] = self._inputs(visible, codes, period_of(codes))
         return lambda block: by_entry.take(stats.find(self.hashes(block), block.subfold), axis=0)
 
     def _as_of(self, totals: Totals, block: Block, staleness: np.ndarray | float) -> np.ndarray:
@@ -117,14 +117,12 @@ class Timeline(AggregateEncoder):
             after = search(known, codes)
             before = after - (known.take(after, mode="clip") != codes)
             for direction, nearest in enumerate((before, after)[:n_directions]):
-                is_same_id = (known.take(nearest, mode="clip") ^ codes) <= _PERIOD_BITS
+                is_same_id = (known.take(nearest, mode="clip") ^ codes) <= PERIOD_BITS
                 rows = np.flatnonzero(is_same_id & (nearest >= 0) & (nearest < len(known)))
-                inputs[rows, direction] = self._seen(
-                    totals, direction, nearest[rows], periods[rows]
-                )
+                inputs[rows, direction] = self.seen(totals, direction, nearest[rows], periods[rows])
         return inputs.reshape(len(codes), n_directions * self._width)
 
-    def _seen(
+    def seen(
         self, totals: Totals, direction: int, nearest: np.ndarray, periods: np.ndarray
     ) -> np.ndarray:
         """How near the id's nearest period is, its masses and means, and those by half-life."""
@@ -140,16 +138,15 @@ class Timeline(AggregateEncoder):
         masses = sums[:, :n_targets].clip(0)
         sums[:, n_targets:] /= masses[:, self._prior.targets] + _PRIOR_ROWS
         sums[:, :n_targets] = np.log(masses + 1) / 3
-        gaps = np.abs(periods - _period_of(totals.hashes[nearest])) / self.aggregate.constants[2]
-        gaps = gaps.astype(np.float32).clip(1 / _MOST_PERIODS, 1)
-        columns[0] = (1 - np.log(gaps)) / 4  # and 0 is for no period
+        gaps = periods - period_of(totals.hashes[nearest])
+        columns[0] = nearness(gaps, self.aggregate.constants[2])
         return columns.T
 
     def _with_decayed_sums(self, totals: Totals) -> Totals:
         """Adds [n_directions, n_periods, n_half_lives, d]: up to each period, and from it on."""
         from tabray.features.aggregates.decay import decayed_sums  # prediction needs no Numba
 
-        ids, periods = totals.hashes & ~_PERIOD_BITS, _period_of(totals.hashes)
+        ids, periods = totals.hashes & ~PERIOD_BITS, period_of(totals.hashes)
         rates = np.log(2) / np.array(_HALF_LIVES) / self.aggregate.constants[2]
         sums = self._centred(totals.sums[:-1])
         recent = decayed_sums(ids, periods, sums, rates, 1 if self.profile.time else 2)
@@ -163,14 +160,12 @@ class Timeline(AggregateEncoder):
         return np.hstack([masses, channels], dtype=np.float32)
 
     def _periods(self, block: Block) -> np.ndarray:
-        first, span, n_periods = self.aggregate.constants
         times = block.numbers[:, self.aggregate.sources[0].position].astype(np.float64)
-        periods = np.floor((times - first) / span * n_periods) + (_LAST_PERIOD + 1) // 4
-        return periods.clip(1, _LAST_PERIOD)
+        return periods_at(times, *self.aggregate.constants)
 
     def _codes(self, block: Block, periods: np.ndarray) -> np.ndarray:
         numbered = np.nan_to_num(periods).clip(0).astype(np.uint64) * np.uint64(N_SUBFOLDS)
-        return super().hashes(block) & ~_PERIOD_BITS | numbered
+        return super().hashes(block) & ~PERIOD_BITS | numbered
 
     @cached_property
     def _prior(self) -> Prior:
@@ -181,5 +176,16 @@ class Timeline(AggregateEncoder):
         return 1 + (1 + len(_HALF_LIVES)) * self._prior.channels.stop
 
 
-def _period_of(codes: np.ndarray) -> np.ndarray:
-    return (codes & _PERIOD_BITS).astype(np.int64) // N_SUBFOLDS
+def periods_at(times: np.ndarray, first: float, span: float, n_periods: float) -> np.ndarray:
+    periods = np.floor((times - first) / span * n_periods) + (_LAST_PERIOD + 1) // 4
+    return periods.clip(1, _LAST_PERIOD)
+
+
+def nearness(gaps: np.ndarray, n_periods: float) -> np.ndarray:
+    """The input for a period that is so many away. It is positive, and 0 is for no period."""
+    shares = (np.abs(gaps) / n_periods).astype(np.float32).clip(1 / _MOST_PERIODS, 1)
+    return (1 - np.log(shares)) / 4
+
+
+def period_of(codes: np.ndarray) -> np.ndarray:
+    return (codes & PERIOD_BITS).astype(np.int64) // N_SUBFOLDS
