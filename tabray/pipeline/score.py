@@ -18,11 +18,12 @@ from tabray.features.rows import Rows
 from tabray.logs import logger
 from tabray.models.folder import ModelFolder
 from tabray.models.saved import SavedModel
+from tabray.objectives.base import LogLinked
 from tabray.pipeline.run import RunContext
 from tabray.pipeline.train import TrainedModels
 from tabray.preprocess.encode import PreparedTable
 from tabray.scoring import caveats
-from tabray.scoring.blend import Blend, cross_fitted_scores, fit_blend
+from tabray.scoring.blend import Blend, balanced, cross_fitted_scores, fit_blend
 from tabray.scoring.gate import Gate
 from tabray.scoring.truth import GroundTruth
 from tabray.scoring.verdict import time_blocks
@@ -44,6 +45,7 @@ class TargetScores(GroundTruth):
     counts: dict[str, np.ndarray]  # by column: the training rows that had each row's id
     times: np.ndarray | None  # under --time
     unit: caveats.Unit  # what the verdict resamples, if not single rows
+    n_alike: int = 0  # the training rows, unless a time, a group or an update sets these apart
 
     @classmethod
     def of(
@@ -58,7 +60,11 @@ class TargetScores(GroundTruth):
         # A spell of time would cut through queries, which are resampled whole.
         times = block.numbers[:, 0] if block.numbers.shape[1] and block.query is None else None
         rows: tuple[Any, ...] = (block.targets[:, index], *cls.context(block))
-        return cls(label, *rows, scores=scores, counts=counts, times=times, unit=_unit(profile))
+        is_apart = profile.time or profile.n_updates or rows[2] is not None
+        of_rows: dict[str, Any] = {"scores": scores, "counts": counts, "times": times}
+        return cls(
+            label, *rows, **of_rows, unit=_unit(profile), n_alike=0 if is_apart else profile.n_rows
+        )
 
     @property
     def draws(self) -> np.ndarray | None:
@@ -94,7 +100,10 @@ class TargetScores(GroundTruth):
     def fit(self, models: Sequence[str]) -> tuple[Blend, np.ndarray]:
         """The best blend of these models, and its cross-fitted scores."""
         scores = {name: self.scores[name] for name in models}
-        return fit_blend(self.clipped(), scores), cross_fitted_scores(self.clipped(), scores)
+        blend = fit_blend(self.clipped(), scores)
+        if self.n_alike and isinstance(self.label.objective, LogLinked):
+            blend = balanced(blend, self, self.apply(blend), self.n_alike)
+        return blend, cross_fitted_scores(self.clipped(), scores)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Calibration and blending, which are one thing: a weighted sum of models' raw scores."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tabray.scoring.truth import GroundTruth
 
 N_FOLDS = 4
 _PRIOR_ROWS = 20.0  # how firmly few validation rows are held to "equal weights, no shift"
+_MOST_DEVIATIONS = 3.0  # of chance, between the validation and the training rows' means
 _LEAST_RANKER_WEIGHT = 0.01  # its scores may say nothing across queries, and must keep their order
 
 
@@ -73,6 +74,27 @@ def fit_blend(truth: GroundTruth, scores: Mapping[str, np.ndarray]) -> Blend:
     best = minimize(loss_and_gradient, neutral, jac=True, bounds=bounds, method="L-BFGS-B").x
     shift = best[n_models:] + (1 - best[:n_models].sum()) * objective.constant
     return Blend(dict(zip(scores, best.tolist(), strict=False)), tuple(shift.tolist()))
+
+
+def balanced(blend: Blend, truth: GroundTruth, scores: np.ndarray, n_training: int) -> Blend:
+    """A blend of log-linked scores, with its level set by the training rows' mean too.
+
+    Counts are so noisy that the validation rows alone put a predicted total off by percents. If
+    their mean is the training rows' up to noise, the two are weighed by their precision.
+    """
+    objective, shares = truth.label.objective, truth.row_weights / truth.row_weights.sum()
+    actual = objective.in_model_units(truth.targets)  # in which the training rows' mean is 1
+    predicted = objective.in_model_units(objective.predictions(scores)[:, 0])
+    mean = shares @ actual
+    # The variances of the two estimates of what these rows' mean prediction should be.
+    of_own, of_spread = (
+        np.square(shares * d).sum() for d in (actual - predicted, predicted - mean)
+    )
+    of_training = of_spread + (of_own + of_spread) * len(actual) / n_training
+    if not mean or (mean - 1) ** 2 >= _MOST_DEVIATIONS**2 * (of_own + of_training):
+        return blend
+    level = (mean * of_training + of_own) / (of_own + of_training)
+    return replace(blend, shift=(blend.shift[0] + float(np.log(level / mean)),))
 
 
 def cross_fitted_scores(truth: GroundTruth, scores: Mapping[str, np.ndarray]) -> np.ndarray:

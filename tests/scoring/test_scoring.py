@@ -4,7 +4,7 @@ from scipy.special import expit, softmax
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 from tabray.features.labels import Label
-from tabray.scoring.blend import cross_fitted_scores, fit_blend
+from tabray.scoring.blend import balanced, cross_fitted_scores, fit_blend
 from tabray.scoring.truth import GroundTruth
 from tabray.scoring.verdict import paired_difference
 
@@ -76,3 +76,26 @@ def test_the_verdict_names_the_better_model():
     assert (
         paired_difference(GroundTruth(BINARY, targets[:1]), good[:1], 0 * good[:1]).verdict == "tie"
     )
+
+
+def level_errors(drift):
+    """The log of the predicted total over the true one [n, 2]: calibrated, and then balanced."""
+    errors = []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        rates = 0.05 * rng.lognormal(-0.125, 0.5, 45_000)
+        label = Label("y", "regression", (), rng.poisson(rates[5000:]).mean(), 1.0, "poisson")
+        rates = drift * rates[:5000]
+        truth = GroundTruth(label, rng.poisson(rates).astype(float))
+        scores = {"network": np.log(rates / drift / label.mean)[:, None] + 0.1}
+        blend = fit_blend(truth, scores)
+        both = (blend, balanced(blend, truth, blend.apply(scores), 40_000))
+        totals = [label.objective.predictions(one.apply(scores)).sum() for one in both]
+        errors.append(np.log(np.array(totals) / rates.sum()))
+    return np.array(errors)
+
+
+def test_balancing_halves_the_error_of_a_predicted_total_and_leaves_a_drift_alone():
+    calibrated, steadied = np.sqrt(np.square(level_errors(1.0)).mean(axis=0))
+    assert steadied < calibrated / 2
+    np.testing.assert_array_equal(*level_errors(1.6).T)
