@@ -240,6 +240,7 @@ def test_a_capped_sharded_refitted_and_updated_run(tmp_path):
     assert_exports(tmp_path / "next", frame)
 
 
+@pytest.mark.slow
 def test_a_wide_table_has_dot_products_of_only_some_ids(tmp_path):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({f"c{at}": rng.integers(2 + at, size=300).astype(str) for at in range(35)})
@@ -284,6 +285,14 @@ def test_what_cannot_be_carried_is_refused_by_name(shop, tmp_path):
     with pytest.raises(InputError, match="--overwrite"):
         export_network(shop[0], shop[2])
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_a_log_s_run_is_refused(tmp_path):
+    log = tables.shop(600)[["user", "item"]]
+    tables.fit_frame(log, tmp_path, sets=["training.epochs=1"], user="user", item="item")
+    with pytest.raises(InputError, match="learned from a log"):
+        export_network(tmp_path / "run", tmp_path / "model.onnx")
 
 
 def test_added_variants_are_traced_or_refused(tmp_path, monkeypatch):

@@ -1,7 +1,6 @@
 """The whole graph: one input for each column, and one output for each column of predictions."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import onnx
@@ -133,21 +132,20 @@ def _in_chunks(
     n_rows: Value,
     d: int,
 ) -> Value:
-    """Loops over `cells` [n_columns, n], which the function maps from [n, n_columns] to [n, d]."""
-    graph = n_rows.graph
+    """Loops over `cells` [n_columns, n], which the function maps from [n, n_columns] to [n, d].
+
+    The last chunk is filled up with its last row. Chunks of unequal sizes would need a sequence,
+    with which onnxruntime does not plan its memory, and one row takes a quarter longer.
+    """
+    graph, n = n_rows.graph, n_rows[0]
     chunk, goes_on = (Value(graph, graph.new_name(), dtype) for dtype in ("i8", bool))
-    done = Value(graph, graph.new_name(), "f8")  # the sequence of the chunks' results
-
-    def sequence(value: Value) -> Any:
-        return helper.make_tensor_sequence_value_info(value.name, onnx.TensorProto.DOUBLE, None)
-
+    firsts = graph.node("Range", [0, np.minimum(n, CHUNK_ROWS), 1], "i8")
     with graph.nested() as body:
-        start = chunk * np.array([CHUNK_ROWS])
-        end = start + CHUNK_ROWS
-        rows = {kind: c.then("Slice", start, end, [1]).transpose(1, 0) for kind, c in cells.items()}
-        more, is_left = done.then("SequenceInsert", function(rows)), end < n_rows
-    inputs = [chunk.described([]), goes_on.described([1]), sequence(done)]
-    proto = body.proto(inputs, [is_left.described([1]), sequence(more)])
-    none = graph.node("SequenceConstruct", [np.zeros((0, d))], "f8")
-    results = graph.node("Loop", [np.iinfo(np.int64).max, n_rows > 0, none], "f8", body=proto)
-    return results.then("ConcatFromSequence", axis=0)
+        rows = np.minimum(chunk * CHUNK_ROWS + firsts, n - 1)
+        results = function({kind: each[:, rows].transpose(1, 0) for kind, each in cells.items()})
+    proto = body.proto(
+        [chunk.described([]), goes_on.described([])],
+        [goes_on.described([]), results.described(["rows", d])],
+    )
+    chunks = graph.node("Loop", [(n + (CHUNK_ROWS - 1)) // CHUNK_ROWS, True], "f8", body=proto)
+    return chunks.reshape(-1, d).then("Slice", [0], n_rows)

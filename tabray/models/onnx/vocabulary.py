@@ -110,5 +110,5 @@ def _tidied(cells: Value) -> Value:
 
 def _first_piece(cells: Value, **attributes: str | int) -> Value:
     pieces, _ = cells.graph.nodes("StringSplit", [cells], [object, "i8"], **attributes)
-    blanks = where(cells.matches(""), cells, "")[:, :, None]  # since there may be no piece
-    return joined([pieces, blanks], axis=2)[:, :, 0]
+    blanks = cells.graph.constant("").then("Expand", cells.then("Shape", dtype="i8"))
+    return joined([pieces, blanks[:, :, None]], axis=2)[:, :, 0]  # there may be no piece
