@@ -1,42 +1,43 @@
 """Does an embedding network beat CatBoost on this table, and with which settings?"""
 
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tabray.errors import InputError
 from tabray.machine.spinning import shorten_spins
 
 if TYPE_CHECKING:
-    from tabray.api import fit, search
+    from tabray.api import Run, evaluate, load, profile, search, update
     from tabray.estimators import TabrayClassifier, TabrayRegressor
-    from tabray.models.model import Model
 
-__all__ = ["InputError", "TabrayClassifier", "TabrayRegressor", "fit", "load", "search"]
+__all__ = [
+    "InputError",
+    "Run",
+    "TabrayClassifier",
+    "TabrayRegressor",
+    "evaluate",
+    "fit",
+    "load",
+    "profile",
+    "search",
+    "update",
+]
 
 shorten_spins()  # before torch loads
 
-# Imported on first use: torch takes seconds, and `tabray --help` has no need of it.
-_MODULES = {"fit": "api", "search": "api"}
-_MODULES |= {"TabrayClassifier": "estimators", "TabrayRegressor": "estimators"}
-
-
-def load(run: str | Path) -> "Model":
-    """Open a run, or the `model` folder of one, for prediction. Needs no Ray."""
-    from tabray.cluster.predicting import open_dataset
-    from tabray.models.model import Model
-
-    return Model(run, open_dataset)
-
 
 def __getattr__(name: str) -> Any:
+    """Imports on first use: torch takes seconds, and `tabray --help` has no need of it."""
     if name == "__version__":
         from importlib.metadata import version
 
         return version("tabray")
-    if name not in _MODULES:
+    if name == "mlflow":
+        return import_module("tabray.mlflow")
+    if name not in __all__:
         raise AttributeError(f"module 'tabray' has no attribute {name!r}")
-    return getattr(import_module(f"tabray.{_MODULES[name]}"), name)
+    module = "estimators" if name.startswith("Tabray") else "api"
+    return getattr(import_module(f"tabray.{module}"), name)
 
 
 def __dir__() -> list[str]:

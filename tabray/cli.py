@@ -155,17 +155,16 @@ def recommend(**flags: Any) -> None:
 
 
 @main.command(params=[_RUN, _DATA, *flags_of("Engine", "Machine", "CSV")], epilog=_ARGUMENTS)
+@click.option("--out", metavar="FILE", help="Write the scores to this new .json file too.")
+@click.option("--overwrite", is_flag=True, default=None, help="Replace --out.")
 def evaluate(**flags: Any) -> None:
     """Score a run's models on labelled rows."""
-    from tabray.commands.evaluate import evaluate
+    from tabray.commands.evaluate import report_scores
     from tabray.config.prediction import Prediction, validated_flags
-    from tabray.formats.records import as_stored
-    from tabray.machine.hardware import Hardware
     from tabray.report.summary import describe_target
 
     wanted = validated_flags(given(flags), Prediction)
-    hardware = Hardware(wanted.threads, wanted.device)
-    results = as_stored(evaluate(wanted.run, wanted.data, wanted.csv, wanted.engine, hardware))
+    results = report_scores(wanted, wanted.data)["targets"]
     print(printable("\n\n".join(map(describe_target, results, results.values()))))
 
 

@@ -1,5 +1,6 @@
 """The docs' examples run, their links lead somewhere, and their reference is current."""
 
+import ast
 import json
 import logging
 import os
@@ -12,8 +13,10 @@ import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import logit
 
 from tabray.cli import main
 from tabray.config.job import make_job
@@ -38,6 +41,9 @@ def command_lines(*pages):
 
 def test_the_python_page_runs(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
     request.addfinalizer(lambda: logging.getLogger("tabray").setLevel(logging.NOTSET))
     exec("\n".join(examples("docs/python.md", "python")), names := {})
     assert names["run"].result["rows"]["train"] == 700
@@ -48,6 +54,29 @@ def test_the_tutorial_makes_the_table_that_it_shows(tmp_path, monkeypatch):
     exec(examples("docs/tutorial.md", "python")[0], {})
     assert (tmp_path / "flights.csv").read_text().startswith(examples("docs/tutorial.md", "csv")[0])
     assert len(pd.read_csv("new.csv")) == 3
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_the_tutorials_notebook_runs_with_each_cell_twice(tmp_path, monkeypatch, library):
+    monkeypatch.chdir(tmp_path)
+    make_table, *cells = examples("docs/tutorial.md", "python")
+    exec(make_table, {})
+    pd.read_csv("flights.csv", nrows=600).to_csv("flights.csv", index=False)  # to be quick
+    (other,) = {"pandas", "polars"} - {library}
+    names, shown = {}, []
+    for cell in (cell for cell in cells if f"import {other}" not in cell):
+        *statements, last = ast.parse(cell).body
+        for _ in range(2):
+            exec(compile(ast.Module(statements, []), "cell", "exec"), names)
+            shown.append(eval(ast.unparse(last), names))  # what a notebook shows
+        assert shown[-1]._repr_html_()
+        if isinstance(shown[-1], pd.DataFrame):
+            pd.testing.assert_frame_equal(*shown[-2:])
+    assert type(names["flights"]).__module__.startswith(library)
+    assert names["run"].result["rows"] == {"train": 350, "valid": 50, "test": 100}
+    assert "Scored on 100 rows" in repr(names["scores"])
+    chances = names["predictions"]["late_proba_True"][:3]
+    np.testing.assert_allclose(names["reasons"].sum(axis=1), logit(chances), atol=1e-4)
 
 
 def test_the_job_file_and_the_search_space_are_read(tmp_path):

@@ -7,7 +7,7 @@ import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import Field, fields
+from dataclasses import Field, fields, is_dataclass
 from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -17,12 +17,13 @@ import click
 import yaml
 
 import tabray
-from tabray.api import Run
+from tabray.api.loaded import LoadedModel
+from tabray.api.results import ColumnProfile, Scores
 from tabray.cli import main
 from tabray.config.job import RunOptions
 from tabray.config.overrides import SECTIONS
 from tabray.features.numbers import NUMBER_ENCODERS
-from tabray.models.model import Model
+from tabray.mlflow import load_model, log_model, save_model
 from tabray.tuning.space import Strategy
 
 FOLDER = Path(__file__).parents[2] / "docs" / "reference"
@@ -128,37 +129,56 @@ def _python() -> Iterator[str]:
     yield "# Python"
     yield NOTES["pages"]["python"].strip()
     public = {f"tabray.{name}": getattr(tabray, name) for name in tabray.__all__}
+    public |= {f"tabray.mlflow.{f.__name__}": f for f in (log_model, save_model, load_model)}
     functions = {name: value for name, value in public.items() if inspect.isfunction(value)}
     for name, function in functions.items():
         yield f"## {name}"
         yield from _function(name, function)
     classes = {name: value for name, value in public.items() if name not in functions}
-    for name, kind in {"Run": Run, "Model": Model, **classes}.items():
+    returned = {kind.__name__: kind for kind in (LoadedModel, Scores, ColumnProfile)}
+    for name, kind in (returned | classes).items():
         yield f"## {name}"
-        yield inspect.cleandoc(kind.__doc__ or "")
-        if kind is Run:
-            yield f"Its attributes are {' and '.join(f'`{f.name}`' for f in fields(Run))}, and:"
-            properties = {k: v for k, v in vars(Run).items() if isinstance(v, property)}
-            yield "\n".join(f"- `{key}`: {value.__doc__}" for key, value in properties.items())
-        elif hasattr(kind, "get_params"):  # an estimator, which users construct
-            yield from _function(name, kind.__init__)
-        for method, function in vars(kind).items():
-            if inspect.isfunction(function) and not method.startswith("_"):
-                yield from _function(f"{kind.__name__}.{method}", function)
+        yield from _class(name, kind)
+
+
+def _class(name: str, kind: type) -> Iterator[str]:
+    yield inspect.cleandoc(kind.__doc__ or "")
+    own = [base for base in reversed(kind.__mro__) if base.__module__.startswith("tabray.")]
+    members = {key: v for base in own for key, v in vars(base).items() if not key.startswith("_")}
+    attributes = [f"- `{key}`: {v.__doc__}" for key, v in members.items() if _is_described(v)]
+    if hasattr(kind, "get_params"):  # an estimator, whose fields are its arguments
+        parameters = inspect.signature(kind).parameters.values()
+        yield _call(name, ", ".join(["*", *(f"{p.name} = {p.default}" for p in parameters)]))
+    elif is_dataclass(kind):
+        attributes[:0] = [f"- `{f.name}`: {_comment(kind, f.name)}" for f in fields(kind)]
+    if name == "tabray.Run":
+        yield from _function(name, vars(kind)["__init__"])
+    if attributes:
+        yield "\n".join(attributes)
+    for method, function in members.items():
+        if inspect.isfunction(function) and function.__module__.startswith("tabray."):
+            yield from _function(f"{kind.__name__}.{method}", function)
+
+
+def _is_described(member: object) -> bool:
+    return isinstance(member, property) and bool(member.__doc__)
 
 
 def _function(name: str, function: Any) -> Iterator[str]:
     """Its signature as the source spells it, and then its docstring."""
     (node,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
     assert isinstance(node, ast.FunctionDef) and node.returns
-    arguments = ast.unparse(node.args).removeprefix("self, ").replace("=", " = ")
-    if len(arguments) > _LONGEST_ARGUMENTS:
-        arguments = "\n    " + re.sub(r", (?=\*|\w+:)", ",\n    ", arguments) + ",\n"
-    returned = ast.unparse(node.returns).strip("'")
-    arrow = "" if returned == "None" else f" -> {returned}"
-    yield f"```\n{name}({arguments}){arrow}\n```"
+    arguments = ast.unparse(node.args).removeprefix("self, ").replace("=", " = ").replace("'", '"')
+    yield _call(name, arguments, ast.unparse(node.returns).strip("'"))
     if function.__doc__:
         yield inspect.cleandoc(function.__doc__)
+
+
+def _call(name: str, arguments: str, returned: str = "None") -> str:
+    if len(arguments) > _LONGEST_ARGUMENTS:
+        arguments = "\n    " + re.sub(r", (?=\*|\w+:|\w+ =)", ",\n    ", arguments) + ",\n"
+    arrow = "" if returned == "None" else f" -> {returned}"
+    return f"```\n{name}({arguments}){arrow}\n```"
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from socketserver import ThreadingMixIn
+from threading import Thread
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -21,6 +22,10 @@ _LOCAL_NAMES = (_HOST, "localhost")
 class _Server(ThreadingMixIn, WSGIServer):
     daemon_threads = True  # a browser's idle connection must not hold up Ctrl-C
 
+    @property
+    def address(self) -> str:
+        return f"http://{_HOST}:{self.server_port}/dashboard"
+
     def handle_error(self, request: Any, client_address: Any) -> None:
         """Ignores a browser that hung up. The application's errors never get this far."""
 
@@ -30,8 +35,29 @@ class _QuietHandler(WSGIRequestHandler):
         """Logs nothing, since the page asks for news every few seconds."""
 
 
+_in_background: dict[str, _Server] = {}  # by run
+
+
 def serve_dashboard(run: str, port: int, announce: Callable[[str], None]) -> None:
     """Serves until Ctrl-C. `announce` gets the address once it listens. Port 0 is any free one."""
+    server = _listening(run, port)
+    # Optuna warns of few trials each time that the page draws its importances.
+    with server, suppress(KeyboardInterrupt), warnings.catch_warnings(action="ignore"):
+        announce(server.address)
+        server.serve_forever()
+
+
+def start_dashboard(run: str, port: int) -> str:
+    """Serves from a thread, in place of the run's last such one, and returns the address."""
+    if earlier := _in_background.pop(run, None):
+        earlier.shutdown()
+        earlier.server_close()
+    server = _in_background[run] = _listening(run, port)
+    Thread(target=server.serve_forever, name="tabray-dashboard", daemon=True).start()
+    return server.address
+
+
+def _listening(run: str, port: int) -> _Server:
     with reaching(run, "Check the address, and that you may read it."):
         journal = _find_journal(run)
     try:
@@ -41,6 +67,7 @@ def serve_dashboard(run: str, port: int, announce: Callable[[str], None]) -> Non
             "The dashboard needs tabray's `dashboard` extra. Install it with "
             "`pip install optuna-dashboard`."
         ) from error
+    application = _read_only(wsgi(open_journal(journal)))
     try:
         server = _Server((_HOST, port), _QuietHandler)
     except OSError as error:
@@ -48,17 +75,16 @@ def serve_dashboard(run: str, port: int, announce: Callable[[str], None]) -> Non
             f"Cannot listen on port {port}: {error.strerror}. "
             "Choose another with --port, or any free one with --port 0."
         ) from error
-    # Optuna warns of few trials each time that the page draws its importances.
-    with server, suppress(KeyboardInterrupt), warnings.catch_warnings(action="ignore"):
-        server.set_app(_read_only(wsgi(open_journal(journal))))
-        announce(f"http://{_HOST}:{server.server_port}/dashboard")
-        server.serve_forever()
+    server.set_app(application)
+    return server
 
 
 def _find_journal(run: str) -> Location:
     folder = RunFolder(locate(run))
     if not folder.path.is_dir():
         raise InputError(f"There is no folder {run}. Give the --out of a `tabray search`.")
+    if (replacing := RunFolder(folder.path, replaces=True)).has_trials:
+        folder = replacing
     if not (folder.trials / JOURNAL_FILE).is_file():
         advice = "A search has them once it has read its table; a fit has none."
         if (report := folder.path / REPORT_FILE).exists():

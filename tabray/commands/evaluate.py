@@ -1,33 +1,46 @@
 """`tabray evaluate`: a run's models on labelled rows, scored as its test rows were."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 
 from tabray.cluster.predicting import joins_a_cluster, predicting_engine
-from tabray.config.prediction import EngineChoice
+from tabray.cluster.session import refuse_if_temporary
+from tabray.config.job import Job, Paths
+from tabray.config.prediction import EngineChoice, Prediction
 from tabray.engine.pieces import cut_large_files
-from tabray.engine.protocol import run_one
+from tabray.engine.protocol import Engine, run_one
 from tabray.errors import InputError, naming
 from tabray.features.block import Block
 from tabray.features.fields import Fields
 from tabray.features.pretrained import encode_columns
 from tabray.features.rows import Handle
+from tabray.formats.records import as_stored
 from tabray.logs import logger
 from tabray.machine.hardware import Hardware, using
 from tabray.models.saved import SavedModel
 from tabray.models.unseen import UnseenValues
-from tabray.pipeline.log.evaluate import evaluate_lists
+from tabray.pipeline.log.evaluate import open_new_events, score_saved_run
+from tabray.pipeline.log.score import list_result
 from tabray.pipeline.score import TargetScores, score_block
 from tabray.pipeline.verdict import target_result
 from tabray.preprocess.classes import count_labels, label_warnings, require_known_labels
-from tabray.report.result import TargetResult
+from tabray.preprocess.log_columns import read_log_again
+from tabray.preprocess.sources import TableContext
+from tabray.report.result import FORMAT, TargetResult
+from tabray.retrieval.data import user_and_item
+from tabray.storage import Location, locate, move, partial_beside, reaching
 from tabray.table.csv import CsvOptions
+from tabray.table.options import TableOptions
+from tabray.table.output import ADVICE
 from tabray.table.schema import Target
-from tabray.table.source import Piece, Table, open_table
+from tabray.table.source import Data, Piece, Table, open_table
 
 
 @dataclass(frozen=True)
@@ -40,42 +53,92 @@ class _ScoredBatch:
 
 def evaluate(
     run: str,
-    data: str,
+    data: Data,
     csv: CsvOptions,
     engine_choice: EngineChoice = "auto",
     hardware: Hardware = Hardware(),  # noqa: B008 (it is frozen)
 ) -> dict[str, TargetResult]:
     """Actors score the pieces, and one task sums their scores up."""
     with using(hardware, joins_a_cluster(engine_choice)):
-        saved = SavedModel(run)
+        saved, name = SavedModel(run), data if isinstance(data, str) else "the table"
         if saved.manifest.lists:
             with predicting_engine(engine_choice, "Scoring") as engine:
-                return evaluate_lists(saved, data, csv, engine)
-        table, fields = _open(saved, data, csv)
+                return _evaluate_log(saved, data, name, csv, engine)
+        table, fields = _open(saved, data, name, csv)
         if not table.pieces:
             raise InputError(f"{table.name} has no rows. Check the path.")
         with predicting_engine(engine_choice, "Scoring") as engine:
             pieces, targets = cut_large_files(table, engine).pieces, saved.targets(csv)
             tasks = [partial(_score, piece, fields, targets) for piece in pieces]
             scored = list(engine.stream_on_actors(partial(SavedModel, saved.folder), tasks))
-            return run_one(engine, partial(_results, saved, targets, scored, data))
+            return run_one(engine, partial(_results, saved, targets, scored, name))
 
 
-def _open(saved: SavedModel, data: str, csv: CsvOptions) -> tuple[Table, Fields]:
-    """Opens DATA, with the run's weight and group columns if it has them."""
+def report_scores(wanted: Prediction, data: Data) -> dict[str, Any]:
+    """The scores under the keys of `result.json`. They go to `--out` too, if it is given."""
+    if wanted.out:
+        refuse_if_temporary(path := locate(wanted.out))
+        _check_out(path, wanted.overwrite)
+    hardware = Hardware(wanted.threads, wanted.device)
+    results = as_stored(evaluate(wanted.run, data, wanted.csv, wanted.engine, hardware))
+    document = {"format": FORMAT, "targets": results, "version": version("tabray")}
+    text = json.dumps(document, indent=2, allow_nan=False) + "\n"
+    if wanted.out:
+        _write(text, path, wanted.overwrite)
+    return json.loads(text)
+
+
+def _check_out(path: Location, overwrite: bool) -> None:
+    if not path.name.lower().endswith(".json"):
+        raise InputError(f"--out {path} must end in .json.")
+    with reaching(path, ADVICE, "write"):
+        if path.exists() and not (overwrite and path.is_file()):
+            raise InputError(f"{path} exists. Choose another --out, or pass --overwrite.")
+
+
+def _write(text: str, path: Location, overwrite: bool) -> None:
+    _check_out(path, overwrite)  # another command may have written it since
+    whole = partial_beside(path)
+    with reaching(path, ADVICE, "write"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            whole.write_bytes(text.encode())
+            move(whole, path)
+        finally:
+            whole.unlink(missing_ok=True)
+    logger.info(f"Wrote {path}")
+
+
+def _evaluate_log(
+    saved: SavedModel, data: Data, name: str, csv: CsvOptions, engine: Engine
+) -> dict[str, TargetResult]:
+    """Scores every row of `data` as a test row."""
+    user, item = user_and_item(saved.profile)
+    job = Job(Paths(), TableOptions(user=user, item=item), csv, in_memory={"data": data})
+    run = TableContext(job, open_new_events(job, saved), engine)
+    parsed = read_log_again(run, saved.profile, splits=False)
+    with naming(name):
+        return {item: list_result(score_saved_run(run, parsed, saved), saved.lists)}
+
+
+def _open(saved: SavedModel, data: Data, name: str, csv: CsvOptions) -> tuple[Table, Fields]:
+    """Opens DATA, with the run's weight, exposure and group columns if it has them."""
     fields = saved.profile.fields.spelled(csv)
     names = [column.name for column in fields.columns] + [s.target.name for s in saved.target_specs]
     names += [fields.query.name] if fields.query else []
     table = open_table(data, names, only_required=True, csv=csv)
     optional = {"group": fields.group, "weight": fields.weight and fields.weight.column}
+    optional["exposure"] = fields.exposure and fields.exposure.column
     for role, column in optional.items():
         if column:
             try:
                 names = [*table.schema.names, column.name]
                 table = open_table(data, names, only_required=True, csv=csv)
             except InputError:
-                lacking = f'the --{role} column "{column.name}"'
-                logger.warning(f"{data} lacks {lacking}, so rows count one each.")
+                effect = "have an exposure of 1" if role == "exposure" else "count one each"
+                logger.warning(
+                    f'{name} lacks the --{role} column "{column.name}", so rows {effect}.'
+                )
                 fields = replace(fields, **{role: None})  # type: ignore[arg-type]
     return table, fields
 

@@ -15,6 +15,8 @@ from pandas.api.internals import create_dataframe_from_blocks
 from tabray.engine.local import LocalEngine
 from tabray.engine.protocol import Engine
 from tabray.machine.hardware import Device, Hardware, using
+from tabray.models.held import HeldFiles
+from tabray.models.own_outputs import own_output
 from tabray.models.piecewise import PiecewisePredictor
 from tabray.models.predictor import Predictor
 from tabray.models.saved import SavedModel
@@ -38,13 +40,28 @@ def _collected(dataset: Any, _: Location, hardware: Hardware) -> Iterator[tuple[
 
 
 class Model:
-    """A finished run's model, as `tabray.load` returns it."""
+    """A finished run's model, as `tabray.load` returns it. It outlives its folder, and pickles."""
 
-    def __init__(self, path: str | Path, open_dataset: OpenDataset = _collected) -> None:
-        """`path` is a run, or the `model` folder of one. `tabray.load` brings the way to Ray."""
-        self._saved, self._open_dataset = SavedModel(path), open_dataset
-        if not self._saved.manifest.lists:
-            Predictor(self._saved, "best", (), warnings.warn).load()
+    def __init__(
+        self, path: str | Path | Mapping[str, bytes], open_dataset: OpenDataset = _collected
+    ) -> None:
+        """`path` is a run, its `model` folder, or that one's files, as a pickle has them."""
+        self._files, self._open_dataset = HeldFiles(path), open_dataset
+        if not self.saved.manifest.lists:
+            Predictor(self.saved, "best", (), warnings.warn).load()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._files.contents(), self._open_dataset)
+
+    def __repr__(self) -> str:
+        if (saved := self.saved).manifest.lists:
+            return f"<tabray model that recommends by {saved.lists.shipped}>"
+        targets = (f"{spec.target.name!r} by {spec.shipped}" for spec in saved.target_specs)
+        return f"<tabray model that predicts {', '.join(targets)}>"
+
+    @property
+    def saved(self) -> SavedModel:
+        return self._files.saved
 
     def predict(
         self,
@@ -65,23 +82,31 @@ class Model:
         `model` is `best` (what the run shipped), `network`, a baseline such as `catboost`, `blend`
         or `constant`. Of two classes, the second is predicted from the probability `threshold` on.
         With `out`, the rows go to that folder as shards, and the frame has each one's `file` and
-        `n_rows`. `overwrite`, `threads` and `device` are as for `tabray predict`.
+        `n_rows`. A repeated call replaces its own shards, and others need `overwrite`. `threads`
+        and `device` are as for `tabray predict`.
         """
-        keep = (keep,) if isinstance(keep, str) else tuple(keep)
-        make = partial(Predictor, model=model, keep=keep, threshold=threshold)
-        predictor, hardware = make(self._saved, warn=warnings.warn), Hardware(threads, device)
-        if out is not None or is_ray_dataset(data):
-            folder = None if out is None else OutputFolder(locate(out), overwrite)
-            piecewise = PiecewisePredictor(self._saved, make, warnings.warn)
-            return self._predict_pieces(piecewise, data, hardware, folder)
-        # Finding the thread pools takes longer than predicting one row.
-        with nullcontext() if hardware == Hardware() else using(hardware):
-            frame = _as_frame(predictor.predict(data))
-        if isinstance(data, pd.DataFrame):
-            frame.index = data.index
-            for name in set(predictor.keep) & set(data.columns):
-                frame[name] = data[name].array  # in the caller's own type
-        return frame
+        make = partial(Predictor, model=model, keep=_names(keep), threshold=threshold)
+        return self._for_each_row(make, data, Hardware(threads, device), out, overwrite)
+
+    def explain(
+        self,
+        data: Data,
+        *,
+        model: str = "best",
+        keep: Sequence[str] = (),
+        threads: int | None = None,
+        device: Device = "auto",
+        out: str | Path | None = None,
+        overwrite: bool = False,
+    ) -> pd.DataFrame:
+        """For each row of `data`, `base` and each column's Shapley value: its raw score in parts.
+
+        The arguments are those of `predict`.
+        """
+        from tabray.models.explainer import Explainer
+
+        make = partial(Explainer, model=model, keep=_names(keep))
+        return self._for_each_row(make, data, Hardware(threads, device), out, overwrite)
 
     def recommend(
         self,
@@ -93,6 +118,7 @@ class Model:
         model: str = "best",
         exact: bool = False,
         threads: int | None = None,
+        device: Device = "auto",
         out: str | Path | None = None,
         overwrite: bool = False,
     ) -> pd.DataFrame:
@@ -107,32 +133,56 @@ class Model:
         from tabray.models.recommenders.choice import recommender_for
         from tabray.models.recommenders.recommender import ListOptions
 
-        saved, options = self._saved, ListOptions(k, model, include_seen, exact)
+        saved, options = self.saved, ListOptions(k, model, include_seen, exact)
         table: Any = _read_once(users)
         named = None if (is_ids := _is_ids(users)) or is_ray_dataset(users) else table
         make = recommender_for(saved, options, named, _read_once(items), warnings.warn)
-        recommender, hardware = make(saved, warn=warnings.warn), Hardware(threads)
+        recommender, hardware = make(saved, warn=warnings.warn), Hardware(threads, device)
         if is_ids:
-            table = pd.DataFrame({recommender.user: list(table)})
+            ids = table.to_pylist() if isinstance(table, pa.Array | pa.ChunkedArray) else table
+            table = pd.DataFrame({recommender.user: list(ids)})
         if out is not None or is_ray_dataset(users):
-            folder = None if out is None else OutputFolder(locate(out), overwrite)
-            piecewise = PiecewisePredictor(saved, make, warnings.warn)
-            return self._predict_pieces(piecewise, table, hardware, folder)
+            return self._predict_pieces(make, table, hardware, out, overwrite)
         with nullcontext() if hardware == Hardware() else using(hardware):
             return _as_frame(recommender.predict(table))
 
-    def _predict_pieces(
+    def embeddings(self, column: str) -> pd.DataFrame:
+        """Each id of a column as `key`, with its `vector`."""
+        from tabray.models.id_vectors import id_vectors
+
+        return _as_frame(pa.concat_tables(id_vectors(self.saved, column)[1]))
+
+    def _for_each_row(
         self,
-        predictor: PiecewisePredictor,
+        make: Callable[..., Predictor],
         data: Data,
         hardware: Hardware,
-        folder: OutputFolder | None,
+        out: str | Path | None,
+        overwrite: bool,
+    ) -> pd.DataFrame:
+        predictor = make(self.saved, warn=warnings.warn)
+        if out is not None or is_ray_dataset(data):
+            return self._predict_pieces(make, data, hardware, out, overwrite)
+        # Finding the thread pools takes longer than predicting one row.
+        with nullcontext() if hardware == Hardware() else using(hardware):
+            frame = _as_frame(predictor.predict(data))
+        if isinstance(data, pd.DataFrame):
+            frame.index = data.index
+            for name in set(predictor.keep) & set(data.columns):
+                frame[name] = data[name].array  # in the caller's own type
+        return frame
+
+    def _predict_pieces(
+        self, make: Any, data: Data, hardware: Hardware, out: str | Path | None, overwrite: bool
     ) -> pd.DataFrame:
         engine: Engine = LocalEngine()
+        predictor, folder = PiecewisePredictor(saved := self.saved, make, warnings.warn), None
         with ExitStack() as stack:
+            if out is not None:
+                is_own = stack.enter_context(own_output(locate(out), make.func.__name__, data))
+                folder = OutputFolder(locate(out), overwrite or is_own)
             if is_ray_dataset(data):
-                opening = self._open_dataset(data, self._saved.folder, hardware)
-                data, engine = stack.enter_context(opening)
+                data, engine = stack.enter_context(self._open_dataset(data, saved.folder, hardware))
             else:
                 stack.enter_context(using(hardware))
             table = predictor.open(data)
@@ -140,6 +190,10 @@ class Model:
                 return _as_frame(pa.concat_tables(predictor.stream(table, engine)))
             shards = predictor.write(table, engine, folder)
         return pd.DataFrame(shards.items(), columns=["file", "n_rows"])
+
+
+def _names(keep: Sequence[str]) -> tuple[str, ...]:
+    return (keep,) if isinstance(keep, str) else tuple(keep)
 
 
 def _read_once(data: Any) -> Any:
@@ -150,7 +204,8 @@ def _read_once(data: Any) -> Any:
 def _is_ids(users: Any) -> bool:
     if isinstance(users, list | tuple | range):
         return not any(isinstance(user, Mapping) for user in users)
-    return isinstance(users, np.ndarray | pd.Series | pd.Index)
+    is_series = type(users).__name__ == "Series"  # of pandas or polars
+    return is_series or isinstance(users, np.ndarray | pd.Index | pa.Array | pa.ChunkedArray)
 
 
 def _as_frame(table: pa.Table) -> pd.DataFrame:

@@ -22,13 +22,12 @@ from tabray.models import FAMILIES, family_of
 from tabray.models.family import FitTask
 from tabray.models.saved import SavedModel
 from tabray.models.writer import ModelWriter
-from tabray.pipeline.run_folder import RunFolder, open_run_folder
+from tabray.pipeline.run_folder import FORMAT_FILE, RunFolder, open_run_folder
 from tabray.preprocess.encode import PreparedTable
 from tabray.preprocess.log import PreparedLog
 from tabray.preprocess.sources import Sources, TableContext
 from tabray.storage import Location, copy_file, writing
 
-_FORMAT_FILE = "format.json"  # beside a run's trials or checkpoints; format 1 wrote none
 _SMALL_SEARCH_BYTES = 64 << 20  # of a table that is prepared before Ray's tasks would have started
 
 
@@ -93,7 +92,7 @@ def _as_begun(job: Job, progress: Location, pattern: str) -> Job:
 
     Format 1 left no mark beside the trials or checkpoints that `pattern` finds.
     """
-    if (mark := progress / _FORMAT_FILE).exists():
+    if (mark := progress / FORMAT_FILE).exists():
         with suppress(ValueError):  # it was cut short, so nothing was trained
             return replace(job, n_gpus=json.loads(mark.read_bytes()).get("n_gpus", 0))
     elif any(progress.glob(pattern)):
