@@ -7,7 +7,7 @@ from tabray.errors import InputError
 from tabray.machine.spinning import shorten_spins
 
 if TYPE_CHECKING:
-    from tabray.api import Run, evaluate, load, profile, search, update
+    from tabray.api import Run, evaluate, fit, load, profile, search, update
     from tabray.estimators import TabrayClassifier, TabrayRegressor
 
 __all__ = [

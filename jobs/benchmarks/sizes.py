@@ -20,7 +20,7 @@ WIDEST = 64
 
 def run(table: Path, dim: int | str, *sets: str) -> dict[str, Any]:
     with TemporaryDirectory() as out:
-        flags = table_flags(table) | {"out": out, "baseline": False}
+        flags: dict[str, Any] = table_flags(table) | {"out": out, "baseline": False}
         result = tabray.fit(**flags, set=[f"categorical.dim={dim}", *sets], quiet=True).result
     (target,) = result["targets"].values()
     dims = [

@@ -291,12 +291,12 @@ def update(
     from tabray.commands.update import update
 
     earlier = folder_of(run)
-    with update_flags(earlier, data, options) as (flags, sets):
+    flags, sets = update_flags(earlier, data, options)
 
-        def into(out: str) -> dict[str, Any]:
-            return update(earlier, flags | {"out": out}, sets)
+    def into(out: str) -> dict[str, Any]:
+        return update(earlier, flags | {"out": out}, sets)
 
-        return run_command(into, "update", flags.get("out"), quiet, overwrite)
+    return run_command(into, "update", flags.get("out"), quiet, overwrite)
 
 
 def evaluate(

@@ -10,7 +10,6 @@ from datetime import date
 from itertools import count
 from numbers import Real
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ import pandas as pd
 import torch
 
 from tabray.api.results import Run
-from tabray.config.job import SEARCH_ONLY, Job, Paths, RunOptions, make_job
+from tabray.config.job import SEARCH_ONLY, Job, Paths, RunOptions, make_job, take_tables
 from tabray.config.overrides import SECTIONS, flatten
 from tabray.errors import InputError, suggestion
 from tabray.logs import ProgressLines, handled_by, logger
@@ -27,8 +26,7 @@ from tabray.pipeline.run_folder import replacing_runs
 from tabray.storage import Location, locate, reaching, remove_tree
 from tabray.table.frames import as_arrow, categories, is_frame
 from tabray.table.options import CsvOptions, TableOptions
-from tabray.table.output import write_table
-from tabray.table.source import is_ray_dataset, open_table
+from tabray.table.source import is_ray_dataset
 
 _TABLES = ("data", "valid", "test", "items")
 _NO_FLAGS = ("run", "data", "quiet", "overwrite", "callbacks", "sampler", "pruner", "settings")
@@ -47,7 +45,7 @@ def keywords(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 def job_of(data: Any, options: Mapping[str, Any], searches: bool = False) -> Job:
     flags, sets = _flags_and_sets(data, options)
-    in_memory, job_file = _take_tables(flags), flags.pop("config", None)
+    in_memory, job_file = take_tables(flags), flags.pop("config", None)
     job = make_job(flags, job_file, sets, in_memory)
     if not searches:
         _refuse_search_options(flags, sets)
@@ -55,23 +53,15 @@ def job_of(data: Any, options: Mapping[str, Any], searches: bool = False) -> Job
     return replace(job, table=job.table.by_default("categorical", ids))
 
 
-@contextmanager
 def update_flags(
     earlier: str, data: Any, options: Mapping[str, Any]
-) -> Iterator[tuple[dict[str, Any], Sequence[str]]]:
-    """An update's flags and each `--set`. Tables in memory are files meanwhile."""
+) -> tuple[dict[str, Any], Sequence[str]]:
+    """An update's flags and each `--set`."""
     flags, sets = _flags_and_sets(data, options)
     _refuse_search_options(flags, sets)
     if "out" in flags and _is_same(locate(flags["out"]), SavedModel(earlier).folder.parent):
         raise InputError(f"{flags['out']} is the run to update. Give another `out`.")
-    with TemporaryDirectory(prefix="tabray-") as scratch:
-        for key, given in _take_tables(flags).items():
-            if not (table := open_table(given, ())).pieces:
-                raise InputError(f"`{key}` has no rows.")
-            batches = (batch for piece in table.pieces for batch in piece.read())
-            write_table(batches, file := Path(scratch, f"{key}.parquet"))
-            flags[key] = str(file)
-        yield flags, sets
+    return flags, sets
 
 
 def as_table(data: Any) -> Any:
@@ -142,12 +132,6 @@ def _flags_and_sets(data: Any, options: Mapping[str, Any]) -> tuple[dict[str, An
     return flags, [sets] if isinstance(sets, str) else sets
 
 
-def _take_tables(flags: dict[str, Any]) -> dict[str, Any]:
-    """Takes the tables that are in memory out of the flags."""
-    keys = [key for key in _TABLES if not isinstance(flags.get(key), str | None)]
-    return {key: as_table(flags.pop(key)) for key in keys}
-
-
 def _refuse_search_options(flags: Mapping[str, Any], sets: Sequence[str]) -> None:
     """Refuses them as arguments. A job file may hold them, since it serves both commands."""
     given = [key for key, value in flags.items() if value is not None and value is not False]
@@ -159,6 +143,8 @@ def _refuse_search_options(flags: Mapping[str, Any], sets: Sequence[str]) -> Non
 
 
 def _as_written(key: str, value: Any) -> Any:
+    if key in _TABLES:
+        return as_table(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     is_time = key in ("valid_from", "test_from") and isinstance(value, Real | date | np.datetime64)

@@ -199,6 +199,12 @@ def _check_folds(table: TableOptions, given: Sequence[str]) -> None:
         raise InputError(f"--cv makes splits of its own, so it takes no --{flags[0]}. Drop one.")
 
 
+def take_tables(flags: dict[str, Any]) -> dict[str, Data]:
+    """Takes the tables that are in memory out of the flags."""
+    keys = ("data", "valid", "test", "items")
+    return {key: flags.pop(key) for key in keys if not isinstance(flags.get(key), str | None)}
+
+
 def write_job(path: Location, job: Job, settings: Overrides) -> None:
     """Writes a job file for `tabray fit`, with the models' `settings` spelled out."""
     document: dict[str, Any] = {

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tabray.config.job import Job, make_job
+from tabray.config.job import Job, make_job, take_tables
 from tabray.errors import InputError
 from tabray.models import BASELINES, EXTRA_BASELINES, FAMILIES, family_of
 from tabray.models.family import Trained
@@ -156,7 +156,8 @@ def earlier_job(
     kept |= {"target": before.table.target, "time": before.table.time}
     kept |= {role: getattr(before.table, role) for role in ("query", "user", "item")}
     kept["metric"] = before.options.metric
-    job = make_job({**kept, **flags}, None, sets)
+    flags = {**kept, **flags}
+    job = make_job(flags, None, sets, take_tables(flags))
     borders: dict[str, Any] = {"valid_from": job.table.valid_from, "test_from": job.table.test_from}
     allowed = {**vars(TableOptions()), **kept, **borders}
     named = [(key,) for key, value in vars(job.table).items() if value != allowed[key]]

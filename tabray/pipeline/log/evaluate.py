@@ -4,33 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from tabray.config.job import Job, Paths
-from tabray.engine.protocol import Engine
-from tabray.errors import InputError, naming
+from tabray.config.job import Job
+from tabray.errors import InputError
 from tabray.features.block import Block
 from tabray.models.recommenders.saved import LogModels
 from tabray.models.saved import SavedModel
-from tabray.pipeline.log.score import ListScores, list_result, score_lists
+from tabray.pipeline.log.score import ListScores, score_lists
 from tabray.preprocess.events import as_events, hold_out
-from tabray.preprocess.log_columns import ParsedLog, read_log_again
+from tabray.preprocess.log_columns import ParsedLog
 from tabray.preprocess.sources import Sources, TableContext, open_sources
-from tabray.report.result import TargetResult
-from tabray.retrieval.data import LogData, items_of, user_and_item
-from tabray.table.options import CsvOptions, TableOptions
+from tabray.retrieval.data import LogData, items_of
 from tabray.table.source import open_present
 from tabray.table.split import Part
-
-
-def evaluate_lists(
-    saved: SavedModel, data: str, csv: CsvOptions, engine: Engine
-) -> dict[str, TargetResult]:
-    """Scores every row of `data` as a test row."""
-    user, item = user_and_item(saved.profile)
-    job = Job(Paths(data), TableOptions(user=user, item=item), csv)
-    run = TableContext(job, open_new_events(job, saved), engine)
-    parsed = read_log_again(run, saved.profile, splits=False)
-    with naming(data):
-        return {item: list_result(score_saved_run(run, parsed, saved), saved.lists)}
 
 
 def open_new_events(job: Job, earlier: SavedModel) -> Sources:
