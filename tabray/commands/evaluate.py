@@ -38,7 +38,7 @@ from tabray.retrieval.data import user_and_item
 from tabray.storage import Location, locate, move, partial_beside, reaching
 from tabray.table.csv import CsvOptions
 from tabray.table.options import TableOptions
-from tabray.table.output import ADVICE
+from tabray.table.output import ADVICE, check_new
 from tabray.table.schema import Target
 from tabray.table.source import Data, Piece, Table, open_table
 
@@ -91,9 +91,7 @@ def report_scores(wanted: Prediction, data: Data) -> dict[str, Any]:
 def _check_out(path: Location, overwrite: bool) -> None:
     if not path.name.lower().endswith(".json"):
         raise InputError(f"--out {path} must end in .json.")
-    with reaching(path, ADVICE, "write"):
-        if path.exists() and not (overwrite and path.is_file()):
-            raise InputError(f"{path} exists. Choose another --out, or pass --overwrite.")
+    check_new(path, overwrite)
 
 
 def _write(text: str, path: Location, overwrite: bool) -> None:

@@ -14,7 +14,7 @@ from tabray.pipeline.run_folder import RESULT_FILE
 from tabray.report.summary import digits
 from tabray.scoring.metrics import is_higher_better, metric_title
 from tabray.storage import Location, locate, move, reaching
-from tabray.table.output import ADVICE
+from tabray.table.output import ADVICE, check_new
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def export_network(run: str | Path, out: str | Path, overwrite: bool = False) ->
     refuse_if_temporary(path := locate(out))
     if not path.name.lower().endswith(".onnx"):
         raise InputError(f"--out {path} must end in .onnx.")
-    _check_new(path, overwrite)
+    check_new(path, overwrite)
     model.check_exportable(saved := SavedModel(run))
     given_up, known = _given_up(saved), vocabulary.known_ids(saved)
     with _scratch_for(path) as scratch:
@@ -58,17 +58,11 @@ def export_network(run: str | Path, out: str | Path, overwrite: bool = False) ->
         n_bytes = sum(each.stat().st_size for each in written)
         targets = [path.parent / each.name for each in written]
         for target in targets:
-            _check_new(target, overwrite)
+            check_new(target, overwrite)
         with reaching(path, ADVICE, "write"):
             for source, target in zip(written, targets, strict=True):
                 move(source, target)
     return Export(tuple(map(str, reversed(targets))), n_bytes, difference, given_up)
-
-
-def _check_new(path: Location, overwrite: bool) -> None:
-    with reaching(path, ADVICE, "write"):
-        if path.exists() and not (overwrite and path.is_file()):
-            raise InputError(f"{path} exists. Choose another --out, or pass --overwrite.")
 
 
 def _scratch_for(path: Location) -> TemporaryDirectory[str]:

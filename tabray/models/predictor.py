@@ -147,10 +147,14 @@ class Predictor:
         return [spec.labels.take(chosen), *predictions.T]
 
 
+def output_names(spec: TargetSpec, label: Label) -> list[str]:
+    """The columns of a target's values, or of its probabilities."""
+    return [label.name + end for end in label.objective.column_suffixes(spec.labels.to_pylist())]
+
+
 def _column_names(spec: TargetSpec, label: Label) -> list[str]:
     """For a target with classes, the predicted class comes before the probabilities."""
-    suffixes = label.objective.column_suffixes(spec.labels.to_pylist())
-    return [label.name + suffix for suffix in ([""] if label.shares else []) + suffixes]
+    return [label.name] * bool(label.shares) + output_names(spec, label)
 
 
 def _check_threshold(threshold: float, saved: SavedModel) -> None:

@@ -23,6 +23,10 @@ ADVICE = "Choose another --out."
 def check_output(path: Location, overwrite: bool, other_form: str = "") -> None:
     if not path.name.lower().endswith((".csv", ".parquet")):
         raise InputError(f"--out {path} must end in .csv or .parquet{other_form}.")
+    check_new(path, overwrite)
+
+
+def check_new(path: Location, overwrite: bool) -> None:
     with reaching(path, ADVICE, "write"):
         if path.exists() and not (overwrite and path.is_file()):
             raise InputError(f"{path} exists. Choose another --out, or pass --overwrite.")

@@ -118,7 +118,10 @@ def test_any_damaged_file_is_named(folder, tmp_path):
         path.write_bytes(whole[: len(whole) // 2])
         with pytest.raises(tabray.InputError, match=path.name):
             tabray.load(model).predict(tables.shop(2), model="blend")
-            run_tabray("embeddings", model, column="user", out=tmp_path / "users.csv")
+            run_tabray(
+                "embeddings", model, column="user", out=tmp_path / "users.csv", overwrite=True
+            )
+            tabray.load(model).explain(tables.shop(1))
         path.write_bytes(whole)
     (model / "model.json").write_text('{"format": 3}')
     with pytest.raises(tabray.InputError, match=r"model\.json has format 3"):

@@ -246,5 +246,6 @@ def test_any_file_that_is_damaged_within_is_named(first, tmp_path):
         (model / name).write_bytes(whole[:-40] + bytes([whole[-40] ^ 1]) + whole[-39:])
         with pytest.raises(tabray.InputError, match=f"{name} is missing or damaged"):
             tabray.load(model).predict(ratings(2, 0), model="blend")
-            run_tabray("embeddings", model, column="user", out=tmp_path / "ids.csv")
+            run_tabray("embeddings", model, column="user", out=tmp_path / "ids.csv", overwrite=True)
+            tabray.load(model).explain(ratings(1, 0))
         (model / name).write_bytes(whole)

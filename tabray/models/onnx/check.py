@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 from tabray.errors import InputError
 from tabray.features.profile import Profile
 from tabray.models.onnx.fields import NULL_TIME, null_numbers
-from tabray.models.onnx.model import output_names
-from tabray.models.predictor import Predictor
+from tabray.models.predictor import Predictor, output_names
 from tabray.models.saved import SavedModel
 from tabray.table.schema import Column
 

@@ -8,7 +8,6 @@ import pyarrow as pa
 from onnx import helper
 
 from tabray.errors import InputError
-from tabray.features.labels import Label
 from tabray.features.profile import Profile
 from tabray.models.onnx.aggregates import check_aggregates
 from tabray.models.onnx.encoder import encode
@@ -25,7 +24,8 @@ from tabray.models.onnx.graph import (
 )
 from tabray.models.onnx.network import raw_scores
 from tabray.models.onnx.vocabulary import Vocabulary
-from tabray.models.saved import SavedModel, TargetSpec
+from tabray.models.predictor import output_names
+from tabray.models.saved import SavedModel
 
 CHUNK_ROWS = 256  # that are scored at a time, so that memory does not grow with a batch
 
@@ -78,13 +78,6 @@ def build(
         graph.scope.nodes.append(helper.make_node("Identity", [value.name], [name]))
         outputs.append(Value(graph, name, value.dtype).described(["n"]))
     return graph.scope.proto(described, outputs), graph.arrays
-
-
-def output_names(spec: TargetSpec, label: Label) -> list[str]:
-    """Those of a target's values, or of its probabilities."""
-    return [
-        label.name + suffix for suffix in label.objective.column_suffixes(spec.labels.to_pylist())
-    ]
 
 
 def _exposures(
