@@ -9,7 +9,7 @@ import pyarrow as pa
 from tabray.errors import InputError
 from tabray.features.block import Block
 from tabray.features.labels import Label
-from tabray.models.background import N_ROWS, made_up_background, read_background
+from tabray.models.background import made_up_background, n_paths, read_background
 from tabray.models.predictor import Predictor
 from tabray.models.saved import SavedModel, TargetSpec
 from tabray.models.shapley import Shapley
@@ -17,11 +17,10 @@ from tabray.objectives.base import LogLinked
 from tabray.table.csv import CsvOptions
 
 BASE = "base"
-_MOST_STEPS, _FEWEST_PATHS = 4096, 8  # for one row: a wide table has fewer paths
 _SCORES_AT_ONCE = 1 << 17
 _NO_BACKGROUND = (
     "An earlier version saved this model without background rows, so they are made up from each "
-    "column's distribution. The values still add up. Fit or update it again for better ones."
+    "column's distribution. The values add up, but are rough. Fit or update it for better ones."
 )
 
 
@@ -51,15 +50,14 @@ class Explainer(Predictor):
         self._copies = {_free(n, "_input", taken) if n in self._outputs else n: n for n in keep}
         self._needed = [*self._copies.values(), *self._needed]
         self.keep = tuple(name for name in self._copies if name in keep)  # under their own names
-        self._n_paths = min(N_ROWS, max(_FEWEST_PATHS, _MOST_STEPS // len(columns) // 2 * 2))
-        self._batch_rows = max(1, _SCORES_AT_ONCE // (self._n_paths * len(self._outputs)))
+        self._batch_rows = max(1, _SCORES_AT_ONCE // (n_paths(saved) * len(self._outputs)))
 
     @cached_property
     def _shapley(self) -> Shapley:
         if (background := read_background(self._saved)) is None:
             self._warn(_NO_BACKGROUND)
             background = made_up_background(self._saved)
-        return Shapley(self._fields, self.scores, background[: self._n_paths])
+        return Shapley(self._fields, self.scores, background)
 
     def scores(self, block: Block) -> np.ndarray:
         """[n, n_scores]: what the values add up to."""

@@ -10,7 +10,6 @@ from scipy.special import expit, softmax
 
 import tabray
 from tabray import InputError
-from tabray.models import explainer
 from tabray.models.background import read_background
 from tabray.models.explainer import Explainer
 from tabray.models.saved import SavedModel
@@ -115,7 +114,7 @@ def test_texts_histories_vectors_and_a_column_named_base_under_a_log_link(tmp_pa
     frame = tables.baskets(1500).rename(columns={"look": "base"})
     frame["n"] = np.random.default_rng(0).poisson(np.exp(1 + 2 * frame["bright"]))
     frame = frame.drop(columns=["liked", "fan", "bright"])
-    flags = {"loss": "poisson", "text": ["review"]}
+    flags = {"loss": "poisson", "text": ["review"], "text_model": "none"}
     tables.fit_frame(frame, tmp_path, "n", sets=SMALL, **flags)
     values = explained(tmp_path / "run", frame[:10], "network")
     predicted = tabray.load(tmp_path / "run").predict(frame[:10], model="network")["n"]
@@ -144,13 +143,15 @@ def test_under_an_exposure_it_explains_the_log_of_the_rate(tmp_path):
     pd.testing.assert_frame_equal(without, values)
 
 
-def test_a_wide_table_has_fewer_paths_and_still_adds_up(additive_run, monkeypatch):
-    frame = additive(5, 3)[0]
-    with_all = explained(additive_run, frame)
-    monkeypatch.setattr(explainer, "_MOST_STEPS", 5)
-    with_few = explained(additive_run, frame)
-    np.testing.assert_allclose(total(with_few), total(with_all), atol=1e-4)
-    assert 0 < (with_few - with_all).abs().max(axis=None) < 0.2 * with_all["shop"].abs().max()
+def test_a_wide_table_has_fewer_paths_and_still_finds_its_one_useful_column(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 130))).add_prefix("x")
+    sets = [*SMALL, "combinations.count=0", "catboost.depth=2"]
+    tables.fit_frame(frame.assign(y=frame["x77"]), tmp_path, "y", sets=sets, baseline=True)
+    assert len(read_background(SavedModel(tmp_path / "run"))) == 30
+    values = explained(tmp_path / "run", frame[:3], "catboost")
+    predicted = tabray.load(tmp_path / "run").predict(frame[:3], model="catboost")["y"]
+    np.testing.assert_allclose(total(values), predicted, atol=1e-9)
+    assert values.abs().sum().idxmax() == "x77"
 
 
 def test_the_background_is_held_out_and_outlasts_a_refit_and_an_update(tmp_path):
