@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Annotated, Any, NamedTuple
 
 import pyarrow as pa
 from pydantic import Field, TypeAdapter, ValidationError
@@ -11,6 +12,7 @@ from ray import serve
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
+from tabray.cluster.batching import Rows, predict_together
 from tabray.config.overrides import validated
 from tabray.errors import InputError
 from tabray.features.pretrained import with_model
@@ -18,9 +20,12 @@ from tabray.models.predictor import Predictor
 from tabray.models.recommenders.choice import recommender_for
 from tabray.models.recommenders.recommender import ListOptions, Recommender
 from tabray.models.saved import SavedModel
+from tabray.models.unseen import UnseenValues
 
 MAX_BYTES, MAX_ROWS, MAX_KEYS = 16 << 20, 10_000, 20_000
 _MAX_LISTED = 100_000  # items that one request may list, or score
+_BATCHED_BYTES = 32 << 10  # a larger request gets a thread of its own, so that none waits for it
+_MOST_ONGOING, _MOST_QUEUED = 64, 100  # requests
 _OF_LISTS = ("k", "items", "include_seen", "exact")
 
 _Cell = bool | int | float | str | None
@@ -28,6 +33,11 @@ _Row = Annotated[dict[str, _Cell | list[_Cell]], Field(max_length=MAX_KEYS)]
 _ANY_JSON: TypeAdapter[Any] = TypeAdapter(Any)
 _ROWS: TypeAdapter[list[Any]] = TypeAdapter(Annotated[list[_Row], Field(fail_fast=True)])
 _FORM = "Send one row as a JSON object, or a list of them. A cell is a value, or a list of values."
+
+
+class _Sent(NamedTuple):
+    rows: Rows
+    is_list: bool  # or one row, which is answered with one
 
 
 class Predictions:
@@ -39,7 +49,9 @@ class Predictions:
         lists = dict(lists or {})
         self._predictor: Predictor | Recommender
         self._most_rows = MAX_ROWS
-        if lists or saved.manifest.lists:
+        # Lists are not batched: whether they are exact depends on how many are made at once.
+        self._is_lists = bool(lists or saved.manifest.lists)
+        if self._is_lists:
             items = lists.pop("items", None)
             options = validated(ListOptions, lists | {"model": model})
             self._predictor = recommender_for(saved, options, None, items, warn)(saved, warn=warn)
@@ -62,35 +74,67 @@ class Predictions:
             body += chunk
             if len(body) > MAX_BYTES:
                 return _refusal(413, f"The request is over {MAX_BYTES >> 20} MB. Send fewer rows.")
-        return await asyncio.to_thread(self._respond, body)
+        if self._is_lists or len(body) > _BATCHED_BYTES:
+            return await asyncio.to_thread(self._respond, body)
+        if isinstance(response := await self._respond_in_a_batch(body), Exception):
+            raise response
+        return response
+
+    @serve.batch(max_batch_size=_MOST_ONGOING, batch_wait_timeout_s=0)
+    async def _respond_in_a_batch(self, bodies: list[bytearray]) -> list[JSONResponse | Exception]:
+        """Takes the requests that came while the last batch was answered, and waits for no more."""
+        return await asyncio.to_thread(self._respond_to_all, bodies)
+
+    def _respond_to_all(self, bodies: Sequence[bytearray]) -> list[JSONResponse | Exception]:
+        """Each one's response, or the unforeseen error that is that caller's alone."""
+        requests = [self._read(body) for body in bodies]
+        rows = [each.rows if isinstance(each, _Sent) else [] for each in requests]
+        # A warning of unseen ids is about one caller's table, so a batch's counts are dropped.
+        predicted = predict_together(rows, partial(self._predict, unseen=UnseenValues()))
+        responses: list[JSONResponse | Exception] = []
+        for request, predictions in zip(requests, predicted, strict=True):
+            try:
+                responses.append(self._answer(request, predictions))
+            except Exception as error:
+                responses.append(error)
+        return responses
 
     def _respond(self, body: bytearray) -> JSONResponse:
+        return self._answer(self._read(body))
+
+    def _read(self, body: bytearray) -> _Sent | JSONResponse:
+        """The request's rows, or its refusal."""
         try:
             sent = _ANY_JSON.validate_json(body)
             rows = sent if isinstance(sent, list) else [sent]
             if len(rows) > (most := self._most_rows):
                 message = f"The request has {len(rows):,} rows; {most:,} is the most."
                 return _refusal(413, message)
-            predictions = self._predict(_ROWS.validate_python(rows, strict=True))
+            return _Sent(_ROWS.validate_python(rows, strict=True), isinstance(sent, list))
         except ValidationError as error:
             problem = error.errors()[0]
             row, *keys = problem["loc"] or (None,)
             where = "" if row is None else f"Row {int(row) + 1}"
             where += f', column "{keys[0]:.80}"' if keys else ""
             return _refusal(400, f"{where + ' is malformed' if where else problem['msg']}. {_FORM}")
+
+    def _answer(self, sent: _Sent | JSONResponse, predictions: Rows | None = None) -> JSONResponse:
+        if isinstance(sent, JSONResponse):
+            return sent
+        try:
+            predictions = predictions or self._predict(sent.rows)
         except InputError as error:
             return _refusal(422, str(error))
-        is_list = isinstance(sent, list) or isinstance(self._predictor, Recommender)
-        return JSONResponse(predictions if is_list else predictions[0])
+        return JSONResponse(predictions if sent.is_list or self._is_lists else predictions[0])
 
-    def _predict(self, rows: list[Any]) -> list[dict[str, Any]]:
+    def _predict(self, rows: Rows, unseen: UnseenValues | None = None) -> Rows:
         table = self._predictor.open(rows)
         # A caller must not make the server open its own files.
         for name in set(self._pictures) & set(table.schema.names):
             cells = (c for p in table.pieces for b in p.read([name]) for c in b[name].to_pylist())
             if any(cell and not str(cell).startswith("data:") for cell in cells):
                 raise InputError(f'Send each picture in "{name}" as a data: URI, not as a path.')
-        return pa.concat_tables(self._predictor.stream(table)).to_pylist()
+        return pa.concat_tables(self._predictor.stream(table, unseen)).to_pylist()
 
 
 def application(arguments: Mapping[str, str]) -> serve.Application:
@@ -104,7 +148,9 @@ def application(arguments: Mapping[str, str]) -> serve.Application:
             f"{', '.join(arguments) or 'none'}."
         )
     lists = {key: value for key, value in arguments.items() if key in _OF_LISTS}
-    deployment: Any = serve.deployment(Predictions)
+    deployment: Any = serve.deployment(
+        Predictions, max_ongoing_requests=_MOST_ONGOING, max_queued_requests=_MOST_QUEUED
+    )
     return deployment.bind(arguments["run"], arguments.get("model", "best"), lists)
 
 
