@@ -181,6 +181,8 @@ def main() -> None:
     parser.add_argument("--model", default="network", help="that is served")
     parser.add_argument("--seconds", type=float, default=20, help="of each load")
     options = parser.parse_args()
+    # A background job ignores Ctrl-C, and so would the servers that are ended with it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     rows = pd.read_parquet(options.data)
     time_one_row(options.run, rows)
     sent, sides = as_json(rows[:N_COMPARED]), {"now": (CHECKOUT, options.run)}
