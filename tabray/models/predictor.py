@@ -98,6 +98,8 @@ class Predictor:
             yield batch, self._parse(batch, ())
 
     def _parse(self, batch: pa.Table, folders: Sequence[str]) -> Block:
+        if self._exposure and (name := self._exposure.column.name) in batch.column_names:
+            self._exposure.read(batch[name])  # here, so that a bad cell's file is named
         vectors = pretrained.encode_columns(self._fields.columns, batch, folders, self._warn)
         return self._fields.parse(batch, (), vectors, self._warn_once)
 

@@ -122,8 +122,9 @@ def test_the_exposure_is_taken_from_a_row_or_a_file_in_any_case(rates, tmp_path)
     (tmp_path / "new.csv").write_text("YEARS,region\n0,r3\n3,r3\n")
     predicted = model.predict(tmp_path / "new.csv", keep=["years"])
     assert list(predicted["claims"]) == pytest.approx([0, 3 * one])
-    with pytest.raises(InputError, match='--exposure column "years" has the value "-1"'):
-        model.predict({"region": "r3", "years": -1})
+    (tmp_path / "new.csv").write_text("years,region\n-1,r3\n")
+    with pytest.raises(InputError, match=r'new\.csv: --exposure column "years" has the value "-1"'):
+        model.predict(tmp_path / "new.csv")
 
 
 def test_tweedies_power_is_that_of_both_sides(tmp_path):
