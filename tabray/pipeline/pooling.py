@@ -1,5 +1,6 @@
 """The test rows of several folds as one set, though each fold's models have units of their own."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -31,6 +32,9 @@ class FoldScores:
         if test.times is not None and (at := profile.time_position) is not None:
             origin = profile.fields.numbers[at].column.origin
             test = replace(test, times=test.times.astype(np.float64) + origin)
+        if test.weights is not None:  # each fold has divided them by a mean of its own
+            units = (one.unit for one in (profile.fields.weight, profile.fields.exposure) if one)
+            test = replace(test, weights=test.row_weights * math.prod(units))
         return cls(replace(test, scores=candidate_scores(test, spec)), spec)
 
 
@@ -76,6 +80,7 @@ def _joined(folds: Sequence[FoldScores]) -> TargetScores:
         return {key: np.concatenate([one[key] for one in each]) for key in shared}
 
     plain = {name: column(name) for name in ("targets", "weights", "groups", "queries", "times")}
+    plain["cv_folds"] = np.repeat(np.arange(len(parts)), [len(part.targets) for part in parts])
     return replace(parts[-1], scores=columns("scores"), counts=columns("counts"), **plain)  # type: ignore[arg-type]
 
 

@@ -166,7 +166,9 @@ def fold_table(result: Document, name: str) -> list[list[str]]:
             cells["tested on"] = " to ".join(fold["test_times"])
         cells["test rows"] = f"{fold['rows']['test']:,}"
         compared = [model for model in ("network", "catboost") if model in target["test"]]
-        cells |= {NAMES[model]: digits(target["test"][model], 5) for model in compared}
+        # A fold goes by its loss if its rows leave --metric undefined.
+        other = f" {target['metric']}" * (target["metric"] != result["targets"][name]["metric"])
+        cells |= {NAMES[model]: digits(target["test"][model], 5) + other for model in compared}
         if verdict := target["verdict"]:
             cells["difference"] = "{:+.1f}% ({:+.1f}% to {:+.1f}%)".format(
                 *relative_difference(target)

@@ -35,23 +35,24 @@ def below_constant(errors: Mapping[str, float]) -> list[str]:
 def too_few_rows(truth: GroundTruth, unit: Unit) -> list[str]:
     """Why these rows are too few for a verdict. `unit` names what their groups are."""
     targets, weights, draws = truth.targets, truth.row_weights, truth.groups
+    more = _MORE_ROWS if truth.cv_folds is None else "Add rows."  # --cv takes no --test
     if (n_rows := round(weights.sum() ** 2 / (weights @ weights))) < _FEWEST_ROWS:
         found = "number" if n_rows == len(targets) else "are weighted so as to count for"
-        return [f"The test rows {found} {n_rows}, and a verdict needs {_FEWEST_ROWS}. {_MORE_ROWS}"]
+        return [f"The test rows {found} {n_rows}, and a verdict needs {_FEWEST_ROWS}. {more}"]
     if truth.label.task != "regression":
         n_others = len(targets) - np.bincount(targets.astype(np.int64)).max()
         if n_others < _FEWEST_OF_OTHER_CLASSES:
             return [
                 f"All but {n_others} of the test rows have one class, and a verdict needs "
-                f"{_FEWEST_OF_OTHER_CLASSES} of the others. {_MORE_ROWS}"
+                f"{_FEWEST_OF_OTHER_CLASSES} of the others. {more}"
             ]
     if truth.queries is not None and len(truth.ranked) < _FEWEST_QUERIES:
         return [
             f"A verdict needs {_FEWEST_QUERIES} queries whose test rows differ in their label, and "
-            f"there are {len(truth.ranked)}. {_MORE_ROWS}"
+            f"there are {len(truth.ranked)}. {more}"
         ]
     if draws is not None and (n_draws := len(np.unique(draws))) < _FEWEST_DRAWS[unit]:
-        remedy = _MORE_ROWS if unit == "groups" else "Test on a longer time."
+        remedy = more if unit == "groups" else "Test on a longer time."
         return [
             f"A verdict needs test rows from {_FEWEST_DRAWS[unit]} different {unit}, and these "
             f"are from {n_draws}. {remedy}"

@@ -31,6 +31,7 @@ class GroundTruth:
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None  # the rows of one count as one draw
     queries: np.ndarray | None = None
+    cv_folds: np.ndarray | None = None  # of pooled rows: the fold whose models scored each
 
     @staticmethod
     def context(block: Block) -> tuple[np.ndarray | None, ...]:
@@ -43,10 +44,9 @@ class GroundTruth:
         return np.ones(len(self.targets)) if self.weights is None else self.weights.astype("f8")
 
     def take(self, rows: np.ndarray | slice) -> "GroundTruth":
-        context = (
-            None if a is None else a[rows] for a in (self.weights, self.groups, self.queries)
-        )
-        return GroundTruth(self.label, self.targets[rows], *context)
+        context = (self.weights, self.groups, self.queries, self.cv_folds)
+        taken = (None if array is None else array[rows] for array in context)
+        return GroundTruth(self.label, self.targets[rows], *taken)
 
     @cached_property
     def ranked(self) -> Queries:
@@ -100,8 +100,20 @@ class GroundTruth:
     def _measured(self, name: str, scores: np.ndarray) -> float:
         if is_of_queries(name):
             return self.ranked.measure(name, scores[:, 0])
+        if self.cv_folds is not None and METRICS[name].compares_rows:
+            return self._mean_over_folds(name, scores, self.cv_folds)
         predictions = self.label.objective.point_predictions(scores)
         return float(METRICS[name].compute(predictions, self.targets, self.weights))
+
+    def _mean_over_folds(self, name: str, scores: np.ndarray, folds: np.ndarray) -> float:
+        """Over those that define the metric. Two folds' scores have no order between them."""
+        total = weight = 0.0
+        for rows in (folds == fold for fold in np.unique(folds)):
+            part = replace(self.take(rows), cv_folds=None)
+            if math.isfinite(value := part._measured(name, scores[rows])):
+                total += value * part.row_weights.sum()
+                weight += part.row_weights.sum()
+        return float(total / weight) if weight else math.nan
 
 
 @dataclass(frozen=True)

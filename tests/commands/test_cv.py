@@ -9,6 +9,7 @@ from sklearn.metrics import root_mean_squared_error
 
 import tabray
 from tabray import InputError
+from tabray.report.summary import digits
 from tests import tables
 
 SETS = [*tables.QUICK, "network.members=2", "catboost.max_trees=15"]
@@ -49,6 +50,50 @@ def test_the_pooled_loss_is_that_of_every_row_whatever_each_folds_units(tmp_path
         "report.html",
         "result.json",
     ]
+
+
+def test_a_pooled_auc_compares_only_rows_that_one_model_scored(tmp_path):
+    frame = tables.only(tables.shop(700), "bought")
+    result = fit(frame, tmp_path, "bought", metric="auc", cv=2).result
+    found, folds = result["targets"]["bought"], [f["targets"]["bought"] for f in result["folds"]]
+    assert found["test"]["constant"] == 0.5
+    for model in ("network", "catboost"):
+        figures, n_rows = by_fold(result, "bought", model)
+        assert found["test"][model] == pytest.approx(np.average(figures, weights=n_rows))
+        precisions = [fold["metrics"][model]["average_precision"] for fold in folds]
+        pooled = found["metrics"][model]["average_precision"]
+        assert pooled == pytest.approx(np.average(precisions, weights=n_rows))
+    low, mean, high = (found["difference"][key] for key in ("low", "mean", "high"))
+    assert low < mean < high
+    assert mean == pytest.approx(found["test"]["network"] - found["test"]["catboost"])
+
+
+def test_a_fold_without_an_auc_names_its_loss_and_is_not_in_the_mean(tmp_path):
+    day = np.arange(400)
+    frame = pd.DataFrame({"day": day, "size": day % 7, "bought": (day % 7 > 3) & (day < 300)})
+    options = {"time": "day", "test_from": 200, "metric": "auc", "baseline": False}
+    run = fit(frame, tmp_path, "bought", cv=2, **options)
+    auc, loss = by_fold(run.result, "bought", "network")[0]
+    assert run.result["targets"]["bought"]["test"]["network"] == pytest.approx(auc)
+    assert f"{digits(loss, 5)} logloss" in repr(run)
+
+
+def test_too_few_pooled_rows_get_no_advice_that_folds_refuse(tmp_path):
+    frame = tables.only(tables.shop(300), "bought").assign(bought=np.arange(300) % 50 == 0)
+    caveats = fit(frame, tmp_path, "bought", cv=2).result["targets"]["bought"]["caveats"]
+    assert any(caveat.endswith("of the others. Add rows.") for caveat in caveats)
+
+
+def test_pooled_rows_keep_their_weights_though_each_fold_has_another_mean_weight(tmp_path):
+    rng, day = np.random.default_rng(0), np.arange(600)
+    frame = pd.DataFrame({"day": day, "size": 1.01**day, "years": 1.005**day})
+    frame["claims"] = rng.poisson(frame["years"] * (1 + day / 100))
+    options = {"time": "day", "weight": "size", "exposure": "years", "loss": "poisson"}
+    run = fit(frame, tmp_path, "claims", cv=2, test_from=300, baseline=False, **options)
+    tested = frame[300:]
+    rate = tested["size"] @ tested["claims"] / (tested["size"] @ tested["years"])
+    found = run.result["targets"]["claims"]["metrics"]["network"]["actual_mean"]
+    assert found == pytest.approx(rate)
 
 
 def test_backtests_roll_forward_and_the_latest_is_saved(tmp_path):

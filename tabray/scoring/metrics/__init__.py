@@ -26,6 +26,7 @@ class Metric:
     tasks: tuple[Task, ...]
     compute: Callable[[np.ndarray, np.ndarray, np.ndarray | None], float]
     better: Literal["lower", "higher"] | None  # None if it only describes the rows
+    compares_rows: bool = False  # with each other, so one model must have scored them all
 
 
 # By their keys in `result.json`, in the order in which they are shown.

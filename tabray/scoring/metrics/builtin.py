@@ -1,5 +1,6 @@
 """The built-in metrics. Of two classes, a mean is that of the second one's probability."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -38,9 +39,9 @@ def _actual_mean(predictions: np.ndarray, targets: np.ndarray, weights: Any) -> 
 
 
 ACCURACY = Metric("accuracy", ("binary", "multiclass"), _accuracy, "higher")
-AUC = Metric("AUC", ("binary",), partial(_ranking, "roc_auc_score"), "higher")
-AVERAGE_PRECISION = Metric(
-    "average precision", ("binary",), partial(_ranking, "average_precision_score"), "higher"
+AUC = Metric("AUC", ("binary",), partial(_ranking, "roc_auc_score"), "higher", compares_rows=True)
+AVERAGE_PRECISION = replace(
+    AUC, title="average precision", compute=partial(_ranking, "average_precision_score")
 )
 MAE = Metric("MAE", ("regression",), _mae, "lower")
 WAPE = Metric("WAPE", ("regression",), _wape, "lower")
