@@ -86,9 +86,18 @@ def render_page(result: Mapping[str, Any], shown: ReportData) -> str:
 
 
 def _by_importance(columns: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """The columns that have an encoder, the most important first."""
-    rows = [{**column, "name": name} for name, column in columns.items() if "encoder" in column]
-    return sorted(rows, key=lambda row: (row["importance"] is None, -(row["importance"] or 0)))
+    """The columns that have an encoder, the most important to what is shipped first.
+
+    No column matters to a constant, so then the network's figure is the one that is `drawn`.
+    """
+    is_constant = not any(column["shipped_importance"] for column in columns.values())
+    key = "importance" if is_constant else "shipped_importance"
+    rows = [
+        {**column, "name": name, "drawn": column[key]}
+        for name, column in columns.items()
+        if "encoder" in column
+    ]
+    return sorted(rows, key=lambda row: (row["drawn"] is None, -(row["drawn"] or 0)))
 
 
 def best_first(search: Mapping[str, Any]) -> list[Mapping[str, Any]]:

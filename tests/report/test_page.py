@@ -112,6 +112,20 @@ def test_the_page_opens_with_the_runs_own_figures(visit, folder):
     assert set(list(rows)[:3]) == {"user", ITEM, "price"}
 
 
+def test_columns_are_sorted_and_drawn_by_their_importance_to_what_is_shipped(visit, tmp_path):
+    sets = ["training.epochs=1", "training.learning_rate=1e-6", "catboost.max_trees=20"]
+    frame = tables.only(tables.shop(800), "spent")
+    tabray.fit(frame, target="spent", out=tmp_path, set=sets, engine="local", quiet=True)
+    page, result = open_report(visit, tmp_path)
+    assert unreadable(page, 390) == unreadable(page, 1280) == []
+    columns = [result["columns"][row[0]] for row in cells(page.locator("#columns table.columns"))]
+    rises = [column["shipped_importance"] for column in columns]
+    assert rises == sorted(rises, reverse=True) != [column["importance"] for column in columns]
+    widths = page.locator("#columns .bar").evaluate_all("all => all.map(bar => bar.style.width)")
+    expected = 100 * np.maximum(rises, 0) / rises[0]
+    assert [float(width[:-1]) for width in widths] == pytest.approx(expected, abs=0.06)
+
+
 def test_on_a_phone_nothing_is_cut_off_or_too_small_to_read(visit, folder):
     page, _ = open_report(visit, folder / "run")
     assert unreadable(page, 390) == unreadable(page, 1280) == []
