@@ -161,7 +161,7 @@ def earlier_job(
     borders: dict[str, Any] = {"valid_from": job.table.valid_from, "test_from": job.table.test_from}
     allowed = {**vars(TableOptions()), **kept, **borders}
     named = [(key,) for key, value in vars(job.table).items() if value != allowed[key]]
-    named += [("extra_baseline",)] if job.options.extra_baseline else []
+    named += [(key,) for key in ("extra_baseline", "cv") if getattr(job.options, key)]
     for path in (*job.overrides, *named):
         if path[0] not in ("training", *sections):
             raise InputError(

@@ -139,5 +139,7 @@ def test_mistakes_are_named(folder):
         updated(folder, frame)
     with pytest.raises(tabray.InputError, match=r"network\.width cannot change"):
         updated(folder, frame, sets=["network.width=8"])
+    with pytest.raises(tabray.InputError, match="cv cannot change"):
+        updated(folder, frame, sets=["cv=3"])
     with pytest.raises(tabray.InputError, match="holds a finished run"):
         updated(folder, frame.assign(code="1"), out="run")

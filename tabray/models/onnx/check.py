@@ -38,7 +38,7 @@ def largest_difference(saved: SavedModel, known: Mapping[str, pa.Array], file: P
     for name in (name for name, gap in differences.items() if not gap <= TOLERANCE):
         raise InputError(
             f'The ONNX file\'s "{name}" differs from that of `predict` by {differences[name]:.2g}, '
-            "so it was not kept. Use `predict` or `tabray serve` for this run."
+            "so it was not kept. Use `predict`, or the HTTP server (docs/serving.md)."
         )
     return max(differences.values())
 

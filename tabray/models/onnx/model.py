@@ -41,7 +41,8 @@ def check_exportable(saved: SavedModel) -> None:
     if others := [f'"{c.name}" ({c.kind})' for c in columns if c.kind not in INPUT_TYPES]:
         raise unsupported(
             f"the column{'s' * (len(others) > 1)} {', '.join(others):.500}",
-            "It takes ids, numbers and times. Train with --ignore for each, or use `tabray serve`.",
+            "It takes ids, numbers and times. Train with --ignore for each, or use the HTTP "
+            "server (docs/serving.md).",
         )
     outputs = map(output_names, saved.target_specs, saved.profile.labels)
     taken = {"", *(name for names in outputs for name in names)}
