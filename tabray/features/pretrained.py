@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -32,11 +32,23 @@ _Model = Callable[[list[Any]], np.ndarray]
 
 
 def with_model(column: Column, model: str) -> Column:
-    """Loads the model to learn the length of its vectors."""
+    """Loads the model to learn the length of its vectors, and which revision of it that was."""
     refuse_credentials(model)
     folder = Path(model).expanduser()
     model = str(folder.absolute()) if folder.is_dir() else model
-    return replace(column, model=model, d=_load_on(current_device(), column.kind, model)[1])
+    revision = column.revision or _cached_revision(model)
+    d = _load_on(current_device(), column.kind, model, revision)[1]
+    return replace(column, model=model, d=d, revision=revision or _cached_revision(model))
+
+
+def _cached_revision(model: str) -> str | None:
+    """The commit that this machine has of a model on the Hub. A folder has none."""
+    with suppress(ImportError, ValueError):
+        from huggingface_hub import try_to_load_from_cache
+
+        if isinstance(file := try_to_load_from_cache(model, "config.json"), str):
+            return Path(file).parent.name
+    return None
 
 
 def contents(column: Column, cells: Cells, folders: Sequence[str]) -> pa.Array:
@@ -51,7 +63,7 @@ def encode(column: Column, values: pa.Array) -> np.ndarray:
     distinct = values.dictionary_encode()
     vectors = np.full((len(distinct.dictionary) + 1, column.d), np.nan, np.float32)
     if sources := distinct.dictionary.to_pylist():
-        model, d = _load_on(current_device(), column.kind, column.model or "")
+        model, d = _load_on(current_device(), column.kind, column.model or "", column.revision)
         if d != column.d:
             raise InputError(
                 f'The model {column.model} gives vectors of {d} numbers, but "{column.name}" was '
@@ -99,12 +111,12 @@ def describe_unreadable(column: Column, values: Cells) -> str:
 
 
 @cache
-def _load_on(device: str, kind: str, name: str) -> tuple[_Model, int]:
+def _load_on(device: str, kind: str, name: str, revision: str | None) -> tuple[_Model, int]:
     try:
         from PIL import Image
 
         with _quietly():
-            model = (_text_model if kind == "text" else _image_model)(name, device)
+            model = (_text_model if kind == "text" else _image_model)(name, revision, device)
         return model, model(["text" if kind == "text" else Image.new("RGB", (64, 64))]).shape[1]
     except ImportError as error:
         raise InputError(
@@ -135,21 +147,22 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _text_model(name: str, device: str) -> _Model:
+def _text_model(name: str, revision: str | None, device: str) -> _Model:
     from sentence_transformers import SentenceTransformer
 
     model = SentenceTransformer(
-        name, device=device, trust_remote_code=False, model_kwargs=dict(_SAFELY)
+        name, revision=revision, device=device, trust_remote_code=False, model_kwargs=dict(_SAFELY)
     )
     return lambda batch: model.encode(batch, batch_size=_BATCH_SIZE, show_progress_bar=False)
 
 
-def _image_model(name: str, device: str) -> _Model:
+def _image_model(name: str, revision: str | None, device: str) -> _Model:
     import torch
     from transformers import AutoImageProcessor, AutoModel
 
-    prepare = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    model = AutoModel.from_pretrained(name, trust_remote_code=False, **_SAFELY).to(device).eval()
+    options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
+    prepare = AutoImageProcessor.from_pretrained(name, **options)
+    model = AutoModel.from_pretrained(name, **options, **_SAFELY).to(device).eval()
 
     @torch.inference_mode()
     def vectors(batch: list[Any]) -> np.ndarray:

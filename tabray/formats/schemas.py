@@ -19,7 +19,7 @@ SCHEMAS = {
     "Fields": "ids numbers bags vectors group weight +query +exposure",
     "Field": "column aspect",
     "Column": "name kind reason decimal date_format separator width d model typed_as_text "
-    "+nulls +truths +clock +origin +is_binned +format",
+    "+nulls +truths +clock +origin +is_binned +format +revision",
     "Weight": "column unit",
     "Label": "name task shares mean scale loss +reach +metric +quantiles +offsets +power",
     "Distribution": "quantiles borders mean deviation n_distinct n_missing",

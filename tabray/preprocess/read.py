@@ -147,8 +147,8 @@ def _infer_layout(run: TableContext, sample: pa.Table, surprises: Mapping[str, p
     columns = schema.columns
     if job.resumes_format_1:
         columns = tuple(
-            replace(column, origin=0.0, truths=(), clock=None, is_binned=False, format=1)
-            for column in columns
+            replace(c, origin=0.0, truths=(), clock=None, is_binned=False, format=1, revision=None)
+            for c in columns
         )
     if options.is_log:  # whose events are told apart by seconds, which float32 must still hold
         columns = tuple(

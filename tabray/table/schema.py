@@ -54,6 +54,7 @@ class Column:
     is_binned: bool = False  # its ids are intervals, such as (0, 5]
     # Of the model that first read it. Format 1 learned periods and decimal zeros otherwise.
     format: int = field(default=1, compare=False)
+    revision: str | None = None  # the commit of a `model` on the Hugging Face Hub
 
     @property
     def wants_ordinals(self) -> bool:

@@ -1,15 +1,19 @@
 """Text, histories, vectors, pictures and semantic ids, from the table to predictions."""
 
 import base64
+import re
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from PIL import Image
 
 import tabray
 from tabray.features import pretrained
+from tabray.models.saved import SavedModel
 from tests import tables
 
 TARGETS = ("liked", "fan", "bright")
@@ -122,6 +126,10 @@ def test_a_text_model_knows_words_that_training_never_had(tmp_path):
     result, progress = run_on(frame, tmp_path, text=["mood"])
     assert 'Encoding 16 distinct values of "mood"' in progress
     assert result["columns"]["mood:vector"]["model"] == pretrained.DEFAULT_MODELS["text"]
+    (column,) = {field.column for field in SavedModel(tmp_path / "run").profile.fields.vectors}
+    assert re.fullmatch("[0-9a-f]{40}", column.revision)
+    with pytest.raises(tabray.InputError, match="cannot be loaded"):
+        pretrained.encode(replace(column, revision="0" * 40), pa.array(["text"]))
     rows = [{"mood": text} for text in moods("joyful fantastic depressed dreadful")]
     assert tabray.load(tmp_path / "run").predict(rows)["y"].tolist() == [1, 1, 0, 0]
 
