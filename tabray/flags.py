@@ -64,6 +64,11 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
     "Machine": {
         "threads": (int, "N", "The most CPUs to use. By default all, or OMP_NUM_THREADS."),
         "device": (str, "DEVICE", "auto (a GPU if there is one), cpu or cuda."),
+        "nodes": (
+            list[str],
+            "GROUP",
+            "Nodes that an autoscaler may start, such as count=4,cpus=16,gpus=1,gb=60. Repeats.",
+        ),
     },
     "Training": {
         "out": (str, "RUN", "A new folder or cloud address for the run."),

@@ -33,8 +33,8 @@ FORMS = {
     "a stream": lambda frame: pa.table(frame).to_reader(),
 }
 ONLY_IN_PYTHON = {"self", "quiet", "overwrite", "settings", "callbacks", "sampler", "pruner"}
-# A method takes and returns frames, and the kind of data chooses its engine.
-ONLY_IN_COMMANDS = {"run", "config", "engine", "escape_formulas"}
+# A method takes and returns frames, and the kind of data chooses its engine and its nodes.
+ONLY_IN_COMMANDS = {"run", "config", "engine", "nodes", "escape_formulas"}
 ONLY_IN_COMMANDS |= {flag.name for flag in flags_of("CSV")}
 
 

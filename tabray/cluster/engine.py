@@ -1,7 +1,9 @@
 """The engine that runs a command's steps on Ray."""
 
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +16,11 @@ from ray.data import ActorPoolStrategy
 from tabray.cluster import data
 from tabray.cluster.data import Stored
 from tabray.cluster.errors import plain_input_errors
+from tabray.cluster.gpus import can_use_gpus, has_a_free_gpu, probe_gpu, require_gpu
 from tabray.cluster.nodes import announce_waits, cluster_resources, working_nodes
 from tabray.cluster.progress import Progress, in_background, relaying_progress
 from tabray.engine.protocol import Loaded, Merge, Reader, Summarise, T, Transform
-from tabray.engine.resources import Resources, gpu_memory, hardware_of, threads_of
+from tabray.engine.resources import Resources, hardware_of, threads_of
 from tabray.errors import InputError
 from tabray.features.block import Block
 from tabray.features.rows import Handle, Rows
@@ -26,15 +29,27 @@ from tabray.storage import Location
 from tabray.training.job import TrainingJob
 from tabray.training.plan import Memory
 
+_SMALL_GPU_BYTES = 15 * 10**9  # a T4's, the smallest that clouds rent out
+_FRESH_SECONDS = 5.0
+
 
 class RayEngine:
     """An `Engine` on Ray. Steps run one after another, so none starves another."""
 
-    def __init__(self, progress: Progress, storage: Location) -> None:
-        self.progress = progress
-        self.resources = cluster_resources().allowed()
-        self.device = "cuda" if any(self.resources.gpus) else "cpu"
-        self._storage, self._cpus = storage, self.resources.task_cpus
+    def __init__(
+        self, progress: Progress, storage: Location, given: Resources | None = None
+    ) -> None:
+        """A trial is `given` the search's resources, since other trials hold part of them."""
+        self.progress, self._storage = progress, storage
+        resources = given or cluster_resources().allowed()
+        self.device = (
+            "cuda" if (any(resources.gpus) if given else can_use_gpus(resources)) else "cpu"
+        )
+        self.resources = resources if self.device == "cuda" else resources.without_gpus()
+        self._cpus, self._counted = (
+            self.resources.task_cpus,
+            math.inf if given else time.monotonic(),
+        )
         self._task = _call.options(num_cpus=self._cpus).remote
 
     def check_sees(self, file: Path, complaint: str) -> None:
@@ -53,7 +68,7 @@ class RayEngine:
         return data.transform(rows, lambda table: reported(table), num_cpus=self._cpus)
 
     def map_on_actors(self, rows: Rows, transform: Transform) -> Rows:
-        n_actors = min(self.resources.n_slots, len(rows.tables))
+        n_actors = min(self._recounted().n_slots, len(rows.tables))
         share = self.resources.for_each(n_actors)
         reported = partial(_call_reporting, self.progress, _call_using, hardware_of(share))
 
@@ -105,22 +120,25 @@ class RayEngine:
 
     def run(self, tasks: Sequence[Callable[[], T]], cpus: int = 0) -> Sequence[Stored[T]]:
         start = _call.options(num_cpus=cpus or self._cpus).remote
-        hardware = self._hardware(cpus or self._cpus)
+        hardware = hardware_of({"CPU": cpus or self._cpus})
         return self._finished([start(self.progress, _call_using, hardware, task) for task in tasks])
 
     def run_side_by_side(
         self, tasks: Sequence[Callable[[], T]], n_bytes: int
     ) -> Sequence[Stored[T]]:
-        resources = self.resources
+        resources = self._recounted()
         n_fitting = sum(memory // max(1, n_bytes) for memory in resources.memory)
         share = resources.for_each(min(len(tasks), resources.n_slots, n_fitting))
-        start = _call.options(num_cpus=share["CPU"], num_gpus=share.get("GPU", 0), memory=n_bytes)
+        if "GPU" in share:
+            require_gpu()
+        call = _call_on_gpu if "GPU" in share else _call
+        start = call.options(num_cpus=share["CPU"], num_gpus=share.get("GPU", 0), memory=n_bytes)
         using_share = partial(_call_using, hardware_of(share))
         return self._finished([start.remote(self.progress, using_share, task) for task in tasks])
 
     def run_on_a_node(self, task: Callable[[int], T], n_bytes: int) -> T:
         """Starts a node for the task only if none that is up has the memory."""
-        running = Resources.of_nodes(list(working_nodes().values()))
+        running = self._recounted().running
         nodes = running if max(running.memory, default=0) >= n_bytes else self.resources
         asked = nodes.node_for(n_bytes)
         with plain_input_errors():
@@ -131,7 +149,9 @@ class RayEngine:
         from tabray.cluster.train import train_on_workers  # Ray Train takes a while to import
 
         plan, fewest = job.plan, None
-        if self.resources.may_lose_nodes and not share:
+        if self.device == "cuda" and not share:
+            require_gpu()
+        if self._recounted().may_lose_nodes and not share:
             in_workers = 0 if plan.n_servers else plan.n_bytes
             needed = -(-in_workers // self.memory(plan.n_workers).room)
             fewest = min(plan.n_workers, max(1, needed))
@@ -139,16 +159,29 @@ class RayEngine:
         with plain_input_errors():
             train_on_workers(job, share, self.progress, self._storage, fewest)
 
-    def memory(self, n_workers: int) -> Memory:
-        on_gpu = _call.options(num_cpus=self._cpus, num_gpus=1).remote
-        gpu = ray.get(on_gpu(self.progress, gpu_memory)) if sum(self.resources.gpus) else None
-        return self.resources.memory_for(n_workers, gpu)
+    def memory(self, n_workers: int, n_bytes: int = 0) -> Memory:
+        resources = self._recounted()
+        if self.device == "cpu":
+            return resources.memory_for(n_workers, None)
+        assumed = resources.memory_for(n_workers, _SMALL_GPU_BYTES)
+        if n_bytes <= assumed.room and not has_a_free_gpu():
+            return assumed  # so no node is started only to be asked
+        return resources.memory_for(n_workers, probe_gpu().n_bytes)
 
     def cpu_seconds(self) -> float:
         return self.progress.cpu_seconds()
 
-    def _hardware(self, cpus: float) -> Hardware:
-        return Hardware(threads_of({"CPU": cpus}), "cpu" if self.device == "cpu" else "auto")
+    def _recounted(self) -> Resources:
+        """Looks at the cluster again before long work, as nodes and others' work come and go."""
+        if time.monotonic() - self._counted > _FRESH_SECONDS:
+            with suppress(InputError):  # all its nodes are gone, and work will wait for others
+                now = cluster_resources().allowed()
+                now = now if self.device == "cuda" else now.without_gpus()
+                self.resources = (
+                    now if any(now.gpus) == any(self.resources.gpus) else self.resources
+                )
+            self._counted = time.monotonic()
+        return self.resources
 
     def _finished(self, results: list[Any]) -> list[Stored[Any]]:
         """Waits, and raises what a task raised, without bringing any result to the driver."""
@@ -186,3 +219,5 @@ def _call_reporting(progress: Progress, function: Callable[..., Any], *arguments
 
 # This strategy keeps a task out of the resources of a trial that calls it.
 _call = ray.remote(scheduling_strategy="DEFAULT")(_call_reporting)
+# Its process ends with it, since nothing else frees a CUDA context.
+_call_on_gpu = ray.remote(scheduling_strategy="DEFAULT", max_calls=1)(_call_reporting)

@@ -27,11 +27,10 @@ def is_worth_retrying(error: BaseException) -> bool:
 
 def _is_loss(error: BaseException) -> bool:
     from ray.exceptions import RayError
-    from ray.train.v2._internal.exceptions import RayTrainError
     from torch.distributed import DistError
 
-    if isinstance(error, RayError | RayTrainError):  # such as a worker killed to free memory
-        return True
+    if isinstance(error, RayError) or type(error).__module__.startswith("ray.train."):
+        return True  # such as a worker killed to free memory
     if is_out_of_disk(error) or is_out_of_memory(error):
         return False
     is_of_gloo = isinstance(error, RuntimeError) and "gloo" in str(error).lower()

@@ -1,15 +1,14 @@
 """Sends Ray's output to a file, and leaves the process's stdout and stderr to the caller."""
 
-import io
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import optuna  # noqa: F401  # it and Ray Data set their loggers up on import, so that comes first
-import ray.data
-from ray._private.worker import print_worker_logs
+import ray.data  # noqa: F401
+
+from tabray.cluster.private import divert_workers_output
 
 
 class _LogFile(logging.FileHandler):
@@ -21,10 +20,8 @@ class _LogFile(logging.FileHandler):
 def logging_to(log: Path) -> Iterator[None]:
     """Appends to `log` what Ray and Optuna log, and what Ray relays from its other processes."""
 
-    def relay(batch: Any, stream: Any, ignore_prefix: bool = False) -> None:
-        print_worker_logs(batch, text := io.StringIO(), ignore_prefix)
-        for line in text.getvalue().splitlines():
-            file.handle(logging.LogRecord("ray", logging.INFO, "relayed", 0, line, (), None))
+    def relay(line: str) -> None:
+        file.handle(logging.LogRecord("ray", logging.INFO, "relayed", 0, line, (), None))
 
     with closing(_LogFile(log, encoding="utf-8")) as file, ExitStack() as stack:
         file.setLevel(logging.INFO)
@@ -33,8 +30,5 @@ def logging_to(log: Path) -> Iterator[None]:
             stack.callback(logger.setLevel, logger.level)  # `ray.init` sets it
             stack.callback(setattr, logger, "handlers", logger.handlers)
             logger.handlers = [file]
-        # Private, but no option will do: a lost worker is printed even with `log_to_driver=False`.
-        worker: Any = ray._private.worker
-        stack.callback(setattr, worker, "print_worker_logs", worker.print_worker_logs)
-        worker.print_worker_logs = relay
+        divert_workers_output(relay, stack)
         yield

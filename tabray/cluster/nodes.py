@@ -3,33 +3,42 @@
 import math
 import threading
 import time
-from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import ray
 import yaml
-from ray._private.worker import global_worker
-from ray.autoscaler.v2.sdk import get_cluster_resource_state
-from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
+from tabray.cluster import private
 from tabray.cluster.progress import Progress
+from tabray.cluster.session import is_embedded
 from tabray.engine.resources import Node, Resources
 from tabray.errors import InputError
 from tabray.logs import logger
+from tabray.machine.hardware import current_hardware
+from tabray.machine.node_groups import NodeGroup
 from tabray.training.plan import size
 
 _MOST_NODES = 64  # of one type, where the autoscaler has no limit
 _POLL_SECONDS, _REPEAT_SECONDS = 10.0, 60.0
+_N_LOOKS, _SECONDS_BETWEEN_LOOKS = 6, 0.3
 
 
 def cluster_resources() -> Resources:
     """The cluster as large as it may grow. Asking for what is not yet there makes it grow."""
-    running, allowed = list(working_nodes().values()), _allowed_nodes()
-    if len(allowed) > len(running):
-        return Resources.of_nodes(allowed, len(running))
-    if not running:
-        raise InputError("No node of the cluster has a CPU. See `ray status`, and add workers.")
-    return Resources.of_nodes(running)
+    running, to_come = working_nodes(), _allowed_nodes()
+    for node in running.values():
+        if same := next((other for other in to_come if _size(other) == _size(node)), None):
+            to_come.remove(same)
+    if not running and not to_come:
+        raise InputError(
+            "No node of the cluster has a CPU. See `ray status`, and add workers. If an autoscaler "
+            "will start them, describe them with --nodes."
+        )
+    resources = Resources.of_nodes([*running.values(), *to_come], len(running) if to_come else None)
+    if is_embedded():
+        return resources
+    return replace(resources, free=(*_free_cpus(running), *resources.cpus[len(running) :]))
 
 
 def working_nodes() -> dict[str, Node]:
@@ -38,16 +47,45 @@ def working_nodes() -> dict[str, Node]:
     return {name: node for name, node in alive.items() if node.get("CPU")}
 
 
+def _size(node: Node) -> tuple[float, float]:
+    return node["CPU"], node.get("GPU", 0)
+
+
+def _free_cpus(nodes: dict[str, Node]) -> list[int]:
+    """The whole CPUs that nothing holds for long. A step's last tasks take a moment to let go."""
+    most = dict.fromkeys(nodes, 0)
+    for _ in range(_N_LOOKS):
+        free = private.free_resources() or nodes
+        most = {n: max(count, int(free.get(n, {}).get("CPU", 0))) for n, count in most.items()}
+        if all(most[name] >= int(node["CPU"]) for name, node in nodes.items()):
+            break
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    return list(most.values())
+
+
 def _allowed_nodes() -> list[Node]:
-    """The workers that the launcher's file lets the autoscaler start. Ray has no call for them."""
-    file = Path("~/ray_bootstrap_config.yaml").expanduser()
-    if global_worker.node.is_head() or not file.exists():  # this process started a Ray of its own
+    """The workers that an autoscaler may have. Ray has no call for them."""
+    if is_embedded():
         return []
-    return [
-        group["resources"]
-        for group in yaml.safe_load(file.read_bytes()).get("available_node_types", {}).values()
-        if group["resources"].get("CPU") and group["resources"].get("memory")
-        for _ in range(min(group.get("max_workers", _MOST_NODES), _MOST_NODES))
+    if described := current_hardware().nodes:
+        groups = map(NodeGroup.parsed, described)
+        return [group.resources for group in groups for _ in range(min(group.count, _MOST_NODES))]
+    file = Path("~/ray_bootstrap_config.yaml").expanduser()
+    if not file.exists() or private.started_by_this_process():
+        return []
+    return launchers_nodes(yaml.safe_load(file.read_bytes()) or {})
+
+
+def launchers_nodes(config: dict) -> list[Node]:
+    """The workers in the launcher's file. Within its `max_workers`, each type gets one first."""
+    nodes = [
+        (index > 0, not resources.get("GPU"), index, resources)
+        for group in config.get("available_node_types", {}).values()
+        if (resources := group.get("resources", {})).get("CPU") and resources.get("memory")
+        for index in range(min(group.get("max_workers", _MOST_NODES), _MOST_NODES))
+    ]
+    return [node[3] for node in sorted(nodes, key=lambda node: node[:3])][
+        : config.get("max_workers")
     ]
 
 
@@ -64,17 +102,8 @@ def announce_waits(progress: Progress, closed: threading.Event) -> None:
 
 
 def _lacking() -> str:
-    state = get_cluster_resource_state(internal_kv_get_gcs_client())
-    queued, reserved = Counter[str](), Counter[str]()
-    for gang in state.pending_gang_resource_requests:
-        for request in gang.requests:
-            queued.update(dict(request.resources_bundle))
-    # Ray Train reserves its workers' resources before it asks for them.
-    reservations = [r for c in state.cluster_resource_constraints for r in c.resource_requests]
-    for total, requests in ((queued, state.pending_resource_requests), (reserved, reservations)):
-        for each in requests:
-            total.update({k: each.count * v for k, v in each.request.resources_bundle.items()})
-    lacking = queued | (reserved - Counter(ray.cluster_resources()))
+    if not (lacking := private.lacking_resources()):
+        return ""
     parts = [
         f"{math.ceil(lacking[kind])} more {kind}(s)" for kind in ("GPU", "CPU") if lacking[kind]
     ]

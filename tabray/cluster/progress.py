@@ -10,6 +10,8 @@ from typing import Any
 
 import ray
 
+from tabray.cluster.gpus import hiding_others_gpus
+from tabray.cluster.session import environment
 from tabray.logs import handled_by, logger
 
 _POLL_SECONDS = 1.0
@@ -56,10 +58,13 @@ class Progress:
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """Sends what a worker logs meanwhile, and the CPU time that it takes, to the actor."""
+        """Sends what a worker logs meanwhile, and the CPU time that it takes, to the actor.
+
+        Every task runs under this, so it is also where one is kept from others' GPUs.
+        """
         started = time.process_time()
         try:
-            with handled_by(_Forwarder(self.actor)):
+            with handled_by(_Forwarder(self.actor)), environment(hiding_others_gpus()):
                 yield
         finally:
             self.charge(time.process_time() - started)

@@ -2,17 +2,20 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import pyarrow as pa
+import ray
 from pydantic import Field, TypeAdapter, ValidationError
 from ray import serve
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from tabray.cluster.batching import Rows, predict_together
+from tabray.cluster.gpus import hiding_others_gpus
 from tabray.config.overrides import validated
 from tabray.errors import InputError
 from tabray.features.pretrained import with_model
@@ -45,6 +48,8 @@ class Predictions:
 
     def __init__(self, run: str, model: str, lists: Mapping[str, Any] | None = None) -> None:
         """`lists` are the arguments about recommending, which a run on a log always does."""
+        if ray.is_initialized() and ray.get_runtime_context().get_actor_id():  # it is a replica
+            os.environ.update(hiding_others_gpus())
         saved, warn = SavedModel(run), logging.getLogger("ray.serve").warning
         lists = dict(lists or {})
         self._predictor: Predictor | Recommender

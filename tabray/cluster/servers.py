@@ -1,5 +1,6 @@
 """Runs parameter servers as Ray actors."""
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import ray
 import torch
 import torch.distributed as dist
 
+from tabray.cluster.gpus import hiding_others_gpus
 from tabray.cluster.nodes import working_nodes
 from tabray.cluster.progress import Progress
 from tabray.embeddings.rpc import Endpoint, RpcClient, serve
@@ -23,6 +25,9 @@ from tabray.training.workers import Workers
 
 class ParameterServer:
     """The Ray actor that hosts one `RowServer`, and a shard of the id statistics."""
+
+    def __init__(self) -> None:
+        os.environ.update(hiding_others_gpus())
 
     def open(self, tables: list[TableShape], seed: int, index: int, plan: Plan) -> Endpoint:
         """Allocate shard `index`, and serve it to the workers by RPC."""

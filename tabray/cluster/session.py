@@ -44,12 +44,18 @@ _EMBEDDED_SETTINGS = {
 _WITHOUT_PRESTARTING = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _OBJECT_STORE_SHARE = 0.2
+_embedded = threading.Event()  # set while this process has a Ray of tabray's own
 
 
 def is_in_cluster() -> bool:
     """Whether `ray job submit` has set an address, or a Python caller has connected already."""
     ray = sys.modules.get("ray")
     return bool(os.environ.get("RAY_ADDRESS")) or (ray is not None and ray.is_initialized())
+
+
+def is_embedded() -> bool:
+    """Whether tabray started the Ray that it is on, which then runs nobody else's work."""
+    return _embedded.is_set()
 
 
 def refuse_if_temporary(out: Location) -> None:
@@ -83,11 +89,19 @@ def ray_session(
     settings = _SETTINGS | (_EMBEDDED_SETTINGS if embedded else {})
     settings |= _WITHOUT_PRESTARTING if only_for_tune else {}
     with ExitStack() as stack:
-        stack.enter_context(_environment({k: os.environ.get(k, v) for k, v in settings.items()}))
+        stack.enter_context(environment({k: os.environ.get(k, v) for k, v in settings.items()}))
         import ray
 
         from tabray.cluster.logs import logging_to
 
+        if (
+            os.environ.get("RAY_ADDRESS", "").startswith("ray://")
+            or ray.util.client.ray.is_connected()
+        ):
+            raise InputError(
+                "tabray cannot work through Ray Client (a ray:// address), since Ray Data and Ray "
+                "Train do not. Run it on the cluster, with `ray job submit`."
+            )
         stack.enter_context(logging_to(log))
         on_import()
         if not ray.is_initialized():
@@ -97,6 +111,8 @@ def ray_session(
             stack.callback(ray.shutdown)
             with _sigterm_kept():
                 if marks:
+                    _embedded.set()
+                    stack.callback(_embedded.clear)
                     _start(n_workers, marks)
                 else:
                     ray.init()
@@ -118,7 +134,7 @@ def _start(n_workers: int, marks: Mapping[str, str]) -> None:
     changes: dict[str, str | None] = dict.fromkeys(_THREAD_COUNTS)
     if not gpus:
         changes["CUDA_VISIBLE_DEVICES"] = ""
-    with _environment({**marks, **changes}):
+    with environment({**marks, **changes}):
         ray.init(
             "local",
             num_cpus=cpus,
@@ -129,7 +145,7 @@ def _start(n_workers: int, marks: Mapping[str, str]) -> None:
 
 
 @contextmanager
-def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
+def environment(changes: Mapping[str, str | None]) -> Iterator[None]:
     """Sets environment variables for the block. None removes one."""
 
     def change(values: Mapping[str, str | None]) -> None:

@@ -1,14 +1,18 @@
 """Runs the training loop on Ray Train's workers: gloo on CPUs, NCCL on GPUs."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import psutil
 import ray.train
 from ray.train import FailureConfig, RunConfig, ScalingConfig, UserCallback
-from ray.train.torch import TorchTrainer, get_device
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from tabray.cluster.errors import is_worth_retrying
+from tabray.cluster.gpus import hiding_others_gpus
+from tabray.cluster.private import AbortsOnCtrlC
 from tabray.cluster.progress import Progress
 from tabray.cluster.session import storage_options
 from tabray.engine.resources import hardware_of
@@ -22,20 +26,32 @@ from tabray.training.job import TrainingJob
 _RESTARTS, _RESTARTS_WITH_NODES = 3, 20
 
 
-class _Trainer(TorchTrainer):
-    _controller: Any = None
-
+class _Trainer(AbortsOnCtrlC, TorchTrainer):
     def fit(self) -> Any:
         try:
             return super().fit()
         except KeyboardInterrupt:
-            if self._controller:  # or its workers would go on, in a Ray that outlasts the call
-                self._controller.abort.remote()
+            self.abort()  # or its workers would go on, in a Ray that outlasts the call
             raise
 
-    def _register_sigint_handler(self, controller: Any) -> None:
-        """Registers none: Ray's would turn Ctrl-C into a successful exit, and outlast training."""
-        self._controller = controller
+
+class _Backend(TorchConfig().backend_cls):  # type: ignore[misc]
+    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+        worker_group.execute(_prepare_worker)
+        super().on_start(worker_group, backend_config)
+
+
+class _Config(TorchConfig):
+    backend_cls = _Backend
+
+
+def _prepare_worker() -> None:
+    """Points gloo at the address that Ray uses. It would go by the host's name, often 127.0.1.1."""
+    os.environ.update(hiding_others_gpus())
+    address = ray.util.get_node_ip_address()
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(each.address == address for each in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
 
 
 class _FailFast(UserCallback):
@@ -63,6 +79,7 @@ def train_on_workers(
     _Trainer(
         _work,
         train_loop_config={"job": job, "progress": progress, "hardware": hardware_of(share)},
+        torch_config=_Config(),
         scaling_config=ScalingConfig(
             num_workers=n_workers, use_gpu="GPU" in share, resources_per_worker=share
         ),

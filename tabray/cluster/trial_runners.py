@@ -1,5 +1,6 @@
 """Trial runners: a trial runs in its Tune actor, or on Ray Train workers of its own."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -7,10 +8,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tabray.cluster.engine import RayEngine
+from tabray.cluster.gpus import hiding_others_gpus
 from tabray.cluster.progress import relaying_progress
 from tabray.engine.protocol import T
-from tabray.engine.resources import hardware_of, threads_of
+from tabray.engine.resources import Resources, hardware_of, threads_of
 from tabray.machine.hardware import using
+from tabray.models import BASELINES
 from tabray.models.family import Report, TrialSpec
 from tabray.models.trial import InThisProcess
 from tabray.storage import Location
@@ -30,27 +33,32 @@ class TrialRunners:
     n_workers: int  # in each
     share: dict[str, float]  # of each worker
     storage: Location
+    resources: Resources
 
-    @property
-    def of_actor(self) -> dict[str, float]:
+    def of_actor(self, spec: TrialSpec) -> dict[str, float]:
         """The resources of a Tune actor. One that only watches workers leaves them every CPU."""
-        return self.share if self.n_workers == 1 else {"memory": 1 << 20}
+        if self.n_workers > 1:
+            return {"memory": 1 << 20}
+        return {"CPU": self.share["CPU"]} if spec.family in BASELINES else self.share
 
     @contextmanager
     def open(self, spec: TrialSpec) -> Iterator["InThisProcess | _OnWorkers"]:
+        os.environ.update(hiding_others_gpus())
         if self.n_workers == 1:
-            with using(hardware_of(self.share)):
+            with using(hardware_of(self.of_actor(spec))):
                 yield InThisProcess(threads_of(self.share))
         else:
             with relaying_progress() as progress:
-                yield _OnWorkers(self, RayEngine(progress, self.storage / spec.name))
+                yield _OnWorkers(
+                    self, RayEngine(progress, self.storage / spec.name, self.resources)
+                )
 
 
 class _OnWorkers:
     def __init__(self, runners: TrialRunners, engine: RayEngine) -> None:
         self._runners, self._engine = runners, engine
         n_threads = runners.n_workers * threads_of(runners.share)
-        self.threads = min(n_threads, max(engine.resources.cpus))
+        self.threads = min(n_threads, max(engine.resources.open_cpus))
         self.cpu_seconds = engine.cpu_seconds
 
     def train(self, job: TrainingJob, report: Callable[[Sequence[Evaluation]], None]) -> None:

@@ -13,6 +13,7 @@ from ray.exceptions import RayTaskError
 from ray.tune.search import Searcher
 
 from tabray.cluster.errors import is_worth_retrying, plain_input_errors
+from tabray.cluster.gpus import require_gpu
 from tabray.cluster.session import storage_options
 from tabray.cluster.trial_runners import TrialRunners
 from tabray.models.family import TrialSpec, is_due_to_settings
@@ -36,8 +37,16 @@ def run_on_tune(
         return
     searcher = _Searcher(scheduler, first)
     trial = tune.with_parameters(_trial, data=data, runners=runners)
+    if "GPU" in runners.share:
+        require_gpu()
+
+    def resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        return tune.PlacementGroupFactory(
+            [runners.of_actor(config["trial"].spec if config else first)]
+        )
+
     tune.Tuner(
-        tune.with_resources(trial, tune.PlacementGroupFactory([runners.of_actor])),
+        tune.with_resources(trial, resources),
         tune_config=tune.TuneConfig(
             search_alg=searcher,
             num_samples=-1,

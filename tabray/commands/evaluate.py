@@ -79,7 +79,7 @@ def report_scores(wanted: Prediction, data: Data) -> dict[str, Any]:
     if wanted.out:
         refuse_if_temporary(path := locate(wanted.out))
         _check_out(path, wanted.overwrite)
-    hardware = Hardware(wanted.threads, wanted.device)
+    hardware = wanted.hardware
     results = as_stored(evaluate(wanted.run, data, wanted.csv, wanted.engine, hardware))
     document = {"format": FORMAT, "targets": results, "version": version("tabray")}
     text = json.dumps(document, indent=2, allow_nan=False) + "\n"

@@ -7,7 +7,7 @@ from tabray.cluster.predicting import joins_a_cluster, predicting_engine
 from tabray.cluster.session import refuse_if_temporary
 from tabray.config.prediction import Prediction
 from tabray.logs import logger
-from tabray.machine.hardware import Hardware, using
+from tabray.machine.hardware import using
 from tabray.models.piecewise import Make, PiecewisePredictor
 from tabray.models.predictor import Predictor
 from tabray.models.saved import SavedModel
@@ -23,7 +23,7 @@ def predict(wanted: Prediction) -> None:
 
 def write_outputs(wanted: Prediction, maker: Callable[[SavedModel], Make]) -> None:
     """Writes what a saved model gives for each piece of the table."""
-    with using(Hardware(wanted.threads, wanted.device), joins_a_cluster(wanted.engine)):
+    with using(wanted.hardware, joins_a_cluster(wanted.engine)):
         refuse_if_temporary(out := locate(wanted.out))
         folder = None
         if names_a_folder(wanted.out):

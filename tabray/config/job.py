@@ -22,7 +22,7 @@ from tabray.training.plan import Placement, WorkerOptions
 from tabray.training.shuffle import N_LANES
 
 SEARCH_ONLY = ("space", "trials", "budget", "resume", "trials_at_once", "trial_workers")
-_LISTS = ("target", "task", "ignore", "names", "null", "extra_baseline", *KINDS)
+_LISTS = ("target", "task", "ignore", "names", "null", "extra_baseline", "nodes", *KINDS)
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class RunOptions:
     threads: int | None = None
     device: Device = "auto"
     cv: int | None = None
+    nodes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         require_range(
@@ -88,7 +89,7 @@ class RunOptions:
 
     @property
     def hardware(self) -> Hardware:
-        return Hardware(self.threads, self.device)
+        return Hardware(self.threads, self.device, self.nodes)
 
     @property
     def worker_options(self) -> WorkerOptions:

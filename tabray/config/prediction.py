@@ -7,12 +7,12 @@ from typing import Any, Literal, TypeVar
 from tabray.config.overrides import validated
 from tabray.config.yaml_file import read_yaml
 from tabray.errors import InputError, naming
-from tabray.machine.hardware import Device
+from tabray.machine.hardware import Device, Hardware
 from tabray.storage import locate
 from tabray.table.options import CsvOptions
 
 EngineChoice = Literal["auto", "ray", "local"]
-_LISTS = ("keep", "names", "null")
+_LISTS = ("keep", "names", "null", "nodes")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,11 @@ class Prediction:
     device: Device = "auto"
     csv: CsvOptions = field(default_factory=CsvOptions)
     escape_formulas: bool = True
+    nodes: tuple[str, ...] = ()
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.threads, self.device, self.nodes)
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class LocalEngine:
     def run_on_a_node(self, task: Callable[[int], T], n_bytes: int) -> T:
         return task(current_threads())
 
-    def memory(self, n_workers: int) -> Memory:
+    def memory(self, n_workers: int, n_bytes: int = 0) -> Memory:
         return self.resources.memory_for(n_workers, gpu_memory())
 
     def train(self, job: TrainingJob) -> None:

@@ -61,8 +61,8 @@ class Engine(Protocol):
     def run_on_a_node(self, task: Callable[[int], T], n_bytes: int) -> T:
         """Runs the task on a node with that much memory, and tells it its number of CPUs."""
 
-    def memory(self, n_workers: int) -> Memory:
-        """The memory that there is for the embeddings of so many workers."""
+    def memory(self, n_workers: int, n_bytes: int = 0) -> Memory:
+        """The memory for so many workers' embeddings. It may be a guess that holds `n_bytes`."""
 
     def train(self, job: TrainingJob) -> None:
         """Trains a network, which is left in the job's checkpoints."""

@@ -12,6 +12,8 @@ from tabray.machine.hardware import Hardware, current_hardware, usable_gpus
 from tabray.training.plan import Memory
 
 _MOST_TRIALS_AT_ONCE = 8  # with more, the sampler has too few results to learn from
+# On a cluster that others may use, the CPUs that one process asks for unless --threads says more.
+_MOST_FOR_A_WORKER, _MOST_FOR_TREES = 16, 32
 
 Node = Mapping[str, float]
 
@@ -24,6 +26,7 @@ class Resources:
     gpus: tuple[int, ...]
     memory: tuple[int, ...]
     n_running: int | None = None  # if the nodes are all that an autoscaler may start
+    free: tuple[int, ...] | None = None  # on a cluster that was joined, the CPUs that nobody holds
 
     @classmethod
     def of_this_machine(cls) -> "Resources":
@@ -46,7 +49,26 @@ class Resources:
             )
         cpus = tuple(min(count, hardware.threads or count) for count in self.cpus)
         gpus = (0,) * len(cpus) if hardware.device == "cpu" else self.gpus
-        return replace(self, cpus=cpus, gpus=gpus)
+        return replace(
+            self, cpus=cpus, gpus=gpus, free=self.free and tuple(map(min, self.free, cpus))
+        )
+
+    def without_gpus(self) -> "Resources":
+        return replace(self, gpus=(0,) * len(self.gpus))
+
+    @property
+    def open_cpus(self) -> tuple[int, ...]:
+        """Each node's CPUs to plan for. Work waits for one only where there is no way around it."""
+        if self.free is None:
+            return self.cpus
+        has_room = any(self.free)
+        return tuple(
+            max(n, bool(g) or not has_room) for n, g in zip(self.free, self.gpus, strict=True)
+        )
+
+    def _at_most(self, n_cpus: int, needed: int) -> int:
+        is_capped = self.free is not None and not current_hardware().threads
+        return min(n_cpus, needed) if is_capped else n_cpus
 
     @property
     def may_lose_nodes(self) -> bool:
@@ -59,7 +81,7 @@ class Resources:
         Ray Data remakes a lost node's rows while the workers wait for them. This is as near to a
         whole CPU as can be left without making room for one more worker.
         """
-        least = min(self.cpus)
+        least = min(filter(None, self.open_cpus))
         return _rounded_down(least / (least + 1) - 0.01) if self.may_lose_nodes else 1
 
     @property
@@ -78,28 +100,29 @@ class Resources:
 
     def for_each(self, n_workers: int) -> dict[str, float]:
         """The largest equal share that lets `n_workers` run at once, be it part of a GPU."""
-        per_gpu = -(-n_workers // self.n_slots)
+        per_gpu, open_cpus = -(-n_workers // self.n_slots), self.open_cpus
 
         def fitting(cpus_each: float) -> list[int]:
-            slots = [int(cpus / cpus_each) for cpus in self.cpus]
+            slots = [int(cpus / cpus_each) for cpus in open_cpus]
             on_gpus = [per_gpu * gpus for gpus in self.gpus]
             return list(map(min, slots, on_gpus)) if sum(self.gpus) else slots
 
-        most = max(self.cpus)
+        most = max(open_cpus)
         if self.may_lose_nodes and any(self.gpus):  # or each would start a node and use one GPU
-            most = max(c // g or 1 for c, g in zip(self.cpus, self.gpus, strict=True) if g)
+            most = max(c // g or 1 for c, g in zip(open_cpus, self.gpus, strict=True) if g)
+        most = self._at_most(most, _MOST_FOR_A_WORKER)
         shares = [*range(most, 0, -1), *(_rounded_down(1 / n) for n in range(2, n_workers + 1))]
         cpus = next(share for share in shares if sum(fitting(share)) >= n_workers)
         if self.may_lose_nodes:
-            nodes = zip(self.cpus, fitting(cpus), strict=True)
+            nodes = zip(open_cpus, fitting(cpus), strict=True)
             cpus = min(cpus, *(_rounded_down((has - self.task_cpus) / n) for has, n in nodes if n))
         return {"CPU": cpus, "GPU": _rounded_down(1 / per_gpu)} if sum(self.gpus) else {"CPU": cpus}
 
     def node_for(self, n_bytes: int) -> dict[str, float]:
         """The allowed CPUs of one node, chosen by its memory, then for having no GPU, then size."""
-        nodes = zip(self.cpus, self.gpus, self.memory, strict=True)
+        nodes = (n for n in zip(self.open_cpus, self.gpus, self.memory, strict=True) if n[0])
         cpus, _, memory = max(nodes, key=lambda node: (min(node[2], n_bytes), not node[1], node[0]))
-        cpus = min(cpus, current_hardware().threads or cpus)
+        cpus = self._at_most(min(cpus, current_hardware().threads or cpus), _MOST_FOR_TREES)
         return {"num_cpus": cpus, "memory": min(memory, n_bytes)}
 
     def memory_for(self, n_workers: int, gpu_bytes: int | None) -> Memory:
@@ -107,14 +130,26 @@ class Resources:
         share = self.for_each(n_workers)
         shares = [
             int(memory // min(n_workers, cpus // share["CPU"]))
-            for cpus, memory in zip(self.cpus, self.memory, strict=True)
+            for cpus, memory in zip(self.open_cpus, self.memory, strict=True)
             if cpus >= share["CPU"]
         ]
         per_worker = int(gpu_bytes * share["GPU"]) if gpu_bytes else min(shares)
         return Memory(per_worker, self.memory, self.n_running)
 
     def trials_at_once(self, trial_workers: int) -> int:
-        return min(self.n_slots // trial_workers, _MOST_TRIALS_AT_ONCE)
+        """One for each CPU, of the GPU nodes if there are any. Several workers need a GPU each."""
+        nodes = zip(self.open_cpus, self.gpus, strict=True)
+        n_slots = sum(max(cpus, gpus) for cpus, gpus in nodes if gpus or not any(self.gpus))
+        n_slots = n_slots if trial_workers == 1 else min(n_slots, self.n_slots)
+        return min(max(1, n_slots // trial_workers), _MOST_TRIALS_AT_ONCE)
+
+    @property
+    def running(self) -> "Resources":
+        """The nodes that are up, which come first."""
+        cpus, gpus, memory = (
+            each[: self.n_running] for each in (self.cpus, self.gpus, self.memory)
+        )
+        return Resources(cpus, gpus, memory, None, self.free and self.free[: self.n_running])
 
 
 def threads_of(share: Mapping[str, float]) -> int:

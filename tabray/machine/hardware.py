@@ -1,4 +1,4 @@
-"""`--threads` and `--device`, and holding this process's libraries to them."""
+"""`--threads`, `--device` and `--nodes`, and holding this process's libraries to them."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,6 +8,7 @@ from typing import Literal, get_args
 
 from tabray.errors import InputError, require_range
 from tabray.machine.capacity import available_cpus, default_threads
+from tabray.machine.node_groups import NodeGroup
 from tabray.machine.spinning import short_spins
 
 Device = Literal["auto", "cpu", "cuda"]
@@ -18,8 +19,11 @@ MOST_THREADS = 65_536
 class Hardware:
     threads: int | None = None
     device: Device = "auto"
+    nodes: tuple[str, ...] = ()  # each a `NodeGroup`
 
     def __post_init__(self) -> None:
+        for text in self.nodes:
+            NodeGroup.parsed(text)
         require_range(self, threads=(1, MOST_THREADS))
         if self.device not in get_args(Device):
             raise InputError(f"device is {self.device!r}, but must be 'auto', 'cpu' or 'cuda'.")
@@ -35,7 +39,7 @@ def current_hardware() -> Hardware:
 def current_threads() -> int:
     """The threads to use, for a library that is told at each call, such as CatBoost."""
     asked = current_hardware().threads
-    return min(asked, available_cpus()) if asked else default_threads()
+    return min(int(asked), available_cpus()) if asked else default_threads()
 
 
 def usable_gpus() -> int:
@@ -43,6 +47,17 @@ def usable_gpus() -> int:
 
     is_usable = current_hardware().device != "cpu" and torch.cuda.is_available()
     return torch.cuda.device_count() if is_usable else 0
+
+
+def why_no_gpu() -> str | None:
+    """Why this process's torch can use no GPU, if so."""
+    import torch
+
+    if torch.cuda.is_available():
+        return None
+    return f"torch {torch.__version__} " + (
+        "finds no GPU" if torch.version.cuda else "is built without CUDA"
+    )
 
 
 def current_device() -> Literal["cpu", "cuda"]:
@@ -66,10 +81,9 @@ def using(hardware: Hardware, on_a_cluster: bool = False) -> Iterator[None]:
     import torch
     from threadpoolctl import ThreadpoolController
 
-    if hardware.device == "cuda" and not on_a_cluster and not torch.cuda.is_available():
-        reason = "finds no GPU" if torch.version.cuda else "is built without CUDA"
+    if hardware.device == "cuda" and not on_a_cluster and (reason := why_no_gpu()):
         raise InputError(
-            f"--device cuda needs a GPU, but torch {torch.__version__} {reason}. "
+            f"--device cuda needs a GPU, but {reason}. "
             "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use --device cpu."
         )
     pools = [(torch.get_num_threads, torch.set_num_threads), (pa.cpu_count, pa.set_cpu_count)]

@@ -154,6 +154,7 @@ def open_search(
 
 
 def announce_trials(job: Job, space: Space, scheduler: TrialScheduler) -> None:
+    where = "with the networks on GPUs" if job.n_gpus else "on the CPU"
     n_earlier = sum(trial.counts for trial in scheduler.searches[0].records)
     after = f", after {n_earlier} earlier trials" if n_earlier else ""
     n_trials = _n_trials(job, space)
@@ -162,7 +163,7 @@ def announce_trials(job: Job, space: Space, scheduler: TrialScheduler) -> None:
         if n_trials
         else "trials until the budget ends"
     )
-    logger.info(f"Running {extent}, {scheduler.schedule.n_at_once} at a time{after}")
+    logger.info(f"Running {extent}, {scheduler.schedule.n_at_once} at a time, {where}{after}")
 
 
 def run_trials(run: RunContext, table: PreparedTable | PreparedLog, search: Search) -> None:
@@ -172,7 +173,9 @@ def run_trials(run: RunContext, table: PreparedTable | PreparedLog, search: Sear
     from tabray.cluster.tune import run_on_tune
 
     count, workers = search.scheduler.schedule.n_at_once, run.job.options.trial_workers
-    runners = TrialRunners(count, workers, search.share, run.folder.work / "train")
+    runners = TrialRunners(
+        count, workers, search.share, run.folder.work / "train", run.engine.resources
+    )
     run_on_tune(search.scheduler, table.data, runners, run.folder.trials, search.callbacks)
 
 
@@ -217,7 +220,7 @@ def trials_that_fit(run: RunContext, n_bytes: int, *others: int) -> tuple[int, i
     options, workers = run.job.options, run.job.options.trial_workers
     most = options.trials_at_once or run.engine.resources.trials_at_once(workers)
     for count in range(most, 0, -1):
-        memory = run.engine.memory(count * workers)
+        memory = run.engine.memory(count * workers, n_bytes)
         room = memory.room * workers
         if n_bytes <= room and (count == 1 or count * max(others, default=0) <= sum(memory.hosts)):
             return count, room

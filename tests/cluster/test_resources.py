@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from tabray.engine.resources import Resources, threads_of
@@ -41,6 +42,32 @@ def test_catboost_takes_a_node_with_the_memory_and_if_it_can_one_without_gpus(n_
     assert cluster.node_for(n_bytes) == {"num_cpus": cpus, "memory": min(n_bytes, 200)}
     with using(Hardware(threads=3)):
         assert cluster.node_for(n_bytes)["num_cpus"] == 3
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_on_a_shared_cluster_all_that_is_asked_for_is_free(seed):
+    rng = np.random.default_rng(seed)
+    cpus = rng.choice([2, 4, 16, 64, 192], rng.integers(1, 5))
+    gpus, free = rng.integers(3, size=len(cpus)) * (seed % 2), rng.integers(1, cpus + 1)
+    sizes = (tuple(each.tolist()) for each in (cpus, gpus, cpus << 32))
+    cluster = Resources(*sizes, free=tuple(free.tolist()))
+    assert cluster.node_for(1)["num_cpus"] <= min(32, free.max())
+    for n_workers in range(1, min(20, cluster.n_slots) + 1):
+        share = cluster.for_each(n_workers)
+        room = (free - cluster.task_cpus * (len(cpus) > 1) + 1e-9) // share["CPU"]
+        assert (np.minimum(room, gpus) if gpus.any() else room).sum() >= n_workers
+        assert share["CPU"] <= 16
+
+
+def test_a_full_cluster_is_asked_for_little():
+    full = Resources((8, 8), (0, 0), (1, 1), free=(0, 0))
+    assert max(full.for_each(2)["CPU"], full.node_for(1)["num_cpus"]) <= 1
+
+
+def test_one_gpu_and_many_cpus_run_eight_trials():
+    machine = Resources((64,), (1,), (1 << 38,))
+    assert (machine.trials_at_once(1), machine.for_each(8)) == (8, {"CPU": 8, "GPU": 0.125})
+    assert Resources((64,), (4,), (1 << 38,)).trials_at_once(2) == 2
 
 
 @pytest.mark.parametrize("n_workers", [1, 4, 8])

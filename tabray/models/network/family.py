@@ -135,8 +135,9 @@ def plan_training(
     engine: Engine,
 ) -> Plan:
     """Where the embeddings will live. Refuses a network that cannot fit."""
-    memory = engine.memory(workers.n_workers)
-    return choose_plan(config.tables(profile), memory, workers, StatisticsBytes.of(id_stats))
+    tables, n_bytes = config.tables(profile), sum(stats.n_bytes for stats in id_stats)
+    memory = engine.memory(workers.n_workers, n_bytes + sum(table.n_bytes for table in tables))
+    return choose_plan(tables, memory, workers, StatisticsBytes.of(id_stats))
 
 
 def train_network(
@@ -157,7 +158,8 @@ def train_network(
             config, task.data.profile, task.data.id_stats, task.workers, task.engine
         )
         start = updated_weights(task, config) if task.earlier else task.start
-        logger.info(f"Training the network on {plan.n_workers} worker(s): {plan}")
+        kind = "GPU" if task.engine.device == "cuda" else "CPU"
+        logger.info(f"Training the network on {plan.n_workers} {kind} worker(s): {plan}")
         seed = _seed(task.seed, config)
         job = TrainingJob(task.data, config, seed, plan, folder, task.limit, start, until)
         task.engine.train(job)

@@ -1,0 +1,130 @@
+"""A joined Ray with a GPU. Ray only counts GPUs, so this needs no real one."""
+
+import os
+
+import pyarrow as pa
+import pytest
+import torch
+
+import tabray
+from tabray.cluster import gpus, nodes, private
+from tabray.cluster.engine import connect
+from tabray.machine.hardware import Hardware, current_hardware, using
+from tests import tables
+
+SETS = [*tables.QUICK, "network.members=1", "catboost.max_trees=10"]
+without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use a GPU")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    import ray
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "7")
+        ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False)
+    yield ray
+    ray.shutdown()
+
+
+@pytest.fixture
+def usable(monkeypatch):
+    """The command is told that torch can use the GPU. Work that is given it runs on the CPU."""
+    monkeypatch.setattr(gpus, "_probed", lambda *job: gpus.Gpu(16 << 30, None))
+
+
+def test_actors_are_given_the_gpu_and_no_task_sees_it(usable, engine):
+    def device():
+        return f"{os.environ['CUDA_VISIBLE_DEVICES']} {current_hardware().device}"
+
+    def seen(*_):
+        return pa.table({"seen": [os.environ["CUDA_VISIBLE_DEVICES"]]})
+
+    streamed = engine.stream_on_actors(device, [lambda loaded: iter([loaded])] * 2)
+    assert [value for some in streamed for value in some.get()] == ["7 auto"] * 2
+
+    rows = engine.read([lambda: iter([seen()])] * 2)
+    mapped = engine.map_on_actors(rows, lambda t: t.append_column("on", [[device()] * len(t)]))
+    assert mapped.collect().to_pydict() == {"seen": [""] * 2, "on": ["7 auto"] * 2}
+    assert engine.map(rows, seen).collect()["seen"].to_pylist() == [""] * 2
+    assert engine.run([device])[0].get() == " cpu"
+    assert engine.run_on_a_node(seen, 1)["seen"].to_pylist() == [""]
+
+
+@without_a_gpu
+def test_a_gpu_that_torch_cannot_use_leaves_the_cpu_or_is_refused(cluster, tmp_path):
+    frame, options = tables.only(tables.shop(400), "bought"), {"target": "bought", "set": SETS}
+    with tables.logged() as lines:
+        run = tabray.fit(frame, out=tmp_path / "auto", baseline=False, **options)
+    assert run.result["devices"]["network"] == "cpu"
+    assert any("has GPUs, but torch" in line and "on the CPU" in line for line in lines)
+    assert any("on 1 CPU worker(s)" in line for line in lines)
+    with pytest.raises(tabray.InputError, match=r"has GPUs, but torch.*use --device cpu"):
+        tabray.fit(frame, out=tmp_path / "cuda", device="cuda", **options)
+
+
+def test_a_baselines_trial_holds_no_gpu_and_runs_beside_a_networks(cluster, usable, tmp_path):
+    from ray.tune import Callback
+
+    asked, running, beside = {}, set(), set()
+
+    class Watch(Callback):
+        def on_trial_start(self, trial, **info):
+            family = str(trial).partition("-")[0]
+            asked[family] = trial.placement_group_factory.required_resources
+            running.add(str(trial))
+            beside.add(frozenset(name.partition("-")[0] for name in running))
+
+        def on_trial_complete(self, trial, **info):
+            running.remove(str(trial))
+
+    frame = tables.only(tables.shop(400), "bought")
+    options = {"space": "quick", "trials": 2, "set": SETS, "callbacks": [Watch()]}
+    tabray.search(frame, target="bought", out=tmp_path, quiet=True, **options)
+    assert asked == {"network": {"CPU": 1, "GPU": 0.5}, "catboost": {"CPU": 1}}
+    assert {"network", "catboost"} in beside
+
+
+def test_work_goes_around_a_cpu_that_another_program_holds(cluster, tmp_path):
+    holder = cluster.remote(num_cpus=1)(type("Holder", (), {"up": lambda self: True})).remote()
+    try:
+        cluster.get(holder.up.remote())
+        with using(Hardware(device="cpu")), connect(tmp_path) as engine:
+            assert engine.resources.for_each(1) == {"CPU": 1}
+            assert engine.run_on_a_node(lambda n_cpus: n_cpus, 1) == 1
+    finally:
+        cluster.kill(holder)
+
+
+def test_nodes_that_are_only_described_count_with_those_that_are_up(cluster, usable, tmp_path):
+    described = ("count=3,cpus=2,gpus=1,gb=8", "count=2, CPUs=16, GB=64")
+    with using(Hardware(nodes=described)), connect(tmp_path) as engine:
+        assert engine.resources.cpus == (2, 2, 2, 16, 16)
+        assert (engine.resources.n_slots, engine.resources.n_running) == (3, 1)
+    with pytest.raises(tabray.InputError, match=r"--nodes is 'cpus=4'. Write it like count="):
+        Hardware(nodes=("cpus=4",))
+
+
+def test_the_launchers_file_may_be_empty_and_its_limit_holds():
+    def group(count, **resources):
+        return {"max_workers": count, "resources": {"CPU": 4, "memory": 1, **resources}}
+
+    types = {"head": {"resources": {"CPU": 0}}, "cpu": group(5), "gpu": group(3, GPU=1)}
+    found = nodes.launchers_nodes({"available_node_types": types, "max_workers": 5})
+    assert sorted(node.get("GPU", 0) for node in found) == [0, 0, 1, 1, 1]
+    assert nodes.launchers_nodes({}) == []
+
+
+def test_a_ray_whose_internals_differ_costs_one_warning(cluster, monkeypatch):
+    monkeypatch.delattr("ray._private.state.available_resources_per_node")
+    with tables.warned() as lines:
+        assert private.free_resources() is None
+        assert nodes.cluster_resources().free == (2,)
+    assert len(lines) == 1
+    assert "no account of the CPUs that other programs hold" in lines[0]
+
+
+def test_ray_client_is_refused(monkeypatch, tmp_path):
+    monkeypatch.setenv("RAY_ADDRESS", "ray://127.0.0.1:10001")
+    with pytest.raises(tabray.InputError, match=r"Ray Client.*ray job submit"):
+        tabray.fit(tables.only(tables.shop(100), "bought"), target="bought", out=tmp_path)
