@@ -1,7 +1,7 @@
 # A Ray cluster on AWS: `ray up cluster.yaml`, from the root of this checkout.
 # docs/cluster.md goes from here to a result. This file has not been launched on AWS.
 cluster_name: tabray
-max_workers: 12
+max_workers: 16
 idle_timeout_minutes: 5  # then a worker is ended; the head stays until `ray down`
 auth_mode: token
 
@@ -29,10 +29,10 @@ available_node_types:
   # Reads and encodes the table, and trains CatBoost.
   cpu:
     min_workers: 0
-    max_workers: 4
+    max_workers: 8
     resources: {}
     node_config:
-      InstanceType: m6i.4xlarge
+      InstanceType: m6i.8xlarge
       InstanceMarketOptions: {MarketType: spot}
       IamInstanceProfile: {Name: tabray-worker}
       ImageId: *image
@@ -51,10 +51,12 @@ available_node_types:
       BlockDeviceMappings: *disk
 
   # 256 GB, started for parameter servers or a CatBoost that fit on no other node.
+  # Ray starts the type that the work fills best, whatever its price. With as many CPUs as `cpu`,
+  # and a resource that nothing asks for, this one always comes second.
   memory:
     min_workers: 0
     max_workers: 4
-    resources: {}
+    resources: {on_demand: 1}
     node_config:
       InstanceType: r6i.8xlarge
       IamInstanceProfile: {Name: tabray-worker}

@@ -9,7 +9,8 @@ if ! python3 -c "import ensurepip" 2>/dev/null; then
     sudo apt-get -o DPkg::Lock::Timeout=600 install -y -qq python3-venv
 fi
 python3 -m venv "$venv"
-"$venv/bin/pip" install --quiet --constraint "$checkout/constraints.txt" "${checkout}[aws,dashboard]"
+"$venv/bin/pip" install --quiet --constraint "$checkout/constraints.txt" \
+    "${checkout}[aws,dashboard,delta,lightgbm,mlflow,onnx,pretrained,serve]"
 
 # The launcher reads ~/.bashrc before each command. Ray would lower its workers' priority,
 # and end an idle one after a second, though the next takes several to import torch.
