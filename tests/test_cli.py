@@ -117,6 +117,26 @@ def test_a_terminated_prediction_leaves_no_file(tabray, tmp_path, monkeypatch, n
     assert (status, list((tmp_path / "new").iterdir())) == ("Interrupted.", [])
 
 
+def test_ctrl_c_between_catboost_and_its_callback_ends_the_fit(tmp_path, monkeypatch):
+    from catboost import _catboost
+
+    from tabray.models.trees.boosting import TreeMonitor
+
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    def goes_on(monitor, loss):
+        monitor.curve.append(loss)
+        monkeypatch.setattr(_catboost, "iteritems", interrupt)  # the first Python after a tree
+        return True
+
+    monkeypatch.setattr(TreeMonitor, "goes_on", goes_on)
+    with pytest.raises(KeyboardInterrupt):
+        tables.fit_frame(tables.only(tables.shop(200), "bought"), tmp_path, "bought", baseline=True)
+    assert not (tmp_path / "run" / "result.json").exists()
+
+
 def test_ctrl_c_inside_catboost_is_no_traceback(tabray, monkeypatch):
     class PressCtrlC:
         def after_iteration(self, info):

@@ -29,6 +29,7 @@ def test_each_argument_reaches_its_setting_and_wins_over_options():
     given = {"epochs": 1, "learning_rate": 0.5, "batch_size": 64, "weight_decay": 0.3}
     shape = {"width": np.int64(8), "depth": 1, "dropout": 0.25, "members": 2}
     others = {"embedding_dim": 3, "max_trees": 4, "tree_depth": 2, "categorical": "x0"}
+    others["threads"] = np.int64(1)  # as a grid gives it
     options = {"set": ["network.width=99", "training.evaluations=1"]}
     regressor = tabray.TabrayRegressor(**given, **shape, **others, refit=False, options=options)
     saved = regressor.fit(X.round(), Y).model_.saved
@@ -36,6 +37,7 @@ def test_each_argument_reaches_its_setting_and_wins_over_options():
     assert {name: getattr(config.training, name) for name in given} == given
     assert {name: getattr(config.network, name) for name in shape} == shape
     assert regressor.result_["columns"]["x0"]["dim"] == 3
+    assert regressor.predict(X.round()).shape == Y.shape
     from catboost import CatBoost
 
     trees = CatBoost().load_model(str(saved.folder / "catboost" / "0.cbm"))

@@ -4,6 +4,7 @@ It always trains on the CPU. On a GPU it has other defaults and takes no callbac
 stop it in time, and a model tuned on one device would be refitted on another.
 """
 
+import sys
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -108,7 +109,7 @@ class CatBoostFamily(BoostedTrees):
         # CatBoost would lower its learning rate for a higher cap on trees. So it is asked which
         # rate it picks by default, by a fit that is stopped after one tree.
         stump = CatBoost({**_default_parameters(boosting), "depth": 1})
-        stump.fit(train, eval_set=held_out, callbacks=[_AfterEachTree(lambda info: False)])
+        _fit(stump, train, held_out, lambda info: False)
         rate = min(1.0, stump.get_all_params()["learning_rate"] * boosting.settings.rate_factor)
         actual = np.asarray(held_out.get_label(), np.float64)
         as_loss = boosting.label.objective.from_catboost(actual, held_out.get_weight())
@@ -127,7 +128,7 @@ class CatBoostFamily(BoostedTrees):
         model = CatBoost(parameters)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(Failed to|Can't) optimi?ze")  # a metric, with Numba
-            model.fit(train, eval_set=held_out, callbacks=[_AfterEachTree(goes_on)])
+            _fit(model, train, held_out, goes_on)
         model.save_model(str(boosting.file))
         return rate
 
@@ -136,9 +137,9 @@ class CatBoostFamily(BoostedTrees):
 
         boosting = _for_update(boosting, boosting.train)
         # It is stopped, not told the number: for few iterations it would change its own defaults.
-        stop = _AfterEachTree(lambda info: bool(info.iteration < n_trees))
         model = CatBoost(_parameters(boosting, rate))
-        model.fit(_labelled_pool(boosting.train, boosting.profile), callbacks=[stop])
+        train = _labelled_pool(boosting.train, boosting.profile)
+        _fit(model, train, None, lambda info: bool(info.iteration < n_trees))
         model.save_model(str(boosting.file))
 
     def load_stage(self, file: Path) -> Stage:
@@ -177,6 +178,25 @@ class _ValidationError:
 
     def is_max_optimal(self) -> bool:
         return False
+
+
+def _fit(model: Any, train: Any, held_out: Any, goes_on: Callable[[Any], bool]) -> None:
+    """Raises a Ctrl-C that comes just before a callback, which CatBoost takes for a normal stop."""
+    swallowed: list[BaseException] = []
+
+    def keep(unraisable: Any) -> None:
+        if isinstance(unraisable.exc_value, KeyboardInterrupt):
+            swallowed.append(unraisable.exc_value)
+        else:
+            before(unraisable)
+
+    before, sys.unraisablehook = sys.unraisablehook, keep
+    try:
+        model.fit(train, eval_set=held_out, callbacks=[_AfterEachTree(goes_on)])
+    finally:
+        sys.unraisablehook = before
+    if swallowed:
+        raise swallowed[0]
 
 
 def _for_update(boosting: Boosting, rows: TargetRows) -> Boosting:
