@@ -42,14 +42,11 @@ class RayEngine:
         """A trial is `given` the search's resources, since other trials hold part of them."""
         self.progress, self._storage = progress, storage
         resources = given or cluster_resources().allowed()
-        self.device = (
-            "cuda" if (any(resources.gpus) if given else can_use_gpus(resources)) else "cpu"
-        )
-        self.resources = resources if self.device == "cuda" else resources.without_gpus()
-        self._cpus, self._counted = (
-            self.resources.task_cpus,
-            math.inf if given else time.monotonic(),
-        )
+        has_gpus = any(resources.gpus) if given else can_use_gpus(resources)
+        self.device = "cuda" if has_gpus else "cpu"
+        self.resources = resources if has_gpus else resources.without_gpus()
+        self._counted = math.inf if given else time.monotonic()
+        self._cpus = self.resources.task_cpus
         self._task = _call.options(num_cpus=self._cpus).remote
 
     def check_sees(self, file: Path, complaint: str) -> None:
@@ -172,14 +169,18 @@ class RayEngine:
         return self.progress.cpu_seconds()
 
     def _recounted(self) -> Resources:
-        """Looks at the cluster again before long work, as nodes and others' work come and go."""
+        """Looks at the cluster again before long work, as others' work comes and goes.
+
+        If nodes have gone, the earlier plan stands: it has a GPU for each worker, and waits or
+        trains on fewer.
+        """
         if time.monotonic() - self._counted > _FRESH_SECONDS:
-            with suppress(InputError):  # all its nodes are gone, and work will wait for others
+            with suppress(InputError):  # no node is left
                 now = cluster_resources().allowed()
                 now = now if self.device == "cuda" else now.without_gpus()
-                self.resources = (
-                    now if any(now.gpus) == any(self.resources.gpus) else self.resources
-                )
+                had = self.resources
+                if now.n_slots >= had.n_slots and sum(now.gpus) >= sum(had.gpus):
+                    self.resources = now
             self._counted = time.monotonic()
         return self.resources
 

@@ -13,6 +13,7 @@ from tabray.cluster.logs import logging_to
 from tabray.cluster.progress import relaying_progress
 from tabray.cluster.trial_runners import TrialRunners
 from tabray.cluster.tune import run_on_tune
+from tabray.engine.resources import Resources
 from tabray.machine.shortages import is_out_of_disk, is_out_of_memory
 from tabray.models.family import TrialSpec
 from tabray.training.job import Limit
@@ -63,7 +64,8 @@ def try_out(cluster, shop_job, tmp_path):
             [TrialSpec(name, "network", config, 0, tmp_path / name, Limit()) for name in names]
         )
         try:
-            run_on_tune(scheduler, shop_job.data, Faulty(1, 1, {"CPU": 1}, tmp_path), tmp_path)
+            runners = Faulty(1, 1, {"CPU": 1}, tmp_path, Resources.of_this_machine())
+            run_on_tune(scheduler, shop_job.data, runners, tmp_path)
         except Exception as raised:
             error = raised
         return scheduler, (tmp_path / "attempts").read_text().split(), error
