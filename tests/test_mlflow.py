@@ -24,6 +24,12 @@ def tracking(tmp_path_factory):
         patch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
         patch.setattr(sys, "path", list(sys.path))  # `pyfunc` adds each model's code to it
         patch.chdir(folder)  # where MLflow puts its artifacts
+        patch.setenv("MLFLOW_EXPERIMENT_ID", "0")  # so that what `set_experiment` sets is undone
+        import mlflow
+
+        # Another test may have left its own in this process.
+        mlflow.set_tracking_uri(os.environ["MLFLOW_TRACKING_URI"])
+        mlflow.set_experiment("models")
         yield folder
 
 

@@ -18,7 +18,7 @@ import torch
 
 from tabray.api.results import Run
 from tabray.config.job import SEARCH_ONLY, Job, Paths, RunOptions, make_job, take_tables
-from tabray.config.overrides import SECTIONS, flatten
+from tabray.config.overrides import SECTIONS, flatten, validated
 from tabray.errors import InputError, suggestion
 from tabray.logs import ProgressLines, handled_by, logger
 from tabray.models.saved import SavedModel
@@ -128,7 +128,9 @@ def _flags_and_sets(data: Any, options: Mapping[str, Any]) -> tuple[dict[str, An
     flags, sets = flags | dict(flatten(sections)), flags.get("set") or ()
     flags.pop("set", None)
     if isinstance(sets, Mapping):
-        return flags | dict(flatten(dict(sets))), ()
+        settings = dict(flatten(dict(sets)))
+        validated(Paths, {key: settings[key] for key in _TABLES if key in settings})  # no frames
+        return flags | settings, ()
     return flags, [sets] if isinstance(sets, str) else sets
 
 

@@ -11,10 +11,7 @@ from filelock import FileLock, Timeout
 
 from tabray.cluster.session import refuse_if_temporary
 from tabray.errors import InputError
-from tabray.formats.records import read_document
 from tabray.logs import logger
-from tabray.models.folder import MANIFEST_FILE, model_files
-from tabray.models.saved import Manifest
 from tabray.storage import Location, Remote, locate, move, reaching, remove_tree
 from tabray.storage.lease import Lease
 
@@ -184,6 +181,11 @@ def _refuse_if_in_use(folder: RunFolder, resume: bool, if_taken: IfTaken) -> Non
 
 def _foreign_files(folder: RunFolder) -> list[str]:
     """What tabray did not write, among the entries that a new run would replace."""
+    # Imported here, since these load torch, which the dashboard does without.
+    from tabray.formats.records import read_document
+    from tabray.models.folder import MANIFEST_FILE, model_files
+    from tabray.models.saved import Manifest
+
     model = folder.path / folder.model.name
     if not (model / MANIFEST_FILE).is_file():
         return [model.name]
