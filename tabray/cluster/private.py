@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import wraps
+from inspect import unwrap
 from typing import Any, ParamSpec, TypeVar
 
 import ray
@@ -74,13 +75,16 @@ def divert_workers_output(write: Callable[[str], None], stack: ExitStack) -> Non
     """Until the stack closes. No option will do: a lost worker is printed whatever they say."""
     from ray._private import worker
 
+    current = worker.print_worker_logs
+    rays_own = unwrap(current)  # not an outer session's relay
+
+    @wraps(rays_own)
     def relay(batch: Any, stream: Any, *arguments: Any, **named: Any) -> None:
-        print_worker_logs(batch, text := io.StringIO(), *arguments, **named)
+        rays_own(batch, text := io.StringIO(), *arguments, **named)
         for line in text.getvalue().splitlines():
             write(line)
 
-    print_worker_logs = worker.print_worker_logs
-    stack.callback(setattr, worker, "print_worker_logs", print_worker_logs)
+    stack.callback(setattr, worker, "print_worker_logs", current)
     worker.print_worker_logs = relay  # type: ignore[assignment]
 
 
