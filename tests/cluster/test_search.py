@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -237,8 +238,11 @@ def test_a_killed_search_resumes_and_ctrl_c_keeps_the_best_so_far(cluster, tmp_p
     before = [trial for trial in trials_of(tmp_path, "network") if trial.state.is_finished()]
     assert len(before) >= 2
 
-    with pytest.raises(InputError, match=r"unfinished search.*--resume"):
-        search(flags)
+    # The command refuses it. From Python, a second call sets the trials aside.
+    again = [sys.executable, "-m", "tabray", "search", *arguments]
+    refused = subprocess.run(again, capture_output=True, text=True, check=False)
+    assert refused.returncode == 2
+    assert re.search(r"unfinished search.*--resume", refused.stderr)
     flags["resume"] = True
     with (tmp_path / "run" / "trials" / "optuna.journal").open("a") as journal:
         journal.write('{"op_code": 5, "wor')  # as a full disk leaves it
@@ -279,6 +283,6 @@ def test_a_cheap_trial_on_two_workers_is_trained_again_in_full(cluster, tmp_path
     assert set(trial.intermediate_values) >= {100}
     (model,) = (tmp_path / "run" / "trials" / "models").glob("network-*")
     assert list(model.rglob("embeddings-0-00001-of-00002.safetensors"))
-    assert any("Training the network on 1 worker" in line for line in lines)
+    assert any("Training the network on 1 CPU worker" in line for line in lines)
     assert "epochs: 2.0" in (tmp_path / "run" / "best.yaml").read_text()
     assert result["cpu_seconds"]["catboost"] > 0
