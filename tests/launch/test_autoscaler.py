@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import subprocess
+import time
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -79,7 +80,11 @@ def test_a_fit_grows_the_cluster_from_a_bare_head(installed, small_job, tmp_path
         assert status == 0
         assert "Waiting for 1 more CPU(s), with 0 worker machine(s) up" in log
         assert "0 worker machine" not in log.partition("Counting ids")[2]
-        _, nodes = jobs.run(["ray", "status"], **joined)
+        # On a quick machine, the fit ends before the second node that it asked for is up.
+        for _ in range(20):
+            if " 2 worker" in (nodes := jobs.run(["ray", "status"], **joined)[1]):
+                break
+            time.sleep(3)
         assert " 2 worker" in nodes
         status, log = jobs.run([*fit, "--workers=3", f"--out={tmp_path / 'more'}"], **joined)
         assert status == 2
