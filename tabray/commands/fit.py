@@ -52,11 +52,11 @@ def _steps(run: RunContext) -> tuple[Results, HeldOutScores]:
     scores = score_held_out_rows(run, table, models)
     selections = select_models(run, table, models, scores)
     save_selection(run, selections)
-    save_background(run, table)
     verdicts = compare_on_test_rows(run, scores, selections)
 
     importances, is_refitted = {}, None
     if not run.job.fold or run.job.fold.is_last:  # whose model is the one that is saved
+        save_background(run, table)
         importances = measure_importances(run, table)
         is_refitted = refit_on_all_rows(run, table, models) if run.job.options.refit else None
     return Results(table.summary, settings, models, verdicts, importances, is_refitted), scores

@@ -168,13 +168,12 @@ def make_job(
     paths, table, csv, run = _groups(options | dict.fromkeys(in_memory))
     for model in filter(None, (table.text_model, table.image_model)):
         refuse_credentials(model)  # it is saved even if no column needs it
-    for part in ("valid", "test"):
-        if getattr(table, f"{part}_from") and (getattr(paths, part) or part in in_memory):
+    given = [part for part in ("valid", "test") if getattr(paths, part) or part in in_memory]
+    for part in given:
+        if getattr(table, f"{part}_from"):
             raise InputError(f"--{part} and --{part}-from both say which rows those are. Keep one.")
     if run.cv:
-        _check_folds(
-            table, [part for part in ("valid", "test") if getattr(paths, part) or part in in_memory]
-        )
+        _check_folds(table, given)
     if table.is_log:
         check_log_settings(overrides, run.metric, run.extra_baseline)
     elif not table.target:

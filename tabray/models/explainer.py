@@ -10,7 +10,7 @@ from tabray.errors import InputError
 from tabray.features.block import Block
 from tabray.features.labels import Label
 from tabray.models.background import made_up_background, n_paths, read_background
-from tabray.models.predictor import Predictor
+from tabray.models.predictor import Predictor, output_names
 from tabray.models.saved import SavedModel, TargetSpec
 from tabray.models.shapley import Shapley
 from tabray.objectives.base import LogLinked
@@ -84,7 +84,7 @@ def _explained(label: Label, scores: np.ndarray) -> np.ndarray:
 
 def _score_names(spec: TargetSpec, label: Label) -> list[str]:
     if label.task == "regression":
-        return [label.name + suffix for suffix in label.objective.column_suffixes([])]
+        return output_names(spec, label)
     if label.task == "binary":
         return [label.name]
     return [f"{label.name}_{name}" for name in spec.labels.to_pylist()]

@@ -127,9 +127,10 @@ class Predictor:
         saved, columns = self._saved, {name: batch[name] for name in self.keep}
         scored = saved.scores(self._model, block)
         values = map(self._values, saved.target_specs, saved.profile.labels, scored)
+        exposures = self._exposures(batch, self._exposure) if self._exposure else None
         for names, arrays in zip(self._names, values, strict=True):
-            if self._exposure:
-                arrays = [rates * self._exposures(batch, self._exposure) for rates in arrays]
+            if exposures is not None:
+                arrays = [rates * exposures for rates in arrays]
             columns |= zip(names, arrays, strict=True)
         return pa.Table.from_pydict(columns)
 
