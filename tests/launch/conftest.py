@@ -16,7 +16,7 @@ def installed():
 @pytest.fixture
 def own_pids(installed):
     if str(Path("/proc/self/ns/pid").readlink()) == os.environ["LAUNCH_OUTER_PIDS"]:
-        pytest.skip("`ray stop` needs a PID namespace of its own, and none can be made")
+        pytest.skip("the launched head needs a PID namespace to end with, and none can be made")
 
 
 @pytest.fixture

@@ -50,22 +50,20 @@ def test_ray_up_and_then_a_job(own_pids, installed, small_job, tmp_path, monkeyp
     config = yaml.safe_load((jobs.CHECKOUT / "jobs" / "on-premises.yaml").read_text())
     config["provider"] |= {"head_ip": "127.0.0.1", "worker_ips": []}
     start = config["head_start_ray_commands"]
-    start[1] = start[1].replace(" --num-cpus=0 --num-gpus=0", "")
+    start.remove("ray stop")  # the head ends with the PID namespace, so nothing is ended by name
+    start[0] = start[0].replace(" --num-cpus=0 --num-gpus=0", "")
     # Without a network, the set-up command can only build tabray with what is installed.
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_NO_BUILD_ISOLATION", "0")
     with sshd(installed / "home", tmp_path) as auth:
         (file := tmp_path / "cluster.yaml").write_text(yaml.safe_dump(config | {"auth": auth}))
-        try:
-            assert jobs.run(["ray", "up", "--yes", "--no-config-cache", file])[0] == 0
-            command = jobs.submission("search.yaml", *small_job, "--trials=2")
-            head = {"RAY_API_SERVER_ADDRESS": "http://127.0.0.1:8265", "RAY_AUTH_MODE": "token"}
-            status, log = jobs.run(["ray", "job", "list"], RAY_AUTH_TOKEN="0" * 64, **head)
-            assert status != 0
-            assert "token" in log.lower()
-            status, log = jobs.run(command, **head)
-        finally:
-            jobs.run(["ray", "down", "--yes", file])
+        assert jobs.run(["ray", "up", "--yes", "--no-config-cache", file])[0] == 0
+        command = jobs.submission("search.yaml", *small_job, "--trials=2")
+        head = {"RAY_API_SERVER_ADDRESS": "http://127.0.0.1:8265", "RAY_AUTH_MODE": "token"}
+        status, log = jobs.run(["ray", "job", "list"], RAY_AUTH_TOKEN="0" * 64, **head)
+        assert status != 0
+        assert "token" in log.lower()
+        status, log = jobs.run(command, **head)
     assert status == 0
     assert f"Run: {tmp_path / 'run'}" in log
     assert len(tabray.load(tmp_path / "run").predict(jobs.flights())) == 1500
