@@ -79,13 +79,9 @@ def main() -> None:
 def profile(**flags: Any) -> None:
     """Show each column's kind, and the signs that favour a network. Trains nothing."""
     from tabray.commands.profile import profile
-    from tabray.report.log_summary import LogSummary, describe_log
-    from tabray.report.table_summary import describe_signs, describe_table
+    from tabray.report.log_summary import describe_profile
 
-    if isinstance(summary := profile(_job(flags)), LogSummary):
-        print(printable(describe_log(summary)))
-    else:
-        print(printable(f"{describe_table(summary)}\n\n{describe_signs(summary)}"))
+    print(printable(describe_profile(profile(_job(flags)))))
 
 
 @main.command(params=[_OPTIONAL_DATA, *flags_of(*_TRAINING, "Folds", *_GENERAL)], epilog=_ARGUMENTS)
@@ -161,11 +157,10 @@ def evaluate(**flags: Any) -> None:
     """Score a run's models on labelled rows."""
     from tabray.commands.evaluate import report_scores
     from tabray.config.prediction import Prediction, validated_flags
-    from tabray.report.summary import describe_target
+    from tabray.report.summary import describe_targets
 
     wanted = validated_flags(given(flags), Prediction)
-    results = report_scores(wanted, wanted.data)["targets"]
-    print(printable("\n\n".join(map(describe_target, results, results.values()))))
+    print(printable(describe_targets(report_scores(wanted, wanted.data))))
 
 
 @main.command(

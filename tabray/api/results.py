@@ -12,9 +12,9 @@ from tabray.errors import InputError
 from tabray.formats.records import reading
 from tabray.logs import printable
 from tabray.pipeline.run_folder import REPORT_FILE, RESULT_FILE, RunFolder
-from tabray.report.log_summary import LogSummary, describe_log
-from tabray.report.summary import describe_result, describe_target
-from tabray.report.table_summary import TableSummary, describe_signs, describe_table
+from tabray.report.log_summary import LogSummary, describe_profile
+from tabray.report.summary import describe_result, describe_targets
+from tabray.report.table_summary import TableSummary
 from tabray.storage import Location, locate, reaching
 
 if TYPE_CHECKING:
@@ -100,8 +100,7 @@ class Scores(_Printed):
         return _score_frame(self.result)
 
     def __repr__(self) -> str:
-        targets = self.result["targets"]
-        return printable("\n\n".join(map(describe_target, targets, targets.values())))
+        return printable(describe_targets(self.result))
 
 
 class ColumnProfile(_Printed):
@@ -134,9 +133,7 @@ class ColumnProfile(_Printed):
         return frame.astype({"values": "Int64"}).rename_axis("column")
 
     def __repr__(self) -> str:
-        if isinstance(summary := self._summary, LogSummary):
-            return printable(describe_log(summary))
-        return printable(f"{describe_table(summary)}\n\n{describe_signs(summary)}")
+        return printable(describe_profile(self._summary))
 
 
 def _read_result(folder: Location) -> dict[str, Any]:

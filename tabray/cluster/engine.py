@@ -150,7 +150,7 @@ class RayEngine:
             require_gpu()
         if self._recounted().may_lose_nodes and not share:
             in_workers = 0 if plan.n_servers else plan.n_bytes
-            needed = -(-in_workers // self.memory(plan.n_workers).room)
+            needed = -(-in_workers // self.memory(plan.n_workers, in_workers).room)
             fewest = min(plan.n_workers, max(1, needed))
         share = share or self.resources.for_each(plan.n_workers)
         with plain_input_errors():

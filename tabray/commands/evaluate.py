@@ -35,10 +35,10 @@ from tabray.preprocess.log_columns import read_log_again
 from tabray.preprocess.sources import TableContext
 from tabray.report.result import FORMAT, TargetResult
 from tabray.retrieval.data import user_and_item
-from tabray.storage import Location, locate, move, partial_beside, reaching
+from tabray.storage import locate, reaching
 from tabray.table.csv import CsvOptions
 from tabray.table.options import TableOptions
-from tabray.table.output import ADVICE, check_new
+from tabray.table.output import ADVICE, check_new, written_whole
 from tabray.table.schema import Target
 from tabray.table.source import Data, Piece, Table, open_table
 
@@ -78,33 +78,18 @@ def report_scores(wanted: Prediction, data: Data) -> dict[str, Any]:
     """The scores under the keys of `result.json`. They go to `--out` too, if it is given."""
     if wanted.out:
         refuse_if_temporary(path := locate(wanted.out))
-        _check_out(path, wanted.overwrite)
+        if not path.name.lower().endswith(".json"):
+            raise InputError(f"--out {path} must end in .json.")
+        check_new(path, wanted.overwrite)
     hardware = wanted.hardware
     results = as_stored(evaluate(wanted.run, data, wanted.csv, wanted.engine, hardware))
     document = {"format": FORMAT, "targets": results, "version": version("tabray")}
     text = json.dumps(document, indent=2, allow_nan=False) + "\n"
     if wanted.out:
-        _write(text, path, wanted.overwrite)
+        with written_whole(path, wanted.overwrite) as file, reaching(path, ADVICE, "write"):
+            file.write_bytes(text.encode())
+        logger.info(f"Wrote {path}")
     return json.loads(text)
-
-
-def _check_out(path: Location, overwrite: bool) -> None:
-    if not path.name.lower().endswith(".json"):
-        raise InputError(f"--out {path} must end in .json.")
-    check_new(path, overwrite)
-
-
-def _write(text: str, path: Location, overwrite: bool) -> None:
-    _check_out(path, overwrite)  # another command may have written it since
-    whole = partial_beside(path)
-    with reaching(path, ADVICE, "write"):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            whole.write_bytes(text.encode())
-            move(whole, path)
-        finally:
-            whole.unlink(missing_ok=True)
-    logger.info(f"Wrote {path}")
 
 
 def _evaluate_log(

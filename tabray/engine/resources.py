@@ -48,10 +48,8 @@ class Resources:
                 "See `ray status`, or use --device cpu."
             )
         cpus = tuple(min(count, hardware.threads or count) for count in self.cpus)
-        gpus = (0,) * len(cpus) if hardware.device == "cpu" else self.gpus
-        return replace(
-            self, cpus=cpus, gpus=gpus, free=self.free and tuple(map(min, self.free, cpus))
-        )
+        capped = replace(self, cpus=cpus, free=self.free and tuple(map(min, self.free, cpus)))
+        return capped.without_gpus() if hardware.device == "cpu" else capped
 
     def without_gpus(self) -> "Resources":
         return replace(self, gpus=(0,) * len(self.gpus))

@@ -58,9 +58,7 @@ def _run_fold(
     steps: Steps, job: Job, sources: Sources, of_run: RunFolder, fold: Fold, engine: Engine
 ) -> _FinishedFold:
     folder = _folder_of(of_run, fold)
-    for leftover in folder.work.iterdir() if folder.work.exists() else ():
-        if leftover != folder.checkpoints:
-            remove_tree(leftover)
+    folder.clear_leftovers()
     job, cpu = replace(job, fold=fold), CpuMeter(engine)
     with _prefixed(f"Fold {fold.index + 1} of {fold.count}: "):
         results, scores = steps(

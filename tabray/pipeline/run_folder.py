@@ -41,6 +41,12 @@ class RunFolder:
     def has_trials(self) -> bool:
         return any(self.trials.glob("*.journal"))
 
+    def clear_leftovers(self) -> None:
+        """Removes the folders of an unfinished run, except those that the next goes on from."""
+        for leftover in self.work.iterdir() if self.work.exists() else ():
+            if leftover not in (self.checkpoints, self.trials) and leftover.is_dir():
+                remove_tree(leftover)
+
 
 @contextmanager
 def replacing_runs(overwrite: bool) -> Iterator[None]:
@@ -81,9 +87,7 @@ def open_run_folder(out: str | None, resume: bool = False) -> Iterator[RunFolder
                 raise
             if if_taken != "refuse":
                 folder = _make_way(folder, resume)
-        for leftover in folder.work.iterdir():
-            if leftover not in (folder.checkpoints, folder.trials) and leftover.is_dir():
-                remove_tree(leftover)
+        folder.clear_leftovers()
         yield folder
         with reaching(out, "Give the same command again.", "write to"):
             if isinstance(lock, Lease) and not lock.is_held():

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tabray.features.profile import Profile
-from tabray.report.table_summary import tabulate
+from tabray.report.table_summary import TableSummary, describe_signs, describe_table, tabulate
 from tabray.retrieval.data import items_of, user_and_item
 from tabray.table.schema import Column
 
@@ -32,6 +32,13 @@ class LogSummary:
             for index, column in enumerate(profile.fields.columns):
                 role = "time" if column.name == profile.time else others if index else first
                 yield column, role, profile
+
+
+def describe_profile(summary: TableSummary | LogSummary) -> str:
+    """What `profile` shows of a table, or of a log."""
+    if isinstance(summary, LogSummary):
+        return describe_log(summary)
+    return f"{describe_table(summary)}\n\n{describe_signs(summary)}"
 
 
 def describe_log(summary: LogSummary) -> str:

@@ -27,6 +27,10 @@ def describe_result(result: Document, path: Location) -> str:
     return "\n\n".join([*sections, f"{cost(result)}\nReport: {path}"])
 
 
+def describe_targets(result: Document) -> str:
+    return "\n\n".join(describe_target(*named) for named in result["targets"].items())
+
+
 def digits(value: float, n_digits: int) -> str:
     """The value with so many significant digits, zeros too."""
     return f"{value:#.{n_digits}g}".removesuffix(".")

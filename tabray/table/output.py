@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain
 
 import pyarrow as pa
@@ -43,18 +44,25 @@ def write_table(
     escape_formulas: bool = True,
 ) -> None:
     """Write `batches`, of which there must be at least one."""
+    with written_whole(path, overwrite) as partial:
+        escaped = write_batches(batches, partial, is_csv(path), escape_formulas)
+    warn_of_escapes(escaped, path)
+
+
+@contextmanager
+def written_whole(path: Location, overwrite: bool) -> Iterator[Location]:
+    """A hidden file to write to, which becomes `path` if the block ends without an error."""
     partial = partial_beside(path)
     with reaching(path, ADVICE, "write"):
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(b"")  # fails before any work is done
     try:
-        escaped = write_batches(batches, partial, is_csv(path), escape_formulas)
-        check_output(path, overwrite)  # another command may have written it since
+        yield partial
+        check_new(path, overwrite)  # another command may have written it since
         with reaching(path, ADVICE, "write"):
             move(partial, path)
     finally:
         partial.unlink(missing_ok=True)
-    warn_of_escapes(escaped, path)
 
 
 def write_batches(

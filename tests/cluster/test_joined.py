@@ -1,7 +1,11 @@
 """A joined Ray with a GPU. Ray only counts GPUs, so this needs no real one."""
 
+import json
 import os
+import socket
+from urllib.request import urlopen
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
@@ -10,7 +14,8 @@ import tabray
 from tabray.cluster import gpus, nodes, private
 from tabray.cluster.engine import connect
 from tabray.machine.hardware import Hardware, current_hardware, using
-from tests import tables
+from tests import logs, tables
+from tests.command_line import run_tabray
 
 SETS = [*tables.QUICK, "network.members=1", "catboost.max_trees=10"]
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use a GPU")
@@ -61,6 +66,83 @@ def test_a_gpu_that_torch_cannot_use_leaves_the_cpu_or_is_refused(cluster, tmp_p
     assert any("on 1 CPU worker(s)" in line for line in lines)
     with pytest.raises(tabray.InputError, match=r"has GPUs, but torch.*use --device cpu"):
         tabray.fit(frame, out=tmp_path / "cuda", device="cuda", **options)
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    """A table and a log, each with a run that was made without Ray."""
+    folder = tmp_path_factory.mktemp("fitted")
+    tables.only(tables.shop(400), "bought").to_parquet(folder / "rows.parquet")
+    logs.purchases(60).to_parquet(folder / "log.parquet")
+    options = {"engine": "local", "quiet": True}
+    tabray.fit(folder / "rows.parquet", target="bought", out=folder / "run", set=SETS, **options)
+    logs.fit_log(folder / "log.parquet", folder / "lists", {"training.epochs": 1}, **options)
+    return folder
+
+
+TABLE, LOG = {"target": "bought", "set": SETS}, {"user": "user", "item": "item"}
+COMMANDS = {
+    "fit --cv 2": (["fit", "rows.parquet"], TABLE | {"cv": 2, "out": "new"}),
+    "search": (["search", "rows.parquet"], TABLE | {"space": "quick", "trials": 2, "out": "new"}),
+    "update": (["update", "run", "rows.parquet"], {"out": "new"}),
+    "a log's fit": (["fit", "log.parquet"], LOG | {"set": "training.epochs=1", "out": "new"}),
+    "predict": (["predict", "run", "rows.parquet"], {"model": "blend", "out": "new.parquet"}),
+    "explain": (["explain", "run", "rows.parquet"], {"model": "network", "out": "new.parquet"}),
+    "evaluate": (["evaluate", "run", "rows.parquet"], {"out": "new.json"}),
+    "recommend": (
+        ["recommend", "lists", "log.parquet"],
+        {"model": "network", "out": "new.parquet"},
+    ),
+}
+
+
+@pytest.mark.slow
+@without_a_gpu
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_other_command_uses_the_cpu_too_or_is_refused(cluster, fitted, tmp_path, name):
+    (command, *paths), flags = COMMANDS[name]
+    arguments, out = [command, *(fitted / path for path in paths)], tmp_path / flags["out"]
+    with pytest.raises(tabray.InputError, match=r"has GPUs, but torch.*use --device cpu"):
+        run_tabray(*arguments, **flags | {"out": out, "device": "cuda"})
+    with tables.warned() as lines:
+        run_tabray(*arguments, **flags | {"out": out})
+    assert sum("has GPUs, but torch" in line and "on the CPU" in line for line in lines) == 1
+    if out.is_dir():
+        assert set(tables.result_of(out)["devices"].values()) == {"cpu"}
+    elif command == "evaluate":
+        assert 0 < json.loads(out.read_text())["targets"]["bought"]["test"]["network"] < 1
+    else:
+        run_tabray(*arguments, **flags | {"out": tmp_path / "alone.parquet", "engine": "local"})
+        alone = pd.read_parquet(tmp_path / "alone.parquet")
+        pd.testing.assert_frame_equal(pd.read_parquet(out), alone, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.slow
+@without_a_gpu
+@pytest.mark.parametrize(("n_gpus", "seen"), [(0, ""), (1, "7")])
+def test_a_replica_sees_only_its_own_gpu_and_answers_on_the_cpu(cluster, fitted, n_gpus, seen):
+    from ray import serve
+
+    from tabray.cluster.serve import Predictions
+
+    @serve.deployment(ray_actor_options={"num_gpus": n_gpus})
+    class Watched(Predictions):
+        def seen(self):
+            return os.environ["CUDA_VISIBLE_DEVICES"]
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    row = {"user": "u1", "item": "i1", "price": 1.5, "when": "2024-01-02 03:00"}
+    serve.start(http_options={"host": "127.0.0.1", "port": port})
+    try:
+        replica = serve.run(Watched.bind(str(fitted / "run"), "blend"))
+        assert replica.seen.remote().result() == seen
+        with urlopen(f"http://127.0.0.1:{port}", json.dumps(row).encode(), timeout=60) as response:
+            answer = json.load(response)
+    finally:
+        serve.shutdown()
+    expected = tabray.load(fitted / "run").predict([row], model="blend")["bought_proba_yes"][0]
+    assert answer["bought_proba_yes"] == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_baselines_trial_holds_no_gpu_and_runs_beside_a_networks(cluster, usable, tmp_path):
