@@ -47,6 +47,15 @@ def working_nodes() -> dict[str, Node]:
     return {name: node for name, node in alive.items() if node.get("CPU")}
 
 
+def count_room_for(share: Node) -> int:
+    """How many processes with that share could start now, beside all that is running."""
+    free = private.free_resources() or working_nodes()
+    return sum(
+        int(min(free.get(name, {}).get(kind, 0) // amount for kind, amount in share.items()))
+        for name in working_nodes()
+    )
+
+
 def _size(node: Node) -> tuple[float, float]:
     return node["CPU"], node.get("GPU", 0)
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import psutil
 import ray.train
-from ray.train import FailureConfig, RunConfig, ScalingConfig, UserCallback
+from ray.train import ControllerError, FailureConfig, RunConfig, ScalingConfig, UserCallback
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from tabray.cluster.errors import is_worth_retrying
 from tabray.cluster.gpus import hiding_others_gpus
+from tabray.cluster.nodes import count_room_for, working_nodes
 from tabray.cluster.private import AbortsOnCtrlC
 from tabray.cluster.progress import Progress
 from tabray.cluster.session import storage_options
@@ -24,6 +25,7 @@ from tabray.training.history import Evaluation, log_latest
 from tabray.training.job import TrainingJob
 
 _RESTARTS, _RESTARTS_WITH_NODES = 3, 20
+_FAILED_STARTS = 1  # that Ray Train retries, before the free resources are counted again
 
 
 class _Trainer(AbortsOnCtrlC, TorchTrainer):
@@ -74,21 +76,48 @@ def train_on_workers(
 
     Where nodes come and go, it trains on as many workers as there is room for, down to `fewest`.
     """
-    most = job.plan.n_workers
-    n_workers: Any = (fewest, most) if fewest and fewest < most else most
-    _Trainer(
+    arguments = {"job": job, "progress": progress, "hardware": hardware_of(share)}
+    most, seen = job.plan.n_workers, set(working_nodes())
+    while True:
+        try:
+            _trainer(arguments, share, storage, fewest, most).fit()
+            return
+        except ControllerError as error:
+            if not type(error.controller_failure).__name__.startswith("WorkerGroupStartup"):
+                raise
+        # Ray Train counts a node's whole resources, so it would wait for those that others hold.
+        seen |= (alive := set(working_nodes()))
+        if seen - alive and (fewest or most) <= (room := count_room_for(share)) < most:
+            logger.info(f"  The nodes that are left have room for {room} worker(s)")
+            most = room
+
+
+def _trainer(
+    arguments: dict[str, Any],
+    share: dict[str, float],
+    storage: Location,
+    fewest: int | None,
+    most: int,
+) -> _Trainer:
+    is_elastic = fewest is not None and fewest < most
+    n_workers: Any = (fewest, most) if is_elastic else most
+    failures = FailureConfig(
+        _RESTARTS_WITH_NODES if fewest else _RESTARTS,
+        controller_failure_limit=_FAILED_STARTS if is_elastic else -1,  # type: ignore[call-arg]
+    )
+    return _Trainer(
         _work,
-        train_loop_config={"job": job, "progress": progress, "hardware": hardware_of(share)},
+        train_loop_config=arguments,
         torch_config=_Config(),
         scaling_config=ScalingConfig(
             num_workers=n_workers, use_gpu="GPU" in share, resources_per_worker=share
         ),
         run_config=RunConfig(
-            failure_config=FailureConfig(_RESTARTS_WITH_NODES if fewest else _RESTARTS),
+            failure_config=failures,
             callbacks=[_FailFast()],  # type: ignore[list-item]
             **storage_options(storage),
         ),
-    ).fit()
+    )
 
 
 def _work(arguments: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Jobs on a head and two workers with addresses of their own, where another program holds CPUs."""
 
 import json
+import re
 import secrets
 
 import pytest
@@ -22,11 +23,11 @@ assert len(ray.nodes()) == 3
 """
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+@pytest.fixture
+def cluster(tmp_path):
     if not can_make_hosts():
         pytest.skip("it needs root, and iproute2")
-    folder = tmp_path_factory.mktemp("hosts")
+    folder = tmp_path
     tables.write_shards(jobs.flights(), folder / "flights", 4)
     (folder / "hold.py").write_text(HOLD_A_CPU_ON_EACH_NODE)
     with hosts(["head", "one", "two"], folder) as found, pytest.MonkeyPatch.context() as patch:
@@ -71,13 +72,26 @@ def test_two_workers_on_two_hosts_train_one_network(cluster, placement):
     assert losses["network"] < losses["constant"]
 
 
-def test_a_search_ends_whole_when_a_link_is_cut(cluster):
-    cuts = []
-
+def cutting_a_link(cluster, cuts, words):
     def cut(line):
-        if "network trial 0" in line and not cuts:
+        if words in line and not cuts:
             cuts.append(cluster[0].shell("ip link set two down"))
 
+    return cut
+
+
+def test_a_fit_goes_on_with_the_one_free_cpu_that_is_left(cluster):
+    sets = ["training.epochs=100", "training.evaluations=10", "training.patience=10"]
+    flags, cuts = ["--workers=2", "--placement=sharded", *(f"--set={s}" for s in sets)], []
+    cut = cutting_a_link(cluster, cuts, "network  20%")
+    log, _ = submit(cluster, "fit.yaml", "fit", *flags, on_line=cut)
+    assert cuts
+    assert "room for 1 worker(s)" in log
+    assert re.search(r"Resuming on 1 worker\(s\) from \d0%", log)
+
+
+def test_a_search_ends_whole_when_a_link_is_cut(cluster):
+    cut = cutting_a_link(cluster, cuts := [], "network trial 0")
     log, result = submit(cluster, "search.yaml", "search", "--trials=4", on_line=cut)
     assert cuts
     assert "2 at a time" in log  # so each worker had a trial
