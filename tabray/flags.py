@@ -48,8 +48,8 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
     },
     "Catalogue": {"items": (str, "DATA", "For a log: the item column and its attributes.")},
     "Split": {
-        "valid": (str, "DATA", "Validation rows. By default 10% of DATA."),
-        "test": (str, "DATA", "Test rows. By default 20% of DATA."),
+        "valid": (str, "DATA", "Validation rows. By default 10% of DATA, up to 500K."),
+        "test": (str, "DATA", "Test rows. By default 20% of DATA, up to 1M."),
         "valid_from": (str, "WHEN", "With --time: the validation rows start at this time."),
         "test_from": (str, "WHEN", "With --time: the test rows start at this time."),
     },
@@ -76,7 +76,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "placement": (str, "WHERE", "Where embeddings live: local, sharded or servers."),
         "servers": (int, "N", "How many parameter servers. By default, as many as needed."),
         "baseline": (bool, "", "Train CatBoost too, or for a log iALS and EASE. On by default."),
-        "refit": (bool, "", "After the verdict, train again on all rows."),
+        "refit": (bool, "", "After the verdict, train again on all rows. Off by default."),
     },
     "Baselines": {
         "extra_baseline": (list[str], "NAME", f"Train this too: {', '.join(EXTRA_BASELINES)}.")
@@ -86,7 +86,7 @@ _FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "trials": (int, "N", "Network trials. By default the space's, or as many as fit --budget."),
         "budget": (float, "SECONDS", "Wall time for the whole command."),
         "resume": (bool, "", "Continue the search in --out."),
-        "trials_at_once": (int, "N", "Trials side by side. By default one for each GPU or CPU."),
+        "trials_at_once": (int, "N", "Trials side by side. By default one for each CPU, up to 8."),
         "trial_workers": (int, "N", "Workers for each trial. 1 by default."),
     },
     "Explanation": _MODEL_AND_KEEP,

@@ -66,6 +66,7 @@ def test_a_second_fit_takes_the_folder_and_keeps_the_first(original, out):
         second = fit(out, seed=1)
     assert warnings == [f"The run that was there has moved to {out / 'earlier' / '1'}."]
     assert tabray.Run(out) == second != first
+    assert f"Report: {out / 'earlier' / '1' / 'report.html'}" in repr(first)
     assert contents(out / "earlier" / "1") == contents(original)
     assert names(out) == sorted([*names(original), "earlier", "notes.txt"])
     expected = blended(tabray.load(original))

@@ -17,6 +17,9 @@ RUN pip install --no-cache-dir --constraint /opt/tabray/constraints.txt \
 ENV PYTHONUNBUFFERED=1 RAY_USAGE_STATS_ENABLED=0 RAY_worker_niceness=0 \
     RAY_idle_worker_killing_time_threshold_ms=60000
 
+# Google's Kubernetes mounts the driver here, where only NVIDIA's own images look.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+
 RUN useradd --create-home --uid 1000 ray
 USER 1000
 WORKDIR /home/ray

@@ -43,7 +43,9 @@ class Run(_Printed):
     @property
     def folder(self) -> str:
         """Where the run is now: `path`, or a folder in `earlier/` if another has replaced it."""
-        first = RunFolder(locate(self.path))
+        if not isinstance(path := locate(self.path), Path):  # a store never moves a run
+            return self.path
+        first = RunFolder(path)
         for folder in (first.path, *first.earlier.glob("*")):
             if (folder / RESULT_FILE).is_file() and _read_result(folder) == self.result:
                 return str(folder)
@@ -85,7 +87,7 @@ class Run(_Printed):
     def __repr__(self) -> str:
         targets = {name: _NOT_IN_FORMAT_1 | one for name, one in self.result["targets"].items()}
         result = self.result | {"targets": targets}
-        return printable(describe_result(result, locate(self.path) / REPORT_FILE))
+        return printable(describe_result(result, locate(self.folder) / REPORT_FILE))
 
 
 @dataclass(frozen=True, repr=False)

@@ -19,7 +19,7 @@ from tabray.cluster.errors import plain_input_errors
 from tabray.cluster.gpus import can_use_gpus, has_a_free_gpu, probe_gpu, require_gpu
 from tabray.cluster.nodes import announce_waits, cluster_resources, working_nodes
 from tabray.cluster.progress import Progress, in_background, relaying_progress
-from tabray.engine.protocol import Loaded, Merge, Reader, Summarise, T, Transform
+from tabray.engine.protocol import Loaded, Merge, Reader, Stream, Summarise, T, Transform
 from tabray.engine.resources import Resources, hardware_of, threads_of
 from tabray.errors import InputError
 from tabray.features.block import Block
@@ -79,10 +79,11 @@ class RayEngine:
         return data.transform(rows, Encode, **_pool(n_actors, share))
 
     def stream_on_actors(
-        self, load: Callable[[], Loaded], tasks: Sequence[Callable[[Loaded], Iterator[T]]]
+        self, load: Callable[[], Loaded], tasks: Sequence[Stream[Loaded, T]], on_gpus: bool = True
     ) -> Iterator[Handle[list[T]]]:
-        n_slots, progress = self.resources.n_slots, self.progress
-        share = self.resources.for_each(n_slots)
+        resources = self.resources if on_gpus else self.resources.without_gpus()
+        n_slots, progress = resources.n_slots, self.progress
+        share = resources.for_each(n_slots)
 
         class Work:
             def __init__(self) -> None:
@@ -123,7 +124,7 @@ class RayEngine:
     def run_side_by_side(
         self, tasks: Sequence[Callable[[], T]], n_bytes: int
     ) -> Sequence[Stored[T]]:
-        resources = self._recounted()
+        resources = self._recounted().with_room_for(n_bytes)
         n_fitting = sum(memory // max(1, n_bytes) for memory in resources.memory)
         share = resources.for_each(min(len(tasks), resources.n_slots, n_fitting))
         if "GPU" in share:

@@ -33,6 +33,8 @@ def _is_loss(error: BaseException) -> bool:
         return True  # such as a worker killed to free memory
     if is_out_of_disk(error) or is_out_of_memory(error):
         return False
+    if isinstance(error, PermissionError) or "ACCESS_DENIED" in str(error):  # Arrow's word for S3's
+        return False
     is_of_gloo = isinstance(error, RuntimeError) and "gloo" in str(error).lower()
     return is_of_gloo or isinstance(error, OSError | EOFError | BrokenBarrierError | DistError)
 

@@ -71,7 +71,16 @@ def _probed(*job: str) -> Gpu:
 
 @ray.remote(num_cpus=0, num_gpus=_PROBE_SHARE, max_calls=1, scheduling_strategy="DEFAULT")
 def _probe() -> Gpu:
-    return Gpu(gpu_memory(), why_no_gpu())
+    return Gpu(gpu_memory(), why_no_gpu() or _why_no_kernel_runs())
+
+
+def _why_no_kernel_runs() -> str | None:
+    """torch also finds a GPU that is too old for its build."""
+    try:
+        torch.ones(1, device="cuda").item()
+    except RuntimeError as error:
+        return f"torch {torch.__version__} cannot run on them ({str(error).splitlines()[0]})"
+    return None
 
 
 def _refusal(problem: str) -> InputError:

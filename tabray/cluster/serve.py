@@ -54,7 +54,7 @@ class Predictions:
         lists = dict(lists or {})
         self._predictor: Predictor | Recommender
         self._most_rows = MAX_ROWS
-        # Lists are not batched: whether they are exact depends on how many are made at once.
+        # Lists are not batched, since a batch's answers are told apart by one row for each row.
         self._is_lists = bool(lists or saved.manifest.lists)
         if self._is_lists:
             items = lists.pop("items", None)

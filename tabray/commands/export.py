@@ -39,7 +39,7 @@ def export_network(run: str | Path, out: str | Path, overwrite: bool = False) ->
     for library in (name for name in ("onnx", "onnxruntime") if not find_spec(name)):
         raise InputError(
             f"`export` needs the `onnx` extra ({library} is missing). "
-            "Install it with `pip install '/path/to/tabray[onnx]'`."
+            "Install it with `pip install '/path/to/clone[onnx]'`."
         )
     from tabray.models.onnx import check, file, model, vocabulary
 

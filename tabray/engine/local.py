@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tabray.engine.protocol import Loaded, Merge, Reader, Summarise, T, Transform
+from tabray.engine.protocol import Loaded, Merge, Reader, Stream, Summarise, T, Transform
 from tabray.engine.resources import Resources, gpu_memory
 from tabray.features.rows import Handle, Held, Rows
 from tabray.machine.hardware import current_device, current_threads
@@ -41,7 +41,7 @@ class LocalEngine:
     map_on_actors = map
 
     def stream_on_actors(
-        self, load: Callable[[], Loaded], tasks: Sequence[Callable[[Loaded], Iterator[T]]]
+        self, load: Callable[[], Loaded], tasks: Sequence[Stream[Loaded, T]], on_gpus: bool = True
     ) -> Iterator[Handle[list[T]]]:
         loaded = load()
         return (Held([value]) for task in tasks for value in task(loaded))

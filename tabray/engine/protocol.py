@@ -15,6 +15,7 @@ T = TypeVar("T")
 Loaded = TypeVar("Loaded")
 Reader = Callable[[], Iterator[pa.Table]]
 Transform = Callable[[pa.Table], pa.Table]
+Stream = Callable[[Loaded], Iterator[T]]
 Summarise = Callable[[Block], Sequence[T]]
 Merge = Callable[[Sequence[T]], T]
 
@@ -39,11 +40,12 @@ class Engine(Protocol):
         """Maps in lasting processes, each with a GPU if any, so that a model is loaded once."""
 
     def stream_on_actors(
-        self, load: Callable[[], Loaded], tasks: Sequence[Callable[[Loaded], Iterator[T]]]
+        self, load: Callable[[], Loaded], tasks: Sequence[Stream[Loaded, T]], on_gpus: bool = True
     ) -> Iterator[Handle[list[T]]]:
         """Yields what the tasks yield, in order and as they run, a few values at a time.
 
-        Each actor has a GPU if any, calls `load` once, and gives the result to all of its tasks.
+        Each actor calls `load` once, and gives the result to all of its tasks. With `on_gpus` it
+        has a GPU, if there are any.
         """
 
     def gather(

@@ -54,6 +54,17 @@ class Resources:
     def without_gpus(self) -> "Resources":
         return replace(self, gpus=(0,) * len(self.gpus))
 
+    def with_room_for(self, n_bytes: int) -> "Resources":
+        """The nodes that have so much memory, and a GPU if any node has one."""
+        nodes = enumerate(zip(self.gpus, self.memory, strict=True))
+        kept = [at for at, (g, has) in nodes if has >= n_bytes and (g or not any(self.gpus))]
+        cpus, gpus, memory, free = (
+            tuple(each[at] for at in kept) if each else ()
+            for each in (self.cpus, self.gpus, self.memory, self.free or ())
+        )
+        n_running = self.n_running and sum(at < self.n_running for at in kept)
+        return Resources(cpus, gpus, memory, n_running, self.free and free)
+
     @property
     def open_cpus(self) -> tuple[int, ...]:
         """Each node's CPUs to plan for. Work waits for one only where there is no way around it."""

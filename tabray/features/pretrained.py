@@ -121,7 +121,7 @@ def _load_on(device: str, kind: str, name: str, revision: str | None) -> tuple[_
     except ImportError as error:
         raise InputError(
             f"The model {name} needs the `pretrained` extra ({error.name or 'a part'} is missing). "
-            "Install it with `pip install '/path/to/tabray[pretrained]'`."
+            "Install it with `pip install '/path/to/clone[pretrained]'`."
         ) from error
     except (OSError, ValueError, TypeError, KeyError, AttributeError, RuntimeError) as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")

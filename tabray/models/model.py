@@ -83,7 +83,8 @@ class Model:
         or `constant`. Of two classes, the second is predicted from the probability `threshold` on.
         With `out`, the rows go to that folder as shards, and the frame has each one's `file` and
         `n_rows`. A repeated call replaces its own shards, and others need `overwrite`. `threads`
-        and `device` are as for `tabray predict`.
+        and `device` are as for `tabray predict`, but with neither and no `out`, the network
+        predicts a frame or a file on the CPU.
         """
         make = partial(Predictor, model=model, keep=_names(keep), threshold=threshold)
         return self._for_each_row(make, data, Hardware(threads, device), out, overwrite)

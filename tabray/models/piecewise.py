@@ -45,9 +45,10 @@ class PiecewisePredictor:
 
     def __init__(self, saved: SavedModel, make: Make, warn: Callable[[str], None]) -> None:
         self._saved, self._make, self._warn = saved, make, warn
+        self._predictor = make(saved, warn=warn)
 
     def open(self, data: Data) -> Table:
-        return self._make(self._saved, warn=self._warn).open(data)
+        return self._predictor.open(data)
 
     def stream(self, table: Table, engine: Engine) -> Iterator[pa.Table]:
         """Brings the predictions to this process, in order."""
@@ -73,7 +74,8 @@ class PiecewisePredictor:
         reopen = partial(_reopened, saved.folder, saved.manifest.checksums)
         load = (lambda: saved) if is_here else reopen
         n_rows, reported, unseen, warned = 0, monotonic(), UnseenValues(), set[str]()
-        for found in (each for some in engine.stream_on_actors(load, tasks) for each in some.get()):
+        streamed = engine.stream_on_actors(load, tasks, self._predictor.can_use_a_gpu)
+        for found in (each for some in streamed for each in some.get()):
             yield found
             unseen.add(found.unseen)
             for message in found.doubts:

@@ -49,6 +49,7 @@ class Predictor:
         lists = ("history", "vector")
         self._singles = [c.name for c in self._fields.columns if c.kind not in lists]
         self._models = models_of(saved.blends(model))
+        self.can_use_a_gpu = saved.can_use_a_gpu(model)
         self._names = list(map(_column_names, saved.target_specs, saved.profile.labels))
         outputs = [name for names in self._names for name in names]
         self._batch_rows = max(1, _OUTPUT_CELLS // len(outputs))

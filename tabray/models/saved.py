@@ -110,6 +110,12 @@ class SavedModel:
         check_model(model, self.target_specs[0].blends)
         return [s.blends[s.shipped if model == "best" else model] for s in self.target_specs]
 
+    def can_use_a_gpu(self, model: str) -> bool:
+        """Only a table's network and the pretrained encoders predict on one."""
+        names = () if self.manifest.lists else models_of(self.blends(model))
+        is_pretrained = any(column.model for column in self.profile.fields.columns)
+        return is_pretrained or "network" in map(family_of, names)
+
     def scores(self, model: str, block: Block) -> list[np.ndarray]:
         """Calibrated raw scores [n, n_outputs] for each target."""
         return self.scores_of([model], block)[model]

@@ -39,7 +39,7 @@ def cross_validate(run: RunContext, steps: Steps) -> Results:
     folds = [Fold(index, options.cv or 1) for index in range(options.cv or 1)]
     start = partial(_run_fold, steps, run.job, run.sources, run.folder)
     finished: Sequence[Handle[_FinishedFold]]
-    if options.needs_processes or n_bytes > max(run.engine.resources.memory):
+    if options.needs_processes or not run.engine.resources.with_room_for(n_bytes).cpus:
         finished = [Held(start(fold, run.engine)) for fold in folds]
     else:
         tasks = [partial(start, fold, LocalEngine()) for fold in folds]

@@ -121,7 +121,7 @@ def open_search(
     extensions: Extensions,
 ) -> Search:
     """Opens each family's study, and shares the machines and the time out between them."""
-    options, folder, resources = run.job.options, run.folder, run.engine.resources
+    options, folder = run.job.options, run.folder
     for pattern in space.unmatched(table.data.profile):
         logger.warning(f'the rule with match "{pattern}" in {options.space} selects no column')
     needs = (FAMILIES[name].memory(table.data, settings.of(name)) for name in options.families)
@@ -129,6 +129,7 @@ def open_search(
     networks, baselines = _family_spaces(run.job, table.data.profile, settings, space, room)
     families = _studies_of_table(run, table, space, networks, baselines, extensions)
 
+    resources = run.engine.resources  # as `trials_that_fit` has just counted them
     share = resources.for_each(n_at_once * options.trial_workers)
     again = networks.fidelity < 1 or options.needs_processes
     most = (deadline - time.time()) / 2
@@ -149,15 +150,15 @@ def open_search(
     scheduler = TrialScheduler(
         families, ensemble, schedule, options.seed, folders, table.data.error_name
     )
-    announce_trials(run.job, space, scheduler)
+    announce_trials(run, space, scheduler)
     return Search(scheduler, share, again, extensions.callbacks)
 
 
-def announce_trials(job: Job, space: Space, scheduler: TrialScheduler) -> None:
-    where = "with the networks on GPUs" if job.n_gpus else "on the CPU"
+def announce_trials(run: RunContext, space: Space, scheduler: TrialScheduler) -> None:
+    where = "with the networks on GPUs" if run.engine.device == "cuda" else "on the CPU"
     n_earlier = sum(trial.counts for trial in scheduler.searches[0].records)
     after = f", after {n_earlier} earlier trials" if n_earlier else ""
-    n_trials = _n_trials(job, space)
+    n_trials = _n_trials(run.job, space)
     extent = (
         f"{n_trials:,} network trial{'s' * (n_trials > 1)}"
         if n_trials

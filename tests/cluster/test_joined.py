@@ -14,9 +14,11 @@ import tabray
 from tabray.cluster import gpus, nodes, private
 from tabray.cluster.engine import connect
 from tabray.machine.hardware import Hardware, current_hardware, using
+from tabray.models.saved import SavedModel
 from tests import logs, tables
 from tests.command_line import run_tabray
 
+Holder = type("Holder", (), {"up": lambda self: True, "__module__": "__main__"})
 SETS = [*tables.QUICK, "network.members=1", "catboost.max_trees=10"]
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use a GPU")
 
@@ -145,6 +147,28 @@ def test_a_replica_sees_only_its_own_gpu_and_answers_on_the_cpu(cluster, fitted,
     assert answer["bought_proba_yes"] == pytest.approx(expected, rel=1e-5)
 
 
+def test_catboost_predicts_while_another_program_holds_the_gpu(cluster, usable, fitted, tmp_path):
+    saved = SavedModel(fitted / "run")
+    assert [saved.can_use_a_gpu(name) for name in ("catboost", "network")] == [False, True]
+    holder = cluster.remote(num_cpus=0, num_gpus=1)(Holder).remote()
+    try:
+        cluster.get(holder.up.remote())
+        flags = {"model": "catboost", "device": "cuda", "out": tmp_path / "new.parquet"}
+        run_tabray("predict", fitted / "run", fitted / "rows.parquet", **flags)
+    finally:
+        cluster.kill(holder)
+    assert len(pd.read_parquet(flags["out"])) == 400
+
+
+@without_a_gpu
+def test_a_gpu_that_is_found_must_also_run_a_kernel(monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available\nand some advice")
+
+    monkeypatch.setattr(torch, "ones", fail)
+    assert gpus._why_no_kernel_runs().endswith("(CUDA error: no kernel image is available)")
+
+
 def test_a_baselines_trial_holds_no_gpu_and_runs_beside_a_networks(cluster, usable, tmp_path):
     from ray.tune import Callback
 
@@ -168,7 +192,7 @@ def test_a_baselines_trial_holds_no_gpu_and_runs_beside_a_networks(cluster, usab
 
 
 def test_work_goes_around_a_cpu_that_another_program_holds(cluster, tmp_path):
-    holder = cluster.remote(num_cpus=1)(type("Holder", (), {"up": lambda self: True})).remote()
+    holder = cluster.remote(num_cpus=1)(Holder).remote()
     try:
         cluster.get(holder.up.remote())
         with using(Hardware(device="cpu")), connect(tmp_path) as engine:

@@ -59,6 +59,20 @@ def test_on_a_shared_cluster_all_that_is_asked_for_is_free(seed):
         assert share["CPU"] <= 16
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_some_node_can_give_a_fold_all_that_it_asks_for(seed):
+    rng = np.random.default_rng(seed)
+    cpus, memory = rng.choice([8, 64], 4), rng.choice([32, 256], 4)
+    gpus = rng.integers(2, size=4) * (seed % 2)
+    nodes = (tuple(each.tolist()) for each in (cpus, gpus, memory))
+    roomy = Resources(*nodes, n_running=2, free=tuple(cpus.tolist())).with_room_for(100)
+    suits = (memory >= 100) & ((gpus > 0) | ~gpus.any())
+    assert (len(roomy.cpus), roomy.n_running) == (suits.sum(), suits[:2].sum())
+    for n_folds in range(1, min(5, roomy.n_slots) + 1):
+        share = roomy.for_each(n_folds)
+        assert (suits & (cpus >= share["CPU"]) & (gpus >= share.get("GPU", 0))).any()
+
+
 def test_a_full_cluster_is_asked_for_little():
     full = Resources((8, 8), (0, 0), (1, 1), free=(0, 0))
     assert max(full.for_each(2)["CPU"], full.node_for(1)["num_cpus"]) <= 1

@@ -48,6 +48,7 @@ class Recommender(ABC):
 
     def __init__(self, saved: SavedModel, options: ListOptions, warn: Warn) -> None:
         self._saved, self._options, self._warn = saved, options, warn
+        self.can_use_a_gpu = saved.can_use_a_gpu(options.model)
 
     @abstractmethod
     def _lists(self, users: Block, k: int) -> TopLists: ...

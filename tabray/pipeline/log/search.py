@@ -73,7 +73,7 @@ def open_log_search(
     none = TrialEnsemble(None, folders[0], EnsembleSettings(max_models=1))
     schedule = Schedule(n_at_once, deadline)
     scheduler = TrialScheduler([search], none, schedule, job.options.seed, folders, data.error_name)
-    announce_trials(job, space, scheduler)
+    announce_trials(run, space, scheduler)
     share = run.engine.resources.for_each(n_at_once * job.options.trial_workers)
     return Search(scheduler, share, False, extensions.callbacks)
 
