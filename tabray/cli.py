@@ -184,12 +184,12 @@ def embeddings(**flags: Any) -> None:
 
 @main.command(params=[_RUN])
 @click.option("--out", metavar="FILE", required=True, help="A new .onnx file.")
-@click.option("--overwrite", is_flag=True, help="Replace --out.")
-def export(run: str, out: str, overwrite: bool) -> None:
+@click.option("--overwrite", is_flag=True, default=None, help="Replace --out.")
+def export(run: str, out: str, overwrite: bool | None) -> None:
     """Write the network as an ONNX file that takes raw ids, numbers and times."""
     from tabray.commands.export import export_network
 
-    print(printable(str(export_network(run, out, overwrite))))
+    print(printable(str(export_network(run, out, bool(overwrite)))))
 
 
 @main.command(params=[_RUN])

@@ -13,34 +13,57 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tabray
-from tabray.formats.records import as_stored, from_stored, identity, stored_as
+from tabray.formats.records import FORMAT, as_stored, from_stored, identity, stored_as
 from tabray.formats.schemas import SCHEMAS
 from tabray.models.catboost.family import CatBoostSettings
 from tabray.scoring.verdict import Difference
 from tests import tables
 from tests.command_line import run_tabray
 
-STORED = Path(__file__).parent / "stored" / "format-1"
+FORMATS = sorted((Path(__file__).parent / "stored").iterdir())
+each_format = pytest.mark.parametrize("stored", FORMATS, ids=lambda folder: folder.name)
 SMALL = [*tables.QUICK, "network.members=1", "network.width=8", "catboost.max_trees=5"]
-AS_BEGUN = {  # what the stored checkpoints and trials were begun with
-    "data": STORED / "rows.parquet",
+AS_BEGUN = {  # with rows.parquet, what the stored checkpoints and trials were begun with
     "target": ["bought", "spent"],
     "ignore": ["stars"],
     "set": [*SMALL, "combinations.count=0"],
 }
 
 
-@pytest.mark.parametrize("model", ["best", "network", "catboost", "blend"])
-def test_format_1_predicts_as_it_did(model):
-    predicted = tabray.load(STORED / "run").predict(STORED / "rows.parquet", model=model)
-    expected = pd.read_parquet(STORED / f"{model}.parquet")
-    pd.testing.assert_frame_equal(predicted, expected, rtol=1e-4, atol=1e-5)
+# Beside each stored run and its rows are the outputs of its models, under their names.
+OUTPUTS = {
+    str(file.relative_to(stored.parent)): file
+    for stored in FORMATS
+    for file in sorted([*stored.glob("*.parquet"), *stored.glob("kinds/*/*.parquet")])
+    if file.stem not in ("rows", "classifier")
+}
+RESUMED_LOSSES = {"format-1": 1392146.8, "format-2": 1514782.0}
+N_USERS = {"format-1": 60, "format-2": 59}
 
 
-def test_format_1_still_updates_exports_and_trains_from_its_settings(tmp_path):
-    run, rows = str(STORED / "run"), str(STORED / "rows.parquet")
+def test_the_format_that_is_written_is_stored():
+    assert [folder.name for folder in FORMATS] == [f"format-{n + 1}" for n in range(FORMAT)]
+
+
+@pytest.mark.parametrize("output", OUTPUTS.values(), ids=OUTPUTS)
+def test_a_stored_run_predicts_as_it_did(output):
+    model, rows = tabray.load(output.parent / "run"), output.parent / "rows.parquet"
+    expected = pd.read_parquet(output)
+    if output.parent.name == "log":  # items may tie, so look each up by its rank and by its id
+        lists = model.recommend(expected["user"].unique(), k=1000, model=output.stem)
+        for keys in (["user", "rank"], ["user", "item"]):
+            found = expected[keys].merge(lists, how="left")["score"]
+            np.testing.assert_allclose(found, expected["score"], rtol=1e-4, atol=1e-5)
+    else:
+        predicted = model.predict(rows, model=output.stem)
+        pd.testing.assert_frame_equal(predicted, expected, rtol=1e-4, atol=1e-5)
+
+
+@each_format
+def test_a_stored_run_still_updates_exports_and_trains_from_its_settings(stored, tmp_path):
+    run, rows = str(stored / "run"), str(stored / "rows.parquet")
     run_tabray("embeddings", run, column="user", out=tmp_path / "users.csv")
-    assert len(pd.read_csv(tmp_path / "users.csv")) == 60
+    assert len(pd.read_csv(tmp_path / "users.csv")) == N_USERS[stored.name]
     run_tabray("update", run, rows, out=tmp_path / "updated", engine="local")
     assert tables.result_of(tmp_path / "updated")["targets"]["bought"]["before"]
     again = tabray.fit(rows, config=f"{run}/best.yaml", out=tmp_path / "again", engine="local")
@@ -48,23 +71,26 @@ def test_format_1_still_updates_exports_and_trains_from_its_settings(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
-def test_an_estimator_pickled_with_format_1_predicts_as_it_did():
-    classifier = pickle.loads((STORED / "classifier.pickle").read_bytes())
-    rows = pd.read_parquet(STORED / "rows.parquet")[classifier.feature_names_in_]
-    expected = pd.read_parquet(STORED / "classifier.parquet")
+@each_format
+def test_a_pickled_estimator_predicts_as_it_did(stored):
+    classifier = pickle.loads((stored / "classifier.pickle").read_bytes())
+    rows = pd.read_parquet(stored / "rows.parquet")[classifier.feature_names_in_]
+    expected = pd.read_parquet(stored / "classifier.parquet")
     np.testing.assert_allclose(classifier.predict_proba(rows), expected, rtol=1e-4)
     assert list(classifier.classes_) == list(expected)
 
 
-def test_an_unfinished_fit_of_format_1_resumes(tmp_path):
-    shutil.copytree(STORED / "checkpoints", tmp_path / ".tabray-unfinished" / "checkpoints")
-    result = tabray.fit(**AS_BEGUN, out=tmp_path, engine="local", quiet=True).result
-    assert "The network resumed at 50%" in " ".join(result["targets"]["spent"]["notes"])
-    assert result["targets"]["spent"]["test"]["network"] == pytest.approx(1392146.8, rel=0.01)
+@each_format
+def test_an_unfinished_fit_resumes(stored, tmp_path):
+    shutil.copytree(stored / "checkpoints", tmp_path / ".tabray-unfinished" / "checkpoints")
+    run = tabray.fit(stored / "rows.parquet", **AS_BEGUN, out=tmp_path, engine="local", quiet=True)
+    spent = run.result["targets"]["spent"]
+    assert "The network resumed at 50%" in " ".join(spent["notes"])
+    assert spent["test"]["network"] == pytest.approx(RESUMED_LOSSES[stored.name], rel=0.01)
 
 
 def test_a_model_cannot_name_a_folder_outside_its_own(tmp_path):
-    model = shutil.copytree(STORED / "run" / "model", tmp_path / "model")
+    model = shutil.copytree(FORMATS[0] / "run" / "model", tmp_path / "model")
     shutil.copytree(model / "catboost", tmp_path / "elsewhere")
     manifest = json.loads((model / "model.json").read_text())
     manifest["answers"][0]["mixtures"]["catboost"]["weights"] = {"../elsewhere": 1.0}
@@ -146,5 +172,11 @@ def test_a_setting_that_format_1_lacked_is_part_of_the_identity_once_it_is_set()
 
 def test_the_schemas_keep_every_key_of_format_1():
     """`schemas.json` has the fields of that release's dataclasses."""
-    for name, keys in json.loads((STORED / "schemas.json").read_text()).items():
+    for name, keys in json.loads((FORMATS[0] / "schemas.json").read_text()).items():
         assert [key for key in SCHEMAS[name].split() if key[0] != "+"] == keys, name
+
+
+@pytest.mark.parametrize("stored", FORMATS[1:], ids=lambda folder: folder.name)
+def test_the_schemas_keep_the_added_keys_in_their_order(stored):
+    for name, keys in json.loads((stored / "schemas.json").read_text()).items():
+        assert [key for key in SCHEMAS[name].split() if key in keys] == keys, name

@@ -1,11 +1,12 @@
-"""A program written for the release of format 1 runs unchanged.
+"""A program written for a release runs unchanged.
 
-`interface.json` holds that release's commands and Python signatures. Never remake it.
+Each `interface.json` holds a release's commands and Python signatures. Never remake one.
 """
 
 import inspect
 import json
 import logging
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -16,61 +17,76 @@ import tabray
 from tabray.cli import main
 from tests import tables
 
-STORED = Path(__file__).parent / "stored" / "format-1"
-RELEASED = json.loads((STORED / "interface.json").read_text())
+STORED = Path(__file__).parent / "stored"
+RELEASES = {
+    folder.name: json.loads((folder / "interface.json").read_text())
+    for folder in sorted(STORED.iterdir())
+}
 # By type: what is typed, and the value that it stands for.
 EXAMPLES = {"str": ("-a b=c", "-a b=c"), "int": ("0", 0), "float": ("0.5", 0.5)}
 
 
-def parsed(command, *words):
+def each_released(part):
+    """Runs a test with the `name` and the record of each command or signature of each release."""
+    cases = [
+        pytest.param(name, released, id=f"{release}-{name}")
+        for release, interface in RELEASES.items()
+        for name, released in interface[part].items()
+    ]
+    return pytest.mark.parametrize(("name", "released"), cases)
+
+
+def parsed(command, released, *words):
     """The values of a command line that also has what the release required, and no more."""
-    released = RELEASED["commands"][command]
     arguments = [name for name, need in released["arguments"].items() if need == "required"]
     flags = [f"{flag}=x" for flag, traits in released["flags"].items() if "required" in traits]
     return main.commands[command].make_context(command, [*flags, *words, *arguments]).params
 
 
-@pytest.mark.parametrize("command", RELEASED["commands"])
-def test_arguments_come_in_the_same_order(command):
-    names = list(RELEASED["commands"][command]["arguments"])
-    n_optional = list(RELEASED["commands"][command]["arguments"].values()).count("optional")
-    values = parsed(command, *names[:n_optional])
-    assert [values[name] for name in names] == names
+@each_released("commands")
+def test_arguments_come_in_the_same_order(name, released):
+    names = list(released["arguments"])
+    n_optional = list(released["arguments"].values()).count("optional")
+    values = parsed(name, released, *names[:n_optional])
+    assert [values[each] for each in names] == names
     with pytest.raises(click.UsageError, match="extra argument"):
-        parsed(command, *names[:n_optional], "another")
+        parsed(name, released, *names[:n_optional], "another")
 
 
-@pytest.mark.parametrize("command", RELEASED["commands"])
-def test_each_flag_parses_to_the_same_value(command):
-    for flag, traits in RELEASED["commands"][command]["flags"].items():
-        name, (kind, *others) = flag[2:].replace("-", "_"), traits.split()
+@each_released("commands")
+def test_each_flag_parses_to_the_same_value(name, released):
+    parse = partial(parsed, name, released)
+    for flag, traits in released["flags"].items():
+        key, (kind, *others) = flag[2:].replace("-", "_"), traits.split()
         if kind == "bool":
-            assert parsed(command, flag)[name] is True, flag
+            assert parse(flag)[key] is True, flag
             for opposite in others:
-                assert parsed(command, opposite)[name] is False, opposite
+                assert parse(opposite)[key] is False, opposite
         else:
             typed, value = EXAMPLES[kind]
-            found = parsed(command, flag, typed, f"{flag}={typed}")[name]
+            found = parse(flag, typed, f"{flag}={typed}")[key]
             expected = (value, value) if "repeats" in others else value
             assert (found, type(found)) == (expected, type(expected)), flag
         if "required" not in others:  # so that a job file's value stands
-            assert parsed(command)[name] in ((8080,) if flag == "--port" else (None, ())), flag
+            assert parse()[key] in ((8080,) if flag == "--port" else (None, ())), flag
 
 
 def test_the_public_names_remain():
-    for name in RELEASED["names"]:
+    for name in (name for interface in RELEASES.values() for name in interface["names"]):
         assert name in tabray.__all__ and getattr(tabray, name)
     assert issubclass(tabray.InputError, ValueError)
 
 
-@pytest.mark.parametrize("name", RELEASED["signatures"])
-def test_each_call_binds_as_it_did(name):
-    signature, released = inspect.signature(resolve_name(name)), RELEASED["signatures"][name]
+@each_released("signatures")
+def test_each_call_binds_as_it_did(name, released):
+    signature = inspect.signature(resolve_name(name))
     positional, defaults = released.get("positional", []), released.get("defaults", {})
-    assert signature.bind(*positional).arguments == {key: key for key in positional}
-    by_name = {key: key for key in (*positional, *defaults)}
+    required = {key: key for key in released.get("required", [])}  # and given by name
+    by_name = {key: key for key in positional} | required
+    assert signature.bind(*positional, **required).arguments == by_name
+    by_name |= {key: key for key in defaults}
     assert signature.bind(**by_name).arguments == by_name
-    signature.bind(*(key for key in positional if key not in defaults))
+    signature.bind(*(key for key in positional if key not in defaults), **required)
     assert {key: repr(signature.parameters[key].default) for key in defaults} == defaults
     if released.get("options"):
         signature.bind(target="y", out="run")
@@ -80,7 +96,8 @@ def test_serve_builds_its_application_from_the_same_path():
     from ray.serve import Application
 
     application = resolve_name("tabray.cluster.serve:application")
-    assert isinstance(application({"run": str(STORED / "run"), "model": "blend"}), Application)
+    arguments = {"run": str(STORED / "format-1" / "run"), "model": "blend"}
+    assert isinstance(application(arguments), Application)
 
 
 def fit(folder, **options):

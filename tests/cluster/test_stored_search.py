@@ -1,23 +1,26 @@
-"""A search goes on from its journal: one that format 1 stored, and one with LightGBM."""
+"""A search goes on from its journal: one that a release stored, and one with LightGBM."""
 
 import shutil
 
 import optuna
+import pandas as pd
 
 import tabray
 from tabray.tuning.journal import open_journal
 from tests import tables
-from tests.test_formats import AS_BEGUN, STORED
+from tests.test_formats import AS_BEGUN, each_format
 
 
-def test_a_search_of_format_1_resumes_with_its_trials(cluster, tmp_path, capfd):
-    shutil.copytree(STORED / "trials", tmp_path / "trials")
+@each_format
+def test_a_stored_search_resumes_with_its_trials(cluster, stored, tmp_path, capfd):
+    shutil.copytree(stored / "trials", tmp_path / "trials")
     (tmp_path / ".tabray-unfinished").mkdir()
-    result = tabray.search(**AS_BEGUN, out=tmp_path, trials=2, resume=True).result
+    rows = stored / "rows.parquet"
+    result = tabray.search(rows, **AS_BEGUN, out=tmp_path, trials=2, resume=True).result
     assert "after 1 earlier trials" in capfd.readouterr().err
     assert result["trials"] == 2
     assert result["catboost_trials"] >= 3
-    assert len(tabray.load(tmp_path).predict(AS_BEGUN["data"], model="blend")) == 60
+    assert len(tabray.load(tmp_path).predict(rows, model="blend")) == len(pd.read_parquet(rows))
 
 
 def test_lightgbm_is_searched_too_and_its_trials_resume(cluster, tmp_path, capfd):
