@@ -81,6 +81,8 @@ def new_items(folder: Path, runs: Path) -> Iterator[list[str]]:
     flags |= {"target": ["rating"], "categorical": columns[:2], "vector.encoder": "none"}
     encoders = {name: {"columns.anime_id.encoder": name} for name in ("hash", "semantic")}
     yield from compare(flags, runs, encoders)
+    flags |= {f"columns.anime_id.{key}": "none" for key in ("statistic", "cooccurrence")}
+    yield from compare(flags, runs, {f"{name} alone": each for name, each in encoders.items()})
 
 
 def pictures(folder: Path, runs: Path) -> Iterator[list[str]]:
