@@ -16,7 +16,7 @@ from ray.data import ActorPoolStrategy
 from tabray.cluster import data
 from tabray.cluster.data import Stored
 from tabray.cluster.errors import plain_input_errors
-from tabray.cluster.gpus import can_use_gpus, has_a_free_gpu, probe_gpu, require_gpu
+from tabray.cluster.gpus import can_probe_now, can_use_gpus, probe_gpu, require_gpu
 from tabray.cluster.nodes import announce_waits, cluster_resources, working_nodes
 from tabray.cluster.progress import Progress, in_background, relaying_progress
 from tabray.engine.protocol import Loaded, Merge, Reader, Stream, Summarise, T, Transform
@@ -162,7 +162,7 @@ class RayEngine:
         if self.device == "cpu":
             return resources.memory_for(n_workers, None)
         assumed = resources.memory_for(n_workers, _SMALL_GPU_BYTES)
-        if n_bytes <= assumed.room and not has_a_free_gpu():
+        if n_bytes <= assumed.room and not can_probe_now():
             return assumed  # so no node is started only to be asked
         return resources.memory_for(n_workers, probe_gpu().n_bytes)
 

@@ -6,7 +6,7 @@ from functools import cache
 import ray
 import torch
 
-from tabray.cluster.private import free_resources
+from tabray.cluster.free import has_a_free_gpu
 from tabray.engine.resources import Resources, gpu_memory
 from tabray.errors import InputError
 from tabray.logs import logger
@@ -36,7 +36,7 @@ def can_use_gpus(resources: Resources) -> bool:
     if not any(resources.gpus):
         return False
     is_asked_for = current_hardware().device == "cuda"
-    if has_a_free_gpu():
+    if can_probe_now():
         problem = probe_gpu().problem
     else:
         problem = None if is_asked_for or torch.version.cuda else why_no_gpu()
@@ -53,9 +53,8 @@ def require_gpu() -> None:
         raise _refusal(problem)
 
 
-def has_a_free_gpu() -> bool:
-    free = (free_resources() or {"any": ray.available_resources()}).values()
-    return any(node.get("GPU", 0) >= _PROBE_SHARE for node in free)
+def can_probe_now() -> bool:
+    return has_a_free_gpu(_PROBE_SHARE)
 
 
 def probe_gpu() -> Gpu:

@@ -10,6 +10,7 @@ import ray
 import yaml
 
 from tabray.cluster import private
+from tabray.cluster.free import free_cpus
 from tabray.cluster.progress import Progress
 from tabray.cluster.session import is_embedded
 from tabray.engine.resources import Node, Resources
@@ -21,7 +22,6 @@ from tabray.training.plan import size
 
 _MOST_NODES = 64  # of one type, where the autoscaler has no limit
 _POLL_SECONDS, _REPEAT_SECONDS = 10.0, 60.0
-_N_LOOKS, _SECONDS_BETWEEN_LOOKS = 6, 0.3
 
 
 def cluster_resources() -> Resources:
@@ -38,7 +38,7 @@ def cluster_resources() -> Resources:
     resources = Resources.of_nodes([*running.values(), *to_come], len(running) if to_come else None)
     if is_embedded():
         return resources
-    return replace(resources, free=(*_free_cpus(running), *resources.cpus[len(running) :]))
+    return replace(resources, free=(*free_cpus(running), *resources.cpus[len(running) :]))
 
 
 def working_nodes() -> dict[str, Node]:
@@ -58,18 +58,6 @@ def count_room_for(share: Node) -> int:
 
 def _size(node: Node) -> tuple[float, float]:
     return node["CPU"], node.get("GPU", 0)
-
-
-def _free_cpus(nodes: dict[str, Node]) -> list[int]:
-    """The whole CPUs that nothing holds for long. A step's last tasks take a moment to let go."""
-    most = dict.fromkeys(nodes, 0)
-    for _ in range(_N_LOOKS):
-        free = private.free_resources() or nodes
-        most = {n: max(count, int(free.get(n, {}).get("CPU", 0))) for n, count in most.items()}
-        if all(most[name] >= int(node["CPU"]) for name, node in nodes.items()):
-            break
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
-    return list(most.values())
 
 
 def _allowed_nodes() -> list[Node]:

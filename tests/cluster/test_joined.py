@@ -3,6 +3,8 @@
 import json
 import os
 import socket
+import time
+from contextlib import contextmanager
 from urllib.request import urlopen
 
 import pandas as pd
@@ -38,6 +40,26 @@ def cluster():
 def usable(monkeypatch):
     """The command is told that torch can use the GPU. Work that is given it runs on the CPU."""
     monkeypatch.setattr(gpus, "_probed", lambda *job: gpus.Gpu(16 << 30, None))
+
+
+@contextmanager
+def held(ray, kind):
+    """Another program holds one CPU or GPU. Afterwards Ray counts it as free, for the next test."""
+
+    def wait_until_free(is_free):
+        deadline = time.monotonic() + 60
+        while (ray.available_resources().get(kind) == ray.cluster_resources()[kind]) != is_free:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+
+    holder = ray.remote(num_cpus=int(kind == "CPU"), num_gpus=int(kind == "GPU"))(Holder).remote()
+    try:
+        ray.get(holder.up.remote())
+        wait_until_free(False)
+        yield
+    finally:
+        ray.kill(holder)
+        wait_until_free(True)
 
 
 def test_actors_are_given_the_gpu_and_no_task_sees_it(usable, engine):
@@ -150,14 +172,24 @@ def test_a_replica_sees_only_its_own_gpu_and_answers_on_the_cpu(cluster, fitted,
 def test_catboost_predicts_while_another_program_holds_the_gpu(cluster, usable, fitted, tmp_path):
     saved = SavedModel(fitted / "run")
     assert [saved.can_use_a_gpu(name) for name in ("catboost", "network")] == [False, True]
-    holder = cluster.remote(num_cpus=0, num_gpus=1)(Holder).remote()
-    try:
-        cluster.get(holder.up.remote())
+    with held(cluster, "GPU"):
         flags = {"model": "catboost", "device": "cuda", "out": tmp_path / "new.parquet"}
         run_tabray("predict", fitted / "run", fitted / "rows.parquet", **flags)
-    finally:
-        cluster.kill(holder)
     assert len(pd.read_parquet(flags["out"])) == 400
+
+
+@pytest.mark.skipif(bool(torch.version.cuda), reason="a CUDA build waits for a GPU that is held")
+def test_a_gpu_that_is_being_let_go_is_used_and_one_that_stays_held_is_not(
+    cluster, usable, monkeypatch
+):
+    resources = nodes.cluster_resources()
+    with held(cluster, "GPU"):
+        assert not gpus.can_use_gpus(resources)
+        outdated = [private.free_resources()] * 2
+    now = private.free_resources
+    monkeypatch.setattr(private, "free_resources", lambda: outdated.pop() if outdated else now())
+    assert gpus.can_use_gpus(resources)
+    assert not outdated
 
 
 @without_a_gpu
@@ -192,14 +224,9 @@ def test_a_baselines_trial_holds_no_gpu_and_runs_beside_a_networks(cluster, usab
 
 
 def test_work_goes_around_a_cpu_that_another_program_holds(cluster, tmp_path):
-    holder = cluster.remote(num_cpus=1)(Holder).remote()
-    try:
-        cluster.get(holder.up.remote())
-        with using(Hardware(device="cpu")), connect(tmp_path) as engine:
-            assert engine.resources.for_each(1) == {"CPU": 1}
-            assert engine.run_on_a_node(lambda n_cpus: n_cpus, 1) == 1
-    finally:
-        cluster.kill(holder)
+    with held(cluster, "CPU"), using(Hardware(device="cpu")), connect(tmp_path) as engine:
+        assert engine.resources.for_each(1) == {"CPU": 1}
+        assert engine.run_on_a_node(lambda n_cpus: n_cpus, 1) == 1
 
 
 def test_nodes_that_are_only_described_count_with_those_that_are_up(cluster, usable, tmp_path):
